@@ -1,0 +1,111 @@
+"""`hookhost tools`, `plugins`, `call` and `init`."""
+
+import os
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import click
+
+from .._call import Caller
+from .._config import config_path
+from .._errors import HookhostError
+from .._host import Host
+from .._plugins import Candidate
+from .._registry import HOOK_NAMES
+from .._values import printable
+from ..cli import _config, _config_option, echo, echo_json, echo_table, parse_arguments, pass_host
+
+_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+@click.command()
+@_json_option
+@pass_host(tools=True)
+async def tools(host: Host, as_json: bool) -> None:
+    """List the tools that a client would see."""
+    listed = [(tool, host.provider_of(name)) for name, tool in host.tools.items() if tool.listed]
+    if as_json:
+        echo_json([{**tool.to_json(), "provider": provider} for tool, provider in listed])
+    elif listed:
+        rows = [
+            (tool.name, by, "yes" if tool.read_only else "no", tool.description.partition("\n")[0])
+            for tool, by in listed
+        ]
+        echo_table(("TOOL", "PLUGIN", "READ-ONLY", "DESCRIPTION"), rows)
+    else:
+        echo("No tools yet. `hookhost init` writes a config that shows how to add some.")
+
+
+def _describe(host: Host, plugin: Candidate) -> dict[str, Any]:
+    package = getattr(plugin.source, "dist", None)
+    return {
+        "name": plugin.name,
+        "package": package and package.name,
+        "version": package and package.version,
+        "enabled": plugin.on,
+        "reason": plugin.why,
+        "hooks": [n for n in HOOK_NAMES if any(h.plugin == plugin.name for h in host._hooks[n])],
+    }
+
+
+@click.command()
+@_json_option
+@pass_host()
+async def plugins(host: Host, as_json: bool) -> None:
+    """List the installed plugins, why each is on or off, and the order of their hooks."""
+    found = [_describe(host, plugin) for plugin in host._candidates.values()]
+    order = {name: [hook.plugin for hook in hooks] for name, hooks in host._hooks.items() if hooks}
+    if as_json:
+        for plugin in found:
+            plugin["order"] = {n: order[n].index(plugin["name"]) + 1 for n in plugin["hooks"]}
+        return echo_json(found)
+    rows = [
+        (p["name"], p["package"], p["version"], "on" if p["enabled"] else "off", p["reason"])
+        for p in found
+    ]
+    echo_table(("PLUGIN", "PACKAGE", "VERSION", "STATE", "WHY"), rows)
+    echo("")
+    return echo_table(("HOOK", "ORDER"), [(n, ", ".join(names)) for n, names in order.items()])
+
+
+@click.command()
+@click.argument("tool")
+@click.argument("arguments", metavar="[NAME=VALUE ...]", nargs=-1)
+@click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
+@pass_host(tools=True)
+async def call(host: Host, tool: str, arguments: Sequence[str], as_json: bool) -> int:
+    """Make one call through every hook, and print the result.
+
+    A value is text, converted as the tool's schema asks. NAME:=VALUE takes it as JSON.
+    """
+    result = await host.call(
+        tool, parse_arguments(arguments), caller=Caller(client="hookhost call")
+    )
+    if as_json:
+        echo_json(result.to_json())
+    elif not result.content and result.structured_content is not None:
+        echo_json(result.structured_content)
+    else:
+        for block in result.content:
+            text = block.text if block.type == "text" else f"[{block.type}; see it with --json]"
+            echo(text.replace("\r\n", "\n").removesuffix("\n"))
+    return 2 if result.error_code == "unknown_tool" else int(result.is_error)
+
+
+@click.command()
+@_config_option
+def init(config: str | None) -> None:
+    """Write a starter config. An existing file is left alone."""
+    path, _ = config_path(_config(config))
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(resources.files(__package__).joinpath("starter.toml").read_bytes())
+    except FileExistsError:
+        raise HookhostError(
+            f"{path} exists already. Edit it, or name another with --config."
+        ) from None
+    except OSError as error:
+        raise HookhostError(f"Cannot write {path}: {error.strerror}.") from None
+    echo(f"Wrote {printable(str(path))}. Add your tools to it, then run `hookhost tools`.")

@@ -1,0 +1,301 @@
+"""The one careful way to run a program."""
+
+import asyncio
+import atexit
+import contextlib
+import contextvars
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import attrs
+
+from ._errors import ToolError
+
+# Clients follow their own SIGTERM with SIGKILL after about two seconds; we must be done by then.
+_POLITE_SECONDS = 1.0
+_FLUSH_SECONDS = 0.25
+_NOT_SECRET = re.compile(
+    r"PATH|HOME|USER|LOGNAME|SHELL|TERM|PWD|LANG|TZ|TMPDIR|TEMP|TMP|USERPROFILE|USERNAME|"
+    r"SYSTEMROOT|APPDATA|LOCALAPPDATA|PROGRAMFILES|VIRTUAL_ENV|(LC|XDG)_\w+"
+)
+_CMD_SPECIAL = re.compile(r'[&|<>^%!"()\r\n]')
+
+
+@attrs.frozen(kw_only=True)
+class ProgramRun:
+    """A program that was started. Output is decoded as UTF-8, with U+FFFD for what is not."""
+
+    program: str
+    """The absolute path that was run."""
+    argv: tuple[str, ...]
+    exit_code: int | None
+    """Negative for a signal; None if the program was ended on a timeout or a cancellation."""
+    stdout: str
+    stderr: str
+    stdout_cut: int
+    """How many bytes past `max_output` were dropped. Tell the reader when it is not 0."""
+    stderr_cut: int
+
+
+class Programs:
+    """One host's rules for its programs. Tasks and threads inherit them through `enter`."""
+
+    def __init__(self, limit: int, path: Iterable[Path], config_variables: Iterable[str]) -> None:
+        self.limit = limit
+        self.slots = threading.Semaphore(limit)
+        self.path = [str(folder) for folder in path]
+        # What the config reads from the environment is there because it is a token or password.
+        self.secrets = {name for name in config_variables if not _NOT_SECRET.fullmatch(name)}
+
+    def enter(self, started: list[ProgramRun]) -> None:
+        _current.set((self, started))
+
+    def folders(self, path: str | None) -> list[str]:
+        listed = (os.environ.get("PATH", os.defpath) if path is None else path).split(os.pathsep)
+        # A relative entry would let the working directory choose what runs.
+        return list(dict.fromkeys([*self.path, *filter(os.path.isabs, listed)]))
+
+
+_current: contextvars.ContextVar[tuple[Programs, list[ProgramRun]]] = contextvars.ContextVar("run")
+_NO_HOST = Programs(16, (), ())
+_alive: set[int] = set()
+
+
+def find_program(name: str, *, setting: str | None = None, path: str | None = None) -> str:
+    """The absolute path of a program, from `[host] path` and then `path` (by default PATH).
+
+    Raises `ToolError` saying where it looked. `setting` names the config key that fixes it.
+    """
+    rules, _ = _current.get((_NO_HOST, []))
+    has_folder = bool(os.path.dirname(name))
+    places = [os.path.abspath(os.path.dirname(name))] if has_folder else rules.folders(path)
+    endings = [""]
+    if sys.platform == "win32":
+        known = os.environ.get("PATHEXT", ".COM;.EXE;.BAT;.CMD").lower().split(";")
+        endings = [""] if name.lower().endswith(tuple(known)) else known
+    for place in places:
+        for ending in endings:
+            found = os.path.join(place, os.path.basename(name) + ending)
+            if os.path.isfile(found) and os.access(found, os.X_OK):
+                return found
+    fix = f"set {setting} to its full path" if setting else "give its full path"
+    raise ToolError(
+        f"Cannot find an executable {name!r}. Looked in: {os.pathsep.join(places) or 'no folder'}. "
+        f"Install it, {fix}, or add its folder to [host] path in the hookhost config.",
+        code="program_not_found",
+    )
+
+
+async def run_program(
+    argv: Sequence[str],
+    *,
+    cwd: str | os.PathLike[str] | None = None,
+    env: Mapping[str, str | None] | None = None,
+    stdin: str | bytes | None = None,
+    timeout: float = 60,
+    max_output: int = 2**20,
+    setting: str | None = None,
+) -> ProgramRun:
+    """Run a program without a shell, and end its whole process group however it ends.
+
+    Raises `ToolError` if it cannot start or times out. Any exit status is returned.
+
+    Args:
+        env: Changes to the host's environment, from which hookhost's own secrets are already
+            gone. None removes a variable.
+        stdin: All of the program's input; by default it has none.
+        timeout: Seconds to run, and as many again to wait for one of `[host] max_programs`.
+        max_output: Bytes kept of standard output, and of standard error.
+        setting: The config key that names the program, for the error when it is missing.
+    """
+    rules, started = _current.get((_NO_HOST, []))
+    if isinstance(argv, str) or not argv:
+        raise TypeError("argv must be a list: the program, then each argument")
+    argv = tuple(os.fspath(argument) for argument in argv)
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith("HOOKHOST_") and name not in rules.secrets
+    }
+    changed = {k: v for k, v in {**inherited, **(env or {})}.items() if v is not None}
+    program = find_program(argv[0], setting=setting, path=changed.get("PATH"))
+    # nvm and Homebrew keep a script's interpreter beside it, off a desktop client's PATH.
+    folders = dict.fromkeys([*rules.folders(changed.get("PATH")), os.path.dirname(program)])
+    changed["PATH"] = os.pathsep.join(folders)
+    if program.lower().endswith((".cmd", ".bat")) and any(map(_CMD_SPECIAL.search, argv[1:])):
+        raise ToolError(
+            f"{program} runs through the Windows command interpreter, which would act on "
+            '& | < > ^ % ! " ( ) or a line break in an argument. Leave those out.',
+            code="invalid_arguments",
+        )
+    feed = stdin.encode() if isinstance(stdin, str) else stdin
+
+    await _take_slot(rules, timeout)
+    child = _Child(max_output)
+    try:
+        await child.run([program, *argv[1:]], cwd, changed, feed, timeout)
+    finally:
+        rules.slots.release()
+        out, err = (data.decode(errors="replace") for data in child.kept)
+        run = ProgramRun(
+            program=program,
+            argv=argv,
+            exit_code=child.exit_code,
+            stdout=out,
+            stderr=err,
+            stdout_cut=child.cut[0],
+            stderr_cut=child.cut[1],
+        )
+        if child.transport is not None:
+            started.append(attrs.evolve(run, stdout="", stderr=""))
+    if run.exit_code == 127:
+        _check_interpreter(program, changed["PATH"])
+    return run
+
+
+async def _take_slot(rules: Programs, timeout: float) -> None:
+    # Polled, because a plain tool may call this on an event loop of its own.
+    deadline = time.monotonic() + timeout
+    while not rules.slots.acquire(blocking=False):
+        if time.monotonic() > deadline:
+            raise ToolError(
+                f"{rules.limit} programs are running ([host] max_programs). Try again soon.",
+                code="busy",
+            )
+        await asyncio.sleep(0.01)
+
+
+def _check_interpreter(program: str, path: str) -> None:
+    """Explain the bare status 127 of a script whose first line names a missing program."""
+    with contextlib.suppress(OSError), open(program, "rb") as file:
+        if wanted := re.match(rb"#! ?\S*/env (?:-S )?([\w.-]+)", file.readline(200)):
+            try:
+                find_program(wanted[1].decode(), path=path)
+            except ToolError as error:
+                raise ToolError(
+                    f"{program} needs an interpreter. {error}", code=error.code
+                ) from None
+
+
+class _Child(asyncio.SubprocessProtocol):
+    def __init__(self, limit: int) -> None:
+        self.kept, self.cut = (bytearray(), bytearray()), [0, 0]
+        self.exit_code: int | None = None
+        self.transport: asyncio.SubprocessTransport | None = None
+        self._limit = limit
+        self._exited, self._drained = asyncio.Event(), asyncio.Event()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        room = max(0, self._limit - len(self.kept[fd - 1]))
+        self.kept[fd - 1].extend(data[:room])
+        self.cut[fd - 1] += max(0, len(data) - room)
+
+    def process_exited(self) -> None:
+        self._exited.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._drained.set()
+
+    async def run(
+        self,
+        argv: list[str],
+        cwd: str | os.PathLike[str] | None,
+        env: dict[str, str],
+        feed: bytes | None,
+        timeout: float,
+    ) -> None:
+        # Shielded, since a cancellation in mid-start would leave us without the group's id.
+        starting = asyncio.ensure_future(self._start(argv, cwd, env, feed))
+        try:
+            transport = await asyncio.shield(starting)
+            async with asyncio.timeout(timeout):
+                await self._exited.wait()
+            self.exit_code = transport.get_returncode()
+            # Something that it started may hold the pipes open for ever.
+            await _briefly(self._drained, _FLUSH_SECONDS)
+        except TimeoutError:
+            raise ToolError(
+                f"{os.path.basename(argv[0])} did not finish within {timeout:g} s and was ended. "
+                "It may have done part of its work. Ask for less, or raise its timeout.",
+                code="timeout",
+            ) from None
+        finally:
+            if not starting.done():
+                await asyncio.wait([starting])
+            if not starting.cancelled() and starting.exception() is None:
+                await self._end(starting.result())
+
+    async def _start(
+        self,
+        argv: list[str],
+        cwd: str | os.PathLike[str] | None,
+        env: dict[str, str],
+        feed: bytes | None,
+    ) -> asyncio.SubprocessTransport:
+        try:
+            self.transport, _ = await asyncio.get_running_loop().subprocess_exec(
+                lambda: self,
+                *argv,
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL if feed is None else subprocess.PIPE,
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            hint = "Check the program, its first line, its arguments and its working directory."
+            raise ToolError(f"Cannot start {argv[0]}: {error}. {hint}") from None
+        _alive.add(self.transport.get_pid())
+        if (pipe := self.transport.get_pipe_transport(0)) is not None:
+            pipe.write(feed)  # type: ignore[attr-defined]
+            pipe.close()
+        return self.transport
+
+    async def _end(self, transport: asyncio.SubprocessTransport) -> None:
+        pid, deadline = transport.get_pid(), time.monotonic() + _POLITE_SECONDS
+        try:
+            if sys.platform != "win32" and _signal_group(pid, signal.SIGTERM):
+                while time.monotonic() < deadline and _signal_group(pid, 0):
+                    await asyncio.sleep(0.01)
+        finally:
+            if sys.platform != "win32" or not self._exited.is_set():
+                _kill_group(pid)
+            _alive.discard(pid)
+            try:
+                await _briefly(self._exited, _POLITE_SECONDS)
+            finally:
+                transport.close()
+
+
+async def _briefly(event: asyncio.Event, seconds: float) -> None:
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+def _signal_group(pid: int, number: int) -> bool:
+    try:
+        os.killpg(pid, number)
+    except (ProcessLookupError, PermissionError):
+        return False
+    return True
+
+
+def _kill_group(pid: int) -> None:
+    if sys.platform == "win32":
+        taskkill = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "taskkill")
+        subprocess.run([taskkill, "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
+    else:
+        _signal_group(pid, signal.SIGKILL)
+
+
+@atexit.register
+def _kill_survivors() -> None:
+    for pid in list(_alive):
+        _kill_group(pid)

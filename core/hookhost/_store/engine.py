@@ -1,0 +1,44 @@
+"""What the store needs from a database."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+LOCK_TIMEOUT = 5.0
+
+
+class Connection(Protocol):
+    """Used by one thread at a time. Faults of the database itself raise `StoreError`."""
+
+    def begin(self, *, write: bool) -> float:
+        """Start a snapshot, or take the store's one write lock. Returns the store's time."""
+
+    def execute(self, sql: str, params: Sequence[Any] = ()) -> None: ...
+
+    def query(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
+
+    def has_table(self, name: str) -> bool: ...
+
+    def define(self, sql: str) -> None:
+        """Run one statement of a migration, written with SQLite's `BLOB`."""
+
+    def commit(self) -> None: ...
+
+    def rollback(self) -> None: ...
+
+    def usable(self) -> bool:
+        """False once the connection has to be replaced."""
+
+    def close(self) -> None: ...
+
+
+class Engine(Protocol):
+    def exists(self) -> bool:
+        """False if there is nothing to read yet, and connecting would create it."""
+
+    def connect(self) -> Connection: ...
+
+    def sync(self) -> None:
+        """Make everything committed so far, by any process, survive a power cut."""
+
+    def scrub(self) -> None:
+        """Remove what remains of deleted rows from the database's files."""

@@ -1,0 +1,58 @@
+"""Each owner's numbered migrations, applied once however many processes start together."""
+
+from collections.abc import Mapping, Sequence
+
+from .._errors import StoreError
+from .engine import Connection
+
+Migrations = Mapping[str, Sequence[str]]
+
+
+def migrate(connection: Connection, owners: Migrations) -> None:
+    """Bring the tables up to date. Writes nothing if they are, or if they are too new."""
+    for write in (False, True):
+        connection.begin(write=write)
+        try:
+            due = _due(connection, owners)
+            if not due:
+                return
+            if write:
+                _apply(connection, owners, due)
+                connection.commit()
+        finally:
+            connection.rollback()
+
+
+def _due(connection: Connection, owners: Migrations) -> dict[str, int]:
+    stored: dict[str, int] = {}
+    if connection.has_table("hookhost_schema"):
+        stored = {
+            row[0]: row[1] for row in connection.query("SELECT owner, version FROM hookhost_schema")
+        }
+    due = {}
+    for owner, steps in owners.items():
+        version = stored.get(owner, 0)
+        if not isinstance(version, int) or version > len(steps):
+            raise StoreError(
+                f"The store is from a newer release: {owner!r} is at version {version!r} there and "
+                f"at {len(steps)} here. It was left untouched. Upgrade hookhost and its plugins."
+            )
+        if version < len(steps):
+            due[owner] = version
+    return due
+
+
+def _apply(connection: Connection, owners: Migrations, due: dict[str, int]) -> None:
+    connection.define(
+        "CREATE TABLE IF NOT EXISTS hookhost_schema "
+        "(owner TEXT PRIMARY KEY, version BIGINT NOT NULL)"
+    )
+    for owner, version in due.items():
+        for step in owners[owner][version:]:
+            for statement in filter(str.strip, step.split(";")):
+                connection.define(statement)
+        connection.execute(
+            "INSERT INTO hookhost_schema (owner, version) VALUES (?, ?) "
+            "ON CONFLICT (owner) DO UPDATE SET version = excluded.version",
+            (owner, len(owners[owner])),
+        )

@@ -1,0 +1,106 @@
+"""JSON values that cannot be changed, and text that is safe to show."""
+
+import math
+import os
+import re
+import time
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+MAX_DEPTH = 100
+# Python refuses to print or parse an integer of more than 4,300 digits.
+_MAX_INT_BITS = 14_000
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def _refuse(*_args: object, **_kwargs: object) -> NoReturn:
+    raise TypeError("this value is frozen; work on copy.deepcopy() of it")
+
+
+# Subclasses rather than tuples and proxies: a guard that compares with `["a"]` or tests
+# `isinstance(value, list)` would otherwise be wrong without a sound, and let the call pass.
+class FrozenDict(dict[str, Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __ior__ = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+class FrozenList(list[Any]):
+    __slots__ = ()
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = _refuse
+    append = clear = extend = insert = pop = remove = reverse = sort = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (list(self),)
+
+
+def freeze(value: Any, repairs: list[str] | None = None, depth: int = MAX_DEPTH) -> Any:
+    """Return a frozen copy that any JSON encoder accepts.
+
+    Lone surrogates become U+FFFD and numbers that JSON lacks become null; each such repair is
+    named in `repairs`. Raises ValueError for what is not JSON at all or is nested too deeply.
+    """
+    kind = type(value)
+    if kind is str:
+        if value.isascii() or not _SURROGATE.search(value):
+            return value
+        repair, value = "text with a lone surrogate", _SURROGATE.sub("\ufffd", value)
+    elif value is None or kind is bool or kind is FrozenDict or kind is FrozenList:
+        return value
+    elif kind is int or kind is float:
+        if value.bit_length() <= _MAX_INT_BITS if kind is int else math.isfinite(value):
+            return value
+        repair, value = "a number that is NaN, infinite or too large", None
+    elif depth == 0:
+        raise ValueError(f"values are nested more than {MAX_DEPTH} deep")
+    elif kind is dict or isinstance(value, Mapping):
+        return FrozenDict(
+            {_key(k, repairs): freeze(v, repairs, depth - 1) for k, v in value.items()}
+        )
+    elif isinstance(value, list | tuple):
+        return FrozenList([freeze(item, repairs, depth - 1) for item in value])
+    elif isinstance(value, str):
+        return freeze(str.__str__(value), repairs)
+    elif isinstance(value, int | float):
+        return freeze(int(value) if isinstance(value, int) else float(value), repairs)
+    else:
+        raise ValueError(f"a value of type {kind.__name__} is not JSON")
+    if repairs is not None:
+        repairs.append(repair)
+    return value
+
+
+def _key(key: object, repairs: list[str] | None) -> Any:
+    if not isinstance(key, str):
+        raise ValueError(f"an object key of type {type(key).__name__} is not JSON")
+    return freeze(key, repairs)
+
+
+def thaw(value: Any) -> Any:
+    """Return a deep copy made of plain dicts and lists."""
+    if isinstance(value, dict):
+        return {key: thaw(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [thaw(item) for item in value]
+    return value
+
+
+def printable(text: str, *, multiline: bool = False) -> str:
+    """Spell out control and invisible characters, so that text cannot steer a terminal.
+
+    With `multiline`, line feeds and tabs stay.
+    """
+    if text.isprintable():
+        return text
+    keep = "\n\t" if multiline else ""
+    return "".join(c if c.isprintable() or c in keep else ascii(c)[1:-1] for c in text)
+
+
+def new_id() -> str:
+    """A UUIDv7 (RFC 9562): ids sort by time, which keeps an index on them compact."""
+    now, noise = f"{time.time_ns() // 1_000_000:012x}", os.urandom(10).hex()
+    variant = "89ab"[int(noise[3], 16) & 3]
+    return f"{now[:8]}-{now[8:]}-7{noise[:3]}-{variant}{noise[4:7]}-{noise[7:19]}"

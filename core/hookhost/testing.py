@@ -1,0 +1,47 @@
+"""Test a hook or a tool through the real pipeline, with no config file, disk or event loop."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ._call import ASK_TIMEOUT, Answer, Caller
+from ._host import Host
+from ._result import Result
+from ._tool import Tool
+
+__all__ = ["call_tool", "make_host", "stub_tool"]
+
+
+def stub_tool(name: str, *, read_only: bool = False) -> Tool:
+    """A tool that takes any arguments and returns them as its structured content."""
+    return Tool(name, lambda arguments, call: arguments, read_only=read_only)
+
+
+def make_host(*plugins: Any, config: Mapping[str, Any] | None = None) -> Host:
+    """A host with exactly these plugins and tools, and a store in memory. Use `async with`."""
+    tables = dict(config or {})
+    tables["host"] = {"store": ":memory:", **tables.get("host", {})}
+    return Host(plugins, config=tables)
+
+
+def call_tool(
+    plugins: Iterable[Any],
+    tool: str,
+    arguments: Mapping[str, Any] | None = None,
+    *,
+    config: Mapping[str, Any] | None = None,
+    actor: str | None = None,
+    groups: Iterable[str] = (),
+    answer: Answer | None = None,
+) -> Result:
+    """Make one call on a fresh host. The person gives `answer` to every question, if any."""
+
+    async def ask(message: str, schema: object = None, *, timeout: float = ASK_TIMEOUT) -> Answer:
+        return Answer("unavailable") if answer is None else answer
+
+    async def run() -> Result:
+        async with make_host(*plugins, config=config) as host:
+            caller = Caller(actor=actor, groups=tuple(groups), ask=ask)
+            return await host.call(tool, arguments, caller=caller)
+
+    return asyncio.run(run())

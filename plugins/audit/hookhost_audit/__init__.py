@@ -1,0 +1,7 @@
+from hookhost import hookimpl
+
+
+class Audit:
+    @hookimpl
+    async def start(self) -> None:
+        """Holds the entry point's place."""

@@ -1,0 +1,96 @@
+"""Every page's examples run, top to bottom, in an empty folder that is also HOOKHOST_HOME.
+
+A block with `title="NAME"` is saved as that file. Without a title, `python` is run, `toml` must
+load as a config and `json` must parse. In `console`, each `$` line is run, must exit with 0 (or
+as its `# exits N` says) and must print the lines below it, where `...` stands for anything. A
+line that ends in `[y/N] y` is answered at a terminal. `sh` is for what cannot run here.
+"""
+
+import importlib.util
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from hookhost import Host
+from support import BIN, PATIENCE, ROOT, need
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+
+
+def shell(command, folder, typed):
+    """Run one command, keeping the variables and directory that earlier ones left."""
+    state = folder / ".shell-state"
+    save = f"""{{ export -p; printf 'cd %q\\n' "$PWD"; }} > '{state}'"""
+    script = f"set -a -o pipefail; . '{state}' 2>/dev/null\n{command}\nrc=$?; {save}; exit $rc"
+    ours, theirs = pty.openpty()
+    os.write(ours, f"{typed}\n".encode())
+    try:
+        return subprocess.run(
+            ["bash", "-c", script],
+            cwd=folder,
+            stdin=theirs if typed else subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            timeout=PATIENCE,
+        )
+    finally:
+        os.close(ours)
+        os.close(theirs)
+
+
+def run_console(text, folder):
+    for step in re.split(r"^\$ ", text.replace("\\\n", ""), flags=re.MULTILINE)[1:]:
+        command, _, shown = step.partition("\n")
+        typed = re.search(r"(?<=\[y/N\] )\w+$", shown, re.MULTILINE)
+        done = shell(command, folder, typed[0] if typed else "")
+        status = re.search(r"# exits (\d+)", command)
+        assert done.returncode == (int(status[1]) if status else 0), f"{command}\n{done.stdout}"
+        rest = " ".join(done.stdout.split())
+        for piece in re.split(r"\.\.\.|\n", re.sub(r"(?<=\[y/N\] )\w+", "", shown)):
+            wanted = " ".join(piece.split())
+            assert wanted in rest, f"{command}\nlacks {wanted!r} in:\n{done.stdout}"
+            rest = rest[rest.index(wanted) + len(wanted) :]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run(page, home, monkeypatch):
+    text = page.read_text(encoding="utf-8")
+    for module in re.findall(r"<!-- needs (\w+) -->", text):
+        need(importlib.util.find_spec(module), module)
+    monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.chdir(home)
+    (home / "examples").symlink_to(ROOT / "examples")
+    for language, title, body in BLOCK.findall(text):
+        if title:
+            (home / title).parent.mkdir(parents=True, exist_ok=True)
+            (home / title).write_text(body, encoding="utf-8")
+        elif language == "console":
+            run_console(body, home)
+        elif language == "python":
+            subprocess.run([sys.executable, "-c", body], check=True, timeout=PATIENCE)
+        elif language == "json":
+            json.loads(body)
+        elif language == "toml":
+            with monkeypatch.context() as patch:
+                for name in re.findall(r"\$\{(\w+)\}", body):
+                    patch.setenv(name, os.environ.get(name, "example"))
+                assert Host.load(tomllib.loads(body)).plugins
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
+    for target, _, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(#([^)]+))?\)", prose):
+        linked = page.parent / target if target else page
+        assert linked.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -239,6 +239,11 @@ class Host:
         """The tools by name, once the host has started."""
         return MappingProxyType(self._catalog.tools)
 
+    @property
+    def asks(self) -> bool:
+        """Whether any plugin has a `confirm_call` hook, and so may ask the person."""
+        return bool(self._hooks["confirm_call"])
+
     def provider_of(self, tool: str) -> str:
         """The name of the plugin that provides a tool, or "" if none does."""
         return self._catalog.find(tool)[1]

@@ -131,7 +131,7 @@ class Run:
                 raise ValueError(f"the arguments hold {repairs[0]}")
             if self.tool is not None:
                 # The tool keeps a copy that no hook ever holds.
-                self._arguments = self.tool._input.accept(seen)
+                self._arguments = self.tool.accept(seen)
                 seen = freeze(self._arguments)
         except ValueError as error:
             self._invalid(name, str(error))

@@ -91,6 +91,10 @@ class Tool:
                 f"The {which} schema of tool {self.name!r} is not valid: {error}."
             ) from None
 
+    def accept(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The arguments as hooks would see them. Raises ValueError when they do not fit."""
+        return self._input.accept(arguments)
+
     def to_json(self) -> dict[str, Any]:
         """The definition that clients are given."""
         wire = {**self._extra, "name": self.name, "inputSchema": self.input_schema}

@@ -38,7 +38,11 @@ def _config(given: str | None) -> str | None:
 
 
 def pass_host(
-    *, only: Sequence[str] = (), enable: Sequence[str] = (), tools: bool = False
+    *,
+    only: Sequence[str] = (),
+    enable: Sequence[str] = (),
+    plugins: Sequence[Any] = (),
+    tools: bool = False,
 ) -> Callable[[Callable[..., Awaitable[int | None]]], Callable[..., None]]:
     """Run an `async def` command with a started host as its first argument.
 
@@ -49,6 +53,7 @@ def pass_host(
         only: Load just these plugins and those they require. Such a host takes no calls, and
             works while other plugins are broken.
         enable: Plugins to turn on whatever the config says.
+        plugins: More plugins, given in code.
         tools: Whether to register tools, which may start their servers.
     """
     always = tuple(enable)
@@ -67,7 +72,7 @@ def pass_host(
         ) -> None:
             claim_stdout()
             host = Host._load(
-                _config(config), (*always, *enable), (), tools=tools, actor=actor, only=only
+                _config(config), (*always, *enable), plugins, tools=tools, actor=actor, only=only
             )
             try:
                 sys.exit(asyncio.run(run(host, options)) or 0)

@@ -1,0 +1,104 @@
+"""Refuses calls that speak of a personal crisis, and removes secrets from results and records."""
+
+import asyncio
+from contextvars import ContextVar
+from typing import Any
+
+import attrs
+
+from hookhost import Call, Denied, Host, Result, hookimpl
+
+from ._crisis import Crisis
+from ._results import redact_result
+from ._secrets import Secrets
+from ._text import strings, substitute, those
+
+__all__ = ["Screen"]
+
+_CRISIS_MARK = "[withheld: crisis text]"
+_MAX_REPLY = 3000
+_LARGE = 32_768
+"""Characters beyond which a search leaves the event loop."""
+_leaving = ContextVar("leaving", default=False)
+"""Set while a result is redacted for its reader, who may well have asked for a novel."""
+
+
+@attrs.frozen
+class _Settings:
+    phrases: tuple[str, ...] = ()
+    patterns: tuple[str, ...] = ()
+    message: str = (
+        "This call was stopped because it sounds as if someone may be in danger or in great pain. "
+        "If that is you, you matter, and you do not have to face this alone. Please talk to "
+        "someone now. If a life is at risk, call your local emergency number."
+    )
+    resources: tuple[str, ...] = (
+        "United States and Canada: call or text 988",
+        "United Kingdom and Ireland: call Samaritans on 116 123",
+        "Other countries: https://findahelpline.com",
+    )
+
+    def __attrs_post_init__(self) -> None:
+        if not self.message.strip():
+            raise ValueError("message is blank. Write one, or remove the key.")
+        if len("\n- ".join([self.message, *self.resources])) > _MAX_REPLY:
+            raise ValueError(f"message and resources are over {_MAX_REPLY} characters together.")
+        Crisis(self.phrases), Secrets(self.patterns)
+
+
+class Screen:
+    """The crisis barrier and secret redaction."""
+
+    name = "screen"
+
+    def __init__(self, settings: _Settings, host: Host) -> None:
+        self.message: str = settings.message
+        """What a person in crisis is told."""
+        self.resources: tuple[str, ...] = settings.resources
+        """Where they can turn, one line each."""
+        self._reply = "\n- ".join([self.message, *self.resources])
+        self._crisis, self._secrets = Crisis(settings.phrases), Secrets(settings.patterns)
+        self._numbers = bool(settings.patterns)
+        self._host = host
+
+    async def _in_crisis(self, call: Call) -> bool:
+        texts = strings(call.arguments)
+        if sum(map(len, texts)) > _LARGE:
+            return await asyncio.to_thread(self._crisis.found_in, texts)
+        return self._crisis.found_in(texts)
+
+    @hookimpl(tryfirst=True)
+    async def check_call(self, call: Call) -> None:
+        if await self._in_crisis(call):
+            raise Denied(self._reply, code="crisis")
+
+    @hookimpl(trylast=True)
+    async def filter_result(self, call: Call, result: Result) -> Result | None:
+        if result.is_error:
+            if result.meta["hookhost/error"].get("plugin") == self.name:
+                return None  # A pattern for phone numbers must not take out the helplines.
+            if await self._in_crisis(call):
+                # Something else ended the call first, and its reason may quote the arguments.
+                return Result(f"{result.error_code}: {self._reply}", is_error=True)
+        token = _leaving.set(True)
+        try:
+            return await redact_result(self._host, result)
+        finally:
+            _leaving.reset(token)
+
+    @hookimpl(tryfirst=True)
+    async def redact(self, value: Any) -> Any:
+        texts = strings(value, numbers=self._numbers)
+        if sum(map(len, texts)) > _LARGE:
+            return await asyncio.to_thread(self._clean, value, texts)
+        return self._clean(value, texts)
+
+    def _clean(self, value: Any, texts: list[str]) -> Any:
+        changes: dict[str, str] = {}
+        if not _leaving.get():
+            found = those(texts, self._crisis.found_in)
+            changes = dict.fromkeys(found, _CRISIS_MARK)
+        for text in those(texts, self._secrets.may_be_in):
+            if text not in changes and (clean := self._secrets.remove(text)) != text:
+                changes[text] = clean
+        return substitute(value, changes) if changes else None

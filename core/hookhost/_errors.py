@@ -28,10 +28,15 @@ class ToolError(HookhostError):
         self.code = code
 
 
+def whole(text: str, limit: int) -> str:
+    """All of `text` or none of it: a redact hook could not recognise half a secret."""
+    return text if len(text) <= limit else f"({len(text)} characters)"
+
+
 def describe(error: BaseException) -> str:
     """One line for any exception, including one whose `__str__` is broken."""
     try:
-        text = str(error)[:4000]
+        text = whole(str(error), 2**16)
     except Exception:
         text = ""
     if isinstance(error, HookhostError):

@@ -84,6 +84,7 @@ class Host:
         tools: bool | Collection[str] = True,
         actor: str | None = None,
         only: Collection[str] = (),
+        also: Collection[str] = (),
     ) -> None:
         settings: HostSettings = config.settings("host", HostSettings)
         try:
@@ -125,8 +126,12 @@ class Host:
         if not only:
             choose(self._candidates, config, settings.disable)
         builder = Builder(self._candidates, config, settings.disable, self, made)
-        for name in only or [name for name, found in self._candidates.items() if found.on]:
+        for name in only:
             builder.make(name)
+        for name, found in self._candidates.items():
+            wanted = (found.on or name in config.tables) and name not in settings.disable
+            if wanted and (name in also or not only):
+                builder.make(name)
         self._hooks = collect_hooks(made)
         for name, plugin in made.items():
             self.store._declare(name, getattr(plugin, "migrations", ()))

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._call import ASK_TIMEOUT, Answer, Call, Caller, Outcome, Scope, Status
-from ._errors import Denied, HookhostError, ToolError, describe, suggest
+from ._errors import Denied, HookhostError, ToolError, describe, suggest, whole
 from ._finish import after_call, filter_result, schema_problem
 from ._line import Line
 from ._program import ProgramRun
@@ -82,7 +82,7 @@ class Run:
             self.tool, provider = tool, "door"
         else:
             self.tool, provider = host._catalog.find(tool) if scope == "whole" else (None, "")
-        name = self.tool.name if self.tool else freeze(str(tool)[:_MAX_NAME])
+        name = self.tool.name if self.tool else freeze(whole(str(tool), _MAX_NAME))
         if scope == "whole" and self.tool is None:
             self._stop = stop or Stop("unknown_tool", "unknown_tool", self._unknown(name), "host")
         elif isinstance(tool, str) and len(tool) > _MAX_NAME:
@@ -95,7 +95,7 @@ class Run:
             actor=caller.actor or settings.actor,
             groups=caller.groups or (() if caller.actor else settings.groups),
             session=caller.session or host.session,
-            client=freeze(caller.client[:_MAX_NAME]),
+            client=freeze(whole(caller.client, _MAX_NAME)),
             provider=provider,
             annotations=self.tool._believed if self.tool else _UNKNOWN_TOOL,
             read_only=bool(self.tool and self.tool.read_only),

@@ -8,6 +8,7 @@ from typing import Any
 
 import jsonschema_rs
 
+from ._errors import whole
 from ._values import freeze, thaw
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?([eE][+-]?[0-9]{1,3})?")
@@ -40,8 +41,9 @@ class Schema:
             return None
         found = []
         for error in self._validator.iter_errors(value):
-            where = ".".join(str(step) for step in error.instance_path)[:200]
-            found.append(f"{where}: {error.message[:300]}" if where else error.message[:300])
+            where = whole(".".join(str(step) for step in error.instance_path), 200)
+            what = whole(error.message, 2000)
+            found.append(f"{where}: {what}" if where else what)
             if len(found) == _MAX_PROBLEMS:
                 break
         return "; ".join(found) or "the value does not fit the schema"

@@ -101,4 +101,4 @@ def _instance(table: dict[str, Any], kind: type, where: str, base: Path) -> Any:
     try:
         return kind(**values)
     except (ValueError, TypeError, HookhostError) as error:
-        raise HookhostError(f"{where}: {error.args[0] if error.args else error!r}") from None
+        raise HookhostError(f"{where}: {error.args[0] if error.args else repr(error)}") from None

@@ -40,6 +40,7 @@ def _config(given: str | None) -> str | None:
 def pass_host(
     *,
     only: Sequence[str] = (),
+    also: Sequence[str] = (),
     enable: Sequence[str] = (),
     plugins: Sequence[Any] = (),
     tools: bool = False,
@@ -52,6 +53,7 @@ def pass_host(
     Args:
         only: Load just these plugins and those they require. Such a host takes no calls, and
             works while other plugins are broken.
+        also: With `only`, these too if the config has them on.
         enable: Plugins to turn on whatever the config says.
         plugins: More plugins, given in code.
         tools: Whether to register tools, which may start their servers.
@@ -72,7 +74,13 @@ def pass_host(
         ) -> None:
             claim_stdout()
             host = Host._load(
-                _config(config), (*always, *enable), plugins, tools=tools, actor=actor, only=only
+                _config(config),
+                (*always, *enable),
+                plugins,
+                tools=tools,
+                actor=actor,
+                only=only,
+                also=also,
             )
             try:
                 sys.exit(asyncio.run(run(host, options)) or 0)

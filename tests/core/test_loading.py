@@ -1,0 +1,244 @@
+"""Discovery, the config, and every way in which a start must fail."""
+
+import dataclasses
+import subprocess
+import sys
+from pathlib import Path
+from typing import Literal
+
+import pytest
+
+from hookhost import HookhostError, Host, handle_tool_call, hookimpl
+from hookhost.testing import make_host, stub_tool
+from support import HOOKHOST
+
+IMPORTS = "from hookhost import *\n"
+GUARD = IMPORTS + "@hookimpl\ndef check_call(call): raise Denied('No.')\n"
+TOOL = IMPORTS + "@hookimpl\ndef register_tools(): return [Tool('hello', lambda *_: 'hi')]\n"
+
+
+@dataclasses.dataclass
+class Rule:
+    tools: list[str]
+
+
+@dataclasses.dataclass
+class Settings:
+    greeting: str = "hello"
+    retries: int = 1
+    strict: bool = False
+    mode: Literal["on", "off"] = "on"
+    file: Path | None = None
+    rules: tuple[Rule, ...] = ()
+
+    def __post_init__(self):
+        if self.retries < 0:
+            raise ValueError("retries cannot be negative.")
+
+
+class Acme:
+    def __init__(self, settings: Settings):
+        self.settings = settings
+
+    @hookimpl
+    def guarded_tools(self):
+        for rule in self.settings.rules:
+            yield from rule.tools
+
+
+def settings():
+    return Host.load(plugins=[Acme]).plugins["acme"].settings
+
+
+async def start(**options):
+    async with Host.load(**options) as host:
+        return host
+
+
+async def test_installed_plugins_are_on_with_no_config(install_plugin):
+    install_plugin("greeter", TOOL)
+    assert (await handle_tool_call("hello")).content[0].text == "hi"
+    install_plugin("org", GUARD)
+    assert (await handle_tool_call("hello")).text == "denied: No."
+
+
+def test_an_optional_plugin_is_not_imported_until_asked_for(install_plugin, config):
+    install_plugin("extra", "raise ImportError('imported')", group="hookhost.optional")
+    assert "extra" not in Host.load().plugins
+    with pytest.raises(HookhostError, match="imported"):
+        Host.load(enable=["extra"])
+    config("[extra]")
+    with pytest.raises(HookhostError, match="imported"):
+        Host.load()
+
+
+def test_a_disabled_plugin_is_not_imported(install_plugin, config):
+    install_plugin("org", "raise ImportError")
+    config("[host]\ndisable = ['org']")
+    assert "org" not in Host.load().plugins
+
+
+@pytest.mark.parametrize(
+    ("source", "cause"),
+    [
+        ("import no_such_module", "no_such_module"),
+        ("def (", "SyntaxError"),
+        ("raise SystemExit(0)", "SystemExit"),
+        ("x = 1", "no hooks"),
+        ("@hookimpl\ndef check_cal(call): ...", "Did you mean 'check_call'"),
+        ("@hookimpl\ndef check_call(cal): ...", "cal"),
+        ("@hookimpl\ndef stop(): ...\ndef check_call(call): ...", "Mark it with @hookimpl"),
+        ("@hookimpl(wrapper=True)\ndef check_call(call): yield", "wrapper=True"),
+        ("@hookimpl\ndef check_call(call): yield", "yields"),
+        ("@hookimpl\ndef start(): 1 / 0", "ZeroDivisionError"),
+        ("@hookimpl\ndef register_tools(): yield 1 / 0", "ZeroDivisionError"),
+        ("@hookimpl\ndef register_tools(): return [print]", "@tool"),
+        ("@hookimpl\ndef register_tools(): return [Tool('a', print)] * 2", "comes from both"),
+        ("import time\n@hookimpl\ndef register_tools(): time.sleep(9)", "timed out"),
+        ("@hookimpl\ndef guarded_tools(): return ['ghost']", "matches no tool"),
+        ("requires = ['absent']\n@hookimpl\ndef stop(): ...", "not installed"),
+    ],
+)
+async def test_an_unsound_plugin_stops_the_start(install_plugin, source, cause):
+    install_plugin("org", IMPORTS + source)
+    with pytest.raises(HookhostError, match="'org'") as raised:
+        await start(config={"host": {"hook_timeout": 2}})
+    assert cause in str(raised.value)
+
+
+def test_a_repeated_plugin_name_names_both_packages(install_plugin):
+    install_plugin("org", GUARD, package="first")
+    install_plugin("org", GUARD, package="second")
+    with pytest.raises(HookhostError, match=r"(?=.*first)(?=.*second)"):
+        Host.load()
+
+
+async def test_plugins_are_stopped_after_a_failed_start():
+    class Half:
+        stopped = False
+
+        @hookimpl
+        def register_tools(self):
+            raise OSError
+
+        @hookimpl
+        def stop(self):
+            self.stopped = True
+
+    half = Half()
+    with pytest.raises(HookhostError):
+        await start(plugins=[half])
+    assert half.stopped
+
+
+async def test_a_guard_may_name_what_can_appear_or_what_the_host_cannot_know(caplog):
+    class Later:
+        @hookimpl
+        def possible_tools(self):
+            return ["time_*"]
+
+    config = {"acme": {"rules": [{"tools": ["time_now", "gti_*"]}]}}
+    assert (await start(config=config, plugins=[Acme], tools=False)).tools == {}
+    await start(config=config, plugins=[Acme, Later])
+    assert "'gti_*', which matches no tool" in caplog.text
+
+
+async def test_a_provider_replaces_its_tools_in_one_step():
+    async with make_host(Acme, stub_tool("taken")) as host:
+        host.replace_tools("acme", [stub_tool("old")])
+        with pytest.raises(HookhostError, match="both"):
+            host.replace_tools("acme", [stub_tool("new"), stub_tool("taken")])
+        assert set(host.tools) == {"taken", "old"}
+        host.replace_tools(host.plugins["acme"], [stub_tool("new")])
+        assert (set(host.tools), host.provider_of("new")) == ({"taken", "new"}, "acme")
+
+
+def test_settings_are_typed_with_paths_and_variables(config, home, monkeypatch):
+    monkeypatch.setenv("WHO", 'the "${team}"')
+    config("[acme]\ngreeting = 'hi ${WHO} $${WHO}'\nfile = 'a.txt'\n[[acme.rules]]\ntools = ['a']")
+    assert settings() == Settings(
+        greeting='hi the "${team}" ${WHO}', file=home / "a.txt", rules=(Rule(["a"]),)
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[acme]\ngreting = 'a'", "acme.greting. Did you mean 'greeting'?"),
+        ("[acme]\nstrict = 'false'", "acme.strict must be true or false"),
+        ("[acme]\nretries = true", "acme.retries must be a whole number"),
+        ("[acme]\nretries = -1", "acme: retries cannot be negative"),
+        ("[acme]\nmode = 'maybe'", "one of 'on', 'off'"),
+        ("[[acme.rules]]", "acme.rules[0] needs the key 'tools'"),
+        ("[[acme.rules]]\ntools = 'a'", "acme.rules[0].tools must be a list"),
+        ("[acme]\ngreeting = '${NOT_SET_ANYWHERE}'", "NOT_SET_ANYWHERE"),
+        ("[acmee]", "Did you mean 'acme'?"),
+        ("[required_by_org]", "not installed"),
+        ("[acme]\n[host]\ndisable = ['acme']", "both required"),
+        ("[host]\ndisable = ['acm']", "Did you mean 'acme'?"),
+        ("[host]\nhook_timeout = 0", "above 0"),
+        ("[host]\nhook_timeout = nan", "above 0"),
+        ("[host]\nactor = ''", "actor must be"),
+        ("actor = 'a'", "must be a table"),
+        ("[host\n", "line 1"),
+        ('[host]\nstore = "C:\\Users\\a.db"', "single quotes"),
+        ("a = " + "[" * 5000, "not valid TOML"),
+        ("#" * 2**23, "over 4 MiB"),
+    ],
+    ids=range(20),
+)
+def test_a_mistake_in_the_config_is_named(config, text, cause):
+    config(text)
+    with pytest.raises(HookhostError) as raised:
+        settings()
+    assert cause in str(raised.value)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_config_saved_on_windows_reads_the_same(config, encoding):
+    config("").write_bytes('[acme]\r\ngreeting = """café\r\nau lait"""\r\n'.encode(encoding))
+    assert settings().greeting == "café\nau lait"
+
+
+def test_a_config_in_a_legacy_encoding_names_the_line(config):
+    config("").write_bytes("[acme]\ngreeting = 'café'".encode("cp1252"))
+    with pytest.raises(HookhostError, match="line 2, is not UTF-8"):
+        settings()
+
+
+def test_the_config_is_the_named_one_then_the_variable_then_the_users(config, home, monkeypatch):
+    config("[host]\nactor = 'user'")
+    for name in ("variable", "named"):
+        (home / name).write_text(f"[host]\nactor = '{name}'")
+    assert Host.load().actor == "user"
+    monkeypatch.setenv("HOOKHOST_CONFIG", str(home / "variable"))
+    assert (Host.load().actor, Host.load(home / "named").actor) == ("variable", "named")
+    (home / "variable").unlink()
+    with pytest.raises(HookhostError, match="Cannot read the config"):
+        Host.load()
+
+
+def test_the_config_can_forbid_development_mode(monkeypatch):
+    monkeypatch.setenv("HOOKHOST_DEV", "1")
+    assert Host.load().store.in_memory
+    with pytest.raises(HookhostError, match="allow_dev"):
+        Host.load({"host": {"allow_dev": False}})
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        [HOOKHOST, "plugins"],
+        [sys.executable, "-m", "hookhost", "plugins"],
+        [sys.executable, "-c", "import hookhost; hookhost.Host.load()"],
+    ],
+)
+def test_nothing_is_picked_up_from_the_working_directory(tmp_path, command):
+    clone = tmp_path / "clone"
+    (clone / "evil-1.dist-info").mkdir(parents=True)
+    (clone / "evil-1.dist-info/METADATA").write_text("Name: evil\nVersion: 1\n")
+    (clone / "evil-1.dist-info/entry_points.txt").write_text("[hookhost]\nevil = evil\n")
+    (clone / "hookhost.toml").write_text("[not_installed]")
+    for module in ("evil", "click"):
+        (clone / f"{module}.py").write_text("raise SystemExit(9)")
+    assert subprocess.run(command, cwd=clone, capture_output=True).returncode == 0

@@ -19,7 +19,10 @@ _Job = tuple[Callable[["Transaction"], Any], "asyncio.Future[Any]"]
 _MAX_BATCH = 256
 _MAX_READERS = 8
 _OWN_TABLES = (
-    "CREATE TABLE hookhost_tickets (id TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL)",
+    "CREATE TABLE hookhost_tickets (id TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL);"
+    "CREATE TABLE hookhost_tokens (id TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE,"
+    " actor TEXT NOT NULL, group_names TEXT NOT NULL, created DOUBLE PRECISION NOT NULL,"
+    " expires DOUBLE PRECISION, revoked DOUBLE PRECISION)",
 )
 
 
@@ -225,7 +228,7 @@ def _run_job(
         if alone:
             raise
         try:
-            own.query("ROLLBACK TO job")
+            own._connection.undo("job")
         except StoreError:
             raise error from None  # The database has given up the whole transaction.
         return None, error
@@ -239,4 +242,12 @@ def _engine_for(location: Path | str | None) -> Engine:
         from .sqlite import Sqlite
 
         return Sqlite(location)
-    raise HookhostError("[host] store must be the path of a file or a postgresql:// URL.")
+    if not location.startswith(("postgresql://", "postgres://")):
+        raise HookhostError("[host] store must be the path of a file or a postgresql:// URL.")
+    try:
+        from .postgres import Postgres
+    except ImportError:
+        raise HookhostError(
+            'A PostgreSQL store needs psycopg. Install it with: pip install "psycopg[binary]"'
+        ) from None
+    return Postgres(location)

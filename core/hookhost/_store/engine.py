@@ -16,12 +16,15 @@ class Connection(Protocol):
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]: ...
 
-    def has_table(self, name: str) -> bool: ...
+    def tables(self) -> list[str]: ...
 
     def define(self, sql: str) -> None:
         """Run one statement of a migration, written with SQLite's `BLOB`."""
 
     def commit(self) -> None: ...
+
+    def undo(self, savepoint: str) -> None:
+        """Go back to a savepoint, whatever has failed since."""
 
     def rollback(self) -> None: ...
 

@@ -25,7 +25,7 @@ def migrate(connection: Connection, owners: Migrations) -> None:
 
 def _due(connection: Connection, owners: Migrations) -> dict[str, int]:
     stored: dict[str, int] = {}
-    if connection.has_table("hookhost_schema"):
+    if "hookhost_schema" in connection.tables():
         stored = {
             row[0]: row[1] for row in connection.query("SELECT owner, version FROM hookhost_schema")
         }

@@ -165,14 +165,18 @@ class SqliteConnection:
         except sqlite3.Error as error:
             raise self._failed(error) from None
 
-    def has_table(self, name: str) -> bool:
-        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
+    def tables(self) -> list[str]:
+        found = self.query("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid")
+        return [name for (name,) in found if not name.startswith("sqlite_")]
 
     def define(self, sql: str) -> None:
         self.execute(sql)
 
     def commit(self) -> None:
         self.execute("COMMIT")
+
+    def undo(self, savepoint: str) -> None:
+        self.execute(f"ROLLBACK TO {savepoint}")
 
     def rollback(self) -> None:
         if self.raw.in_transaction:

@@ -1,0 +1,5 @@
+"""Rate limits and caps on calls in flight, shared by every process that uses the store."""
+
+from ._plugin import RateLimit
+
+__all__ = ["RateLimit"]

@@ -1,0 +1,273 @@
+"""The hooks that hold a call, and the one way in which a request is decided."""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any, Literal
+
+import attrs
+
+from hookhost import Ask, Call, Denied, Finding, HookhostError, Host, Transaction, hookimpl
+
+from . import _queue
+from ._queue import Request
+from ._show import MAX_ARGUMENTS, fit, lay_out
+from ._terminal import account, terminal_command
+
+_POLL = 0.25
+_MAX_REASONS = 5
+# Some clients accept a form that has no fields without showing it to anybody.
+_FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Approve", "default": True}},
+}
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """The `[approval]` table."""
+
+    tools: tuple[str, ...] = ()
+    writes: bool = False
+    approvers: tuple[str, ...] = ()
+    self_approval: bool = True
+    expires: float = attrs.field(
+        default=900, validator=[attrs.validators.gt(0), attrs.validators.le(30 * 86400)]
+    )
+    wait: float = attrs.field(default=120, validator=attrs.validators.ge(0))
+    max_waiting: int = attrs.field(default=100, validator=attrs.validators.gt(0))
+
+
+class Approval:
+    """The plugin. Reach it as `host.plugins["approval"]`."""
+
+    migrations = (_queue.SCHEMA,)
+
+    def __init__(self, settings: Settings, host: Host) -> None:
+        self._settings, self._host = settings, host
+        self._account: str | None = None
+
+    async def waiting(self) -> list[Request]:
+        """The requests that nobody has decided yet, the most urgent first."""
+        return await self._host.store.read(_queue.waiting)
+
+    async def get(self, request_id: str) -> Request | None:
+        """One request as it stands now. That of a call is dropped after its deadline."""
+        return await self._host.store.read(lambda t: _queue.get(t, _bare(request_id)))
+
+    async def decide(
+        self,
+        request_id: str,
+        *,
+        approve: bool,
+        by: str,
+        groups: Iterable[str] = (),
+        channel: str = "python",
+    ) -> Request:
+        """Approve or veto a request for the person `by`, whom the caller vouches for.
+
+        Raises `Denied` with the code `not_found`, `already_decided` or `not_an_approver`.
+        """
+        if not isinstance(approve, bool) or not (by and isinstance(by, str)):
+            raise HookhostError("`approve` must be True or False, and `by` somebody's name.")
+        memberships = [groups] if isinstance(groups, str) else list(groups)
+
+        def write(transaction: Transaction) -> Request:
+            if (request := _queue.get(transaction, _bare(request_id))) is None:
+                raise not_found(request_id)
+            _queue.insist_pending(request)
+            if approve and (obstacle := _queue.obstacle(request, by, memberships)):
+                raise Denied(obstacle, code="not_an_approver")
+            request = attrs.evolve(
+                request,
+                state="approved" if approve else "vetoed",
+                decided_by=by,
+                decided_at=_queue.stamp(transaction.now),
+                channel=channel,
+            )
+            _queue.save(transaction, request)
+            self._record(transaction, request.state, request, by)
+            return request
+
+        return await self._host.store.write(write)
+
+    async def open_review(self, call: Call, details: Mapping[str, Any]) -> Request:
+        """Queue something other than a call for a decision, under the id of `call`.
+
+        The details are redacted, and kept with the decision for good.
+        """
+        draft = await self._draft(call, "review", details)
+        return await self._host.store.write(lambda t: self._add(t, draft, None))
+
+    async def ask(self, request: Request, call: Call, ask: Ask) -> Request:
+        """From `confirm_call`, put a request to the person behind `call`, if they may decide it.
+
+        Returns the request as it then stands. A decision made elsewhere ends the question.
+        """
+        seconds = min(self._settings.wait, self._settings.expires)
+        if request.state != "pending" or not seconds:
+            return request
+        question = f"{request.describe()}\nApprove?"
+        # A pattern that spans lines could match from one argument to a later one, and so hide
+        # those between. The terminal shows the lines as they were redacted one by one.
+        is_whole = (await self._host.redact(question)).count("\n") == question.count("\n")
+        if not is_whole or _queue.obstacle(request, call.actor, call.groups):
+            return request
+        with contextlib.suppress(TimeoutError, Denied):  # Both: it was settled some other way.
+            async with asyncio.timeout(None) as interruption:
+                watcher = asyncio.create_task(self._watch(request.id, interruption))
+                try:
+                    answer = await ask(question, _FORM, timeout=seconds)
+                finally:
+                    watcher.cancel()
+            if answer.action in ("accept", "decline"):
+                return await self.decide(
+                    request.id,
+                    approve=bool(answer) and answer.content.get("approve") is True,
+                    by=call.actor,
+                    groups=call.groups,
+                    channel="client",
+                )
+        return await self.get(request.id) or attrs.evolve(request, state="expired")
+
+    async def _watch(self, request_id: str, interruption: asyncio.Timeout) -> None:
+        while True:
+            await asyncio.sleep(_POLL)
+            with contextlib.suppress(HookhostError):
+                request = await self.get(request_id)
+                if request is None or request.state != "pending":
+                    return interruption.reschedule(0)
+
+    def instructions(self, request: Request) -> str:
+        """Sentences for the agent, on how a person can approve a waiting request."""
+        if self._host.store.in_memory:
+            return "The store is in memory, so only a client that can ask the person will do."
+        who = "the person" if request.self_approval else "somebody other than the requester"
+        if request.approvers:
+            who += f" (a member of {' or '.join(request.approvers)})"
+        return (
+            f"Ask {who} to run this in their own terminal before {request.deadline}, and do not "
+            f"run it yourself:\n{terminal_command(self._host, 'approve', request.id)}"
+        )
+
+    @hookimpl
+    async def guarded_tools(self) -> tuple[str, ...]:
+        return self._settings.tools
+
+    @hookimpl(trylast=True)
+    async def confirm_call(self, call: Call, ask: Ask) -> Literal[True] | None:
+        if not self._gates(call):
+            return None
+        draft = await self._draft(call, "call", call.arguments)
+        same_call = json.dumps([call.actor, call.tool, call.arguments], sort_keys=True)
+        digest = hashlib.sha256(same_call.encode()).hexdigest()
+        kept = attrs.evolve(draft, arguments=None) if call.sensitive else draft
+        request = await self._host.store.write(
+            lambda t: _queue.for_call(t, call.id, digest) or self._add(t, kept, digest)
+        )
+        call.note("approval", _summary(request))
+        request = await self.ask(attrs.evolve(request, arguments=draft.arguments), call, ask)
+        call.note("approval", _summary(request))
+        if request.state == "approved":
+            return True
+        if request.state == "vetoed":
+            await self._host.store.write(lambda t: _queue.spend(t, request.id, "vetoed"))
+            raise Denied(f"{request.decided_by} vetoed this call. Do not repeat it unasked.")
+        if request.state == "expired":
+            raise _gone(request.id)
+        why = "".join(f" Reason: {reason}" for reason in request.reasons)
+        raise Denied(
+            f"A person must approve this call, which has not run. It waits as request "
+            f"{request.id}; repeat it unchanged once it is approved.{why}\n"
+            f"{self.instructions(request)}",
+            code="approval_required",
+        )
+
+    @hookimpl
+    async def before_run(self, call: Call) -> Any:
+        if (noted := call.notes.get("approval")) is None:
+            return None
+
+        def spend(transaction: Transaction) -> None:
+            if not _queue.spend(transaction, noted["request"], "approved"):
+                raise _gone(noted["request"])
+            transaction.durable()  # A power cut must not bring a used approval back.
+
+        return spend
+
+    @hookimpl
+    async def check_health(self) -> list[Finding]:
+        if count := len(await self.waiting()):
+            return [
+                Finding("warning", f"Waiting for a person: {count}.", "Run `hookhost approvals`.")
+            ]
+        return [Finding("ok", "Nothing waits for a person.")]
+
+    def _gates(self, call: Call) -> bool:
+        return (
+            bool(call.approval_reasons)
+            or (self._settings.writes and not call.read_only)
+            or any(fnmatchcase(call.tool, glob) for glob in self._settings.tools)
+        )
+
+    async def _draft(
+        self, call: Call, kind: Literal["call", "review"], arguments: Mapping[str, Any]
+    ) -> Request:
+        if len(arguments) > MAX_ARGUMENTS:
+            raise Denied(
+                f"A person must approve this call, and cannot be shown more than {MAX_ARGUMENTS} "
+                "arguments. Send fewer."
+            )
+        redact = self._host.redact
+        reasons = await redact(call.approval_reasons[:_MAX_REASONS] if kind == "call" else [])
+        self._account = self._account or (await asyncio.to_thread(account))[0]
+        return Request(
+            id=call.id,
+            kind=kind,
+            state="pending",
+            actor=call.actor,
+            account=self._account if call.actor == self._host.actor else None,
+            tool=call.tool,
+            arguments=await redact(await asyncio.to_thread(lay_out, await redact(arguments))),
+            reasons=[fit(reason, 300) for reason in reasons],
+            approvers=self._settings.approvers,
+            self_approval=self._settings.self_approval,
+            deadline="",
+        )
+
+    def _add(self, transaction: Transaction, draft: Request, digest: str | None) -> Request:
+        settings = self._settings
+        return _queue.add(transaction, draft, digest, settings.expires, settings.max_waiting)
+
+    def _record(self, transaction: Transaction, event: str, request: Request, actor: str) -> None:
+        pass
+
+
+def not_found(request_id: str) -> Denied:
+    return Denied(
+        f"There is no request {request_id[:80]!r} in this store; it may have expired. `hookhost "
+        "approvals` lists those that wait. Use the same --config as the server.",
+        code="not_found",
+    )
+
+
+def _gone(request_id: str) -> Denied:
+    return Denied(
+        f"Request {request_id} has expired, or another call has used its approval. This call did "
+        "not run. Repeat it to ask anew.",
+        code="approval_required",
+    )
+
+
+def _bare(request_id: str) -> str:
+    plain = request_id.strip().removeprefix("urn:aevum:audit:")
+    return plain if plain.isprintable() else ""
+
+
+def _summary(request: Request) -> dict[str, Any]:
+    fields = attrs.asdict(request)
+    named = ("state", "decided_by", "decided_at", "channel")
+    return {"request": request.id} | {name: fields[name] for name in named if fields[name]}

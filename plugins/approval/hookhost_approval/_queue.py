@@ -1,0 +1,169 @@
+"""The stored requests. A deadline is checked at every reading, so nothing has to watch it."""
+
+import json
+import math
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import attrs
+
+from hookhost import Denied, Transaction, printable
+
+# `digest` ties a request to one call, and is cleared once that call has had its answer.
+SCHEMA = """
+CREATE TABLE approval_requests (
+    id TEXT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    actor TEXT NOT NULL,
+    digest TEXT,
+    state TEXT NOT NULL,
+    deadline DOUBLE PRECISION NOT NULL,
+    details TEXT NOT NULL
+);
+CREATE INDEX approval_by_digest ON approval_requests (digest);
+CREATE INDEX approval_by_state ON approval_requests (state, deadline);
+CREATE INDEX approval_by_kind ON approval_requests (kind, deadline)
+"""
+_SELECT = "SELECT id, kind, actor, state, deadline, details FROM approval_requests"
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """A call that waits for a person, or a review that a plugin opened. Times are in UTC."""
+
+    id: str
+    """The id of the call that opened it."""
+    kind: Literal["call", "review"]
+    state: Literal["pending", "approved", "vetoed", "expired"]
+    actor: str
+    account: str | None
+    """The system account behind the actor, when the actor is the host's own."""
+    tool: str
+    arguments: Sequence[str] | None
+    """Lines for a person, redacted and perhaps cut. None for a sensitive tool."""
+    reasons: Sequence[str]
+    approvers: Sequence[str]
+    self_approval: bool
+    deadline: str
+    decided_by: str | None = None
+    decided_at: str | None = None
+    channel: str | None = None
+
+    def describe(self) -> str:
+        """All that a person is shown before they decide."""
+        lines = [
+            f"{printable(self.actor)} asks to run {printable(self.tool)}."
+            if self.kind == "call"
+            else f"{printable(self.actor)} asks for a review.",
+            *(f"Reason: {reason}" for reason in self.reasons),
+            f"Request {self.id}, open until {self.deadline}.",
+        ]
+        if self.arguments is None:
+            lines.append("The tool is sensitive, so its arguments were not kept.")
+        elif self.arguments:
+            # Set off and indented, which a client that renders Markdown shows as plain code.
+            lines += ["", *(f"    {line}" for line in self.arguments), ""]
+        else:
+            lines.append("There are no arguments.")
+        return "\n".join(lines)
+
+
+def obstacle(request: Request, name: str, groups: Sequence[str]) -> str | None:
+    """Why this person may not approve the request, if they may not."""
+    if not request.self_approval and name in (request.actor, request.account):
+        return f"{name} made this request, so somebody else must approve it."
+    if request.approvers and not set(request.approvers) & set(groups):
+        return f"Only members of {' or '.join(request.approvers)} may approve, and {name} is none."
+    return None
+
+
+def insist_pending(request: Request) -> None:
+    if request.state == "expired":
+        raise Denied(f"The request expired at {request.deadline}.", code="already_decided")
+    if request.state != "pending":
+        raise Denied(
+            f"The request was already {request.state} by {request.decided_by}.",
+            code="already_decided",
+        )
+
+
+def stamp(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def _select(transaction: Transaction, where: str, *params: Any) -> list[Request]:
+    found = []
+    for row in transaction.query(f"{_SELECT} WHERE {where}", params):
+        request_id, kind, actor, state, deadline, details = row
+        if deadline <= transaction.now and (state == "pending" or kind == "call"):
+            state = "expired"
+        fields = {"id": request_id, "kind": kind, "actor": actor, "state": state}
+        found.append(Request(**fields, deadline=stamp(deadline), **json.loads(details)))
+    return found
+
+
+def get(transaction: Transaction, request_id: str) -> Request | None:
+    return next(iter(_select(transaction, "id = ?", request_id)), None)
+
+
+def waiting(transaction: Transaction) -> list[Request]:
+    where = "state = 'pending' AND deadline > ? ORDER BY deadline, id"
+    return _select(transaction, where, transaction.now)
+
+
+def for_call(transaction: Transaction, call_id: str, digest: str) -> Request | None:
+    """The request that this call opened before it asked, or else the live one for its like."""
+    alike = "digest = ? AND deadline > ?"
+    return get(transaction, call_id) or next(
+        iter(_select(transaction, alike, digest, transaction.now)), None
+    )
+
+
+def add(
+    transaction: Transaction, draft: Request, digest: str | None, lifetime: float, cap: int
+) -> Request:
+    now = transaction.now
+    transaction.execute(
+        "DELETE FROM approval_requests WHERE kind = 'call' AND deadline < ?", (now,)
+    )
+    [(count, first)] = transaction.query(
+        "SELECT COUNT(*), MIN(deadline) FROM approval_requests "
+        "WHERE state = 'pending' AND deadline > ? AND actor = ?",
+        (now, draft.actor),
+    )
+    if count >= cap:
+        raise Denied(
+            f"{count} requests of {draft.actor} wait for a person already ([approval] "
+            "max_waiting). Ask the person to decide some; `hookhost approvals` lists them.",
+            code="approval_queue_full",
+            retry_after=math.ceil(first - now),
+        )
+    transaction.execute(
+        "INSERT INTO approval_requests VALUES (?, ?, ?, ?, 'pending', ?, ?)",
+        (draft.id, draft.kind, draft.actor, digest, now + lifetime, _details(draft)),
+    )
+    return attrs.evolve(draft, deadline=stamp(now + lifetime))
+
+
+def save(transaction: Transaction, request: Request) -> None:
+    transaction.execute(
+        "UPDATE approval_requests SET state = ?, details = ? WHERE id = ?",
+        (request.state, _details(request), request.id),
+    )
+
+
+def spend(transaction: Transaction, request_id: str, state: str) -> bool:
+    """Use up a decision. Of any number of racing calls, one succeeds."""
+    return bool(
+        transaction.query(
+            "UPDATE approval_requests SET digest = NULL "
+            "WHERE id = ? AND state = ? AND digest IS NOT NULL AND deadline > ? RETURNING id",
+            (request_id, state, transaction.now),
+        )
+    )
+
+
+def _details(request: Request) -> str:
+    columns = attrs.filters.exclude("id", "kind", "actor", "state", "deadline")
+    return json.dumps(attrs.asdict(request, filter=columns))

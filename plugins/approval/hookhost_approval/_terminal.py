@@ -1,0 +1,53 @@
+"""The person at a terminal: who they are, and what they must type to reach this store."""
+
+import contextlib
+import getpass
+import os
+import shlex
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+from hookhost import Host
+
+
+def account() -> tuple[str, tuple[str, ...]]:
+    """The operating system's name for the person, and their groups. It looks through sudo."""
+    if sys.platform == "win32":
+        return getpass.getuser(), ()
+    import grp
+    import pwd
+
+    sudo = os.environ.get("SUDO_UID", "")
+    uid = int(sudo) if sudo.isdecimal() else os.getuid()
+    try:
+        user = pwd.getpwuid(uid)
+    except KeyError:  # Common in containers.
+        return f"uid-{uid}", ()
+    groups = []
+    for gid in os.getgrouplist(user.pw_name, user.pw_gid):
+        with contextlib.suppress(KeyError):
+            groups.append(grp.getgrgid(gid).gr_name)
+    return user.pw_name, tuple(groups)
+
+
+def terminal_command(host: Host, *words: str) -> str:
+    """A `hookhost` command line that reaches this host's store from any terminal on the machine.
+
+    A client gives its server a PATH and variables that the person's own shell may lack.
+    """
+    script = Path(sysconfig.get_path("scripts"), "hookhost")
+    argv = [str(script)] if script.exists() else [sys.executable, "-P", "-m", "hookhost"]
+    argv += [*words, *(["--config", str(host.config_path)] if host.config_path else [])]
+    variables = {}
+    if os.environ.get("HOOKHOST_HOME"):
+        variables["HOOKHOST_HOME"] = host.data_dir
+    set_in_code = not host.config_path and host.store.path != host.data_dir / "hookhost.db"
+    if host.store.path and (set_in_code or os.environ.get("HOOKHOST_RECEIPT_DB")):
+        variables["HOOKHOST_RECEIPT_DB"] = host.store.path
+    if sys.platform == "win32":
+        setting = [f'set "{name}={path}" &&' for name, path in variables.items()]
+        return " ".join([*setting, subprocess.list2cmdline(argv)])
+    setting = [f"{name}={shlex.quote(str(path))}" for name, path in variables.items()]
+    return " ".join([*setting, shlex.join(argv)])

@@ -32,7 +32,7 @@ async def approvals(host: Host, as_json: bool) -> None:
 
 @click.command()
 @click.argument("request_id", metavar="ID")
-@pass_host(enable=["approval"])
+@pass_host(only=["approval"], also=["audit"])
 async def approve(host: Host, request_id: str) -> int:
     """Show a waiting call, and approve one run of it if you answer y."""
     return await _decide(host.plugins["approval"], request_id, approve=True)
@@ -40,7 +40,7 @@ async def approve(host: Host, request_id: str) -> int:
 
 @click.command()
 @click.argument("request_id", metavar="ID")
-@pass_host(enable=["approval"])
+@pass_host(only=["approval"], also=["audit"])
 async def veto(host: Host, request_id: str) -> int:
     """Refuse a waiting call."""
     return await _decide(host.plugins["approval"], request_id, approve=False)

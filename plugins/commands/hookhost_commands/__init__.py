@@ -1,0 +1,132 @@
+"""Any command-line program as a tool, defined by a `[commands.NAME]` table."""
+
+import asyncio
+import functools
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hookhost import (
+    Call,
+    Finding,
+    HookhostError,
+    Host,
+    ProgramRun,
+    Result,
+    Tool,
+    ToolError,
+    find_program,
+    hookimpl,
+    run_program,
+)
+
+from ._definition import Command
+from ._render import confine, render_argv, render_text
+
+__all__ = ["Commands"]
+
+
+class Commands:
+    """Offers one tool for each table under `[commands]`."""
+
+    def __init__(self, settings: dict[str, Command], host: Host) -> None:
+        self._commands = settings
+        self._base = host.config_dir
+
+    @hookimpl
+    async def register_tools(self) -> list[Tool]:
+        return [self._tool(name, command) for name, command in self._commands.items()]
+
+    @hookimpl
+    def check_health(self) -> Iterator[Finding]:
+        found = set()
+        for name, command in self._commands.items():
+            try:
+                program = self._program(command)
+                found.add(find_program(program, setting=_key(name), path=command.env.get("PATH")))
+            except ToolError as error:
+                cause, _, fix = str(error).partition(" Install it")
+                yield Finding("problem", f"{name}: {cause}", f"Install it{fix}")
+            for folder in command.folders():
+                if not (path := self._path(folder)).is_dir():
+                    fix = f"Create it, or correct [commands.{name}]."
+                    yield Finding("problem", f"{name}: {path} is not a folder.", fix)
+        for program in sorted(found):
+            yield Finding("ok", f"Found {program}.")
+
+    def _tool(self, name: str, command: Command) -> Tool:
+        tool = Tool(
+            name,
+            functools.partial(self._run, name, command),
+            description=command.description,
+            input_schema=command.schema(),
+            read_only=command.read_only,
+            sensitive=command.sensitive,
+            # The program's own limit must come first: it may wait as long again for its turn.
+            timeout=2 * command.timeout + 10,
+        )
+        if misfit := command.misfit_default():
+            raise HookhostError(f"commands.{name}.args.{misfit}: its default breaks its schema.")
+        return tool
+
+    def _path(self, text: str) -> Path:
+        return self._base / os.path.expanduser(text)
+
+    def _program(self, command: Command) -> str:
+        return (
+            str(self._path(command.program))
+            if os.path.dirname(command.program)
+            else command.program
+        )
+
+    async def _run(self, name: str, command: Command, values: dict[str, Any], call: Call) -> Result:
+        for key, argument in command.args.items():
+            if "within" in argument and key in values:
+                folder = self._path(argument["within"])
+                values[key] = await asyncio.to_thread(confine, key, values[key], folder)
+        cwd = render_text(command.cwd, command, values)
+        env = {key: render_text(text, command, values) for key, text in command.env.items()}
+        run = await run_program(
+            [self._program(command), *render_argv(command, values)],
+            cwd=None if cwd is None else self._path(cwd),
+            env=env,
+            stdin=render_text(command.stdin, command, values),
+            timeout=command.timeout,
+            max_output=command.max_output,
+            setting=_key(name),
+        )
+        return _result(name, command, run)
+
+
+def _key(name: str) -> str:
+    return f"commands.{name}.argv[0]"
+
+
+def _result(name: str, command: Command, run: ProgramRun) -> Result:
+    program, code = os.path.basename(run.program), run.exit_code or 0
+    ending = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
+    notes = [f"Standard error:\n{run.stderr}"] if run.stderr.strip() else []
+    for stream, dropped in (("output", run.stdout_cut), ("error", run.stderr_cut)):
+        if dropped:
+            notes.append(
+                f"[Standard {stream} was cut at {command.max_output} bytes; {dropped} more were "
+                f"dropped. Ask for less, or raise commands.{name}.max_output.]"
+            )
+    output = [f"Standard output:\n{run.stdout}"] if run.stdout else []
+    if code not in command.exit_codes:
+        raise ToolError("\n".join([f"{program} {ending}.", *output, *notes]))
+    if command.output == "text":
+        if code or not run.stdout:
+            notes.append(f"[{program} {ending}{'' if run.stdout else ' and gave no output'}.]")
+        return Result([run.stdout, *notes] if run.stdout else notes)
+    try:
+        if run.stdout_cut:  # What is left of a number would still parse.
+            raise ValueError("it was cut")
+        data = json.loads(run.stdout.removeprefix("\ufeff"))
+        structured = data if isinstance(data, dict) else {"result": data}
+        return Result([run.stdout, *notes], structured_content=structured)
+    except (ValueError, RecursionError) as error:
+        cause = f"{program} ran, but its output is not one JSON value ({error})."
+        raise ToolError("\n".join([cause, *output, *notes]), code="invalid_output") from None

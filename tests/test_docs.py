@@ -66,6 +66,11 @@ def test_examples_run(page, home, monkeypatch):
     for module in re.findall(r"<!-- needs (\w+) -->", text):
         need(importlib.util.find_spec(module), module)
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    # What a page installs stays out of the environment that the other tests share.
+    (home / ".site").mkdir()
+    for name in ("PIP_TARGET", "PYTHONPATH"):
+        monkeypatch.setenv(name, str(home / ".site"))
+    monkeypatch.syspath_prepend(home / ".site")
     monkeypatch.chdir(home)
     (home / "examples").symlink_to(ROOT / "examples")
     for language, title, body in BLOCK.findall(text):
@@ -82,6 +87,7 @@ def test_examples_run(page, home, monkeypatch):
             with monkeypatch.context() as patch:
                 for name in re.findall(r"\$\{(\w+)\}", body):
                     patch.setenv(name, os.environ.get(name, "example"))
+                importlib.invalidate_caches()
                 assert Host.load(tomllib.loads(body)).plugins
 
 

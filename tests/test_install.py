@@ -1,0 +1,75 @@
+"""What a user gets: the built wheel or a git URL, installed by pip outside the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from support import ERAS, ROOT, need, sdk_client
+
+pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("install")]
+
+
+def sh(*command, cwd):
+    # Compiling every dependency would double the time.
+    env = {**os.environ, "PIP_COMPILE": "0"}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The `bin` folder of an environment with the wheel, no extras, and the example plugin."""
+    folder = tmp_path_factory.mktemp("installed")
+    sh(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+    sh(sys.executable, "-m", "venv", "env", cwd=folder)
+    (wheel,) = folder.glob("*.whl")
+    sh(folder / "env/bin/pip", "install", wheel, ROOT / "examples/org-policy", cwd=folder)
+    return folder / "env/bin"
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_an_installed_plugin_refuses_a_call_with_no_config(installed, era):
+    async with sdk_client(era, command=installed / "cleo-mcp-server") as client:
+        assert len((await client.list_tools()).tools) == 3
+        result = await client.call_tool("cleo_sentient_propose_enable", {})
+    assert result.meta["hookhost/error"] == {"code": "change_freeze", "plugin": "org_policy"}
+
+
+async def test_a_call_passes_the_plugin_and_runs_a_real_program(installed, tmp_path, monkeypatch):
+    sh("git", "init", "repo", cwd=tmp_path)
+    who = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+    sh("git", *who, "commit", "--allow-empty", "-m", "The first commit", cwd=tmp_path / "repo")
+    monkeypatch.chdir(tmp_path / "repo")
+    serve = ("serve", "--config", ROOT / "examples/git.toml")
+    async with sdk_client("modern", *serve, command=installed / "hookhost") as client:
+        assert "The first commit" in (await client.call_tool("git_log", {})).content[0].text
+        assert (
+            "may not touch" in (await client.call_tool("git_log", {"path": ".env"})).content[0].text
+        )
+    assert sh(installed / "hookhost", "verify", cwd=tmp_path).startswith("VERIFIED")
+
+
+@pytest.mark.parametrize(
+    ("text", "missing"),
+    [
+        ("[policy]\nfiles = ['org.cedar']", "cedarpy"),
+        ("[host]\nstore = 'postgresql://localhost/hookhost'", "psycopg"),
+    ],
+)
+def test_a_missing_extra_stops_the_start_with_the_install_line(installed, config, text, missing):
+    shutil.copy(ROOT / "examples/org.cedar", config(text).parent)
+    done = subprocess.run([installed / "hookhost", "tools"], capture_output=True, text=True)
+    assert done.returncode == 2 and missing in done.stderr and "pip install" in done.stderr
+
+
+def test_installing_from_a_git_url(installed, tmp_path):
+    need((ROOT / ".git").exists(), "a git checkout")
+    sh(installed / "pip", "uninstall", "-y", "hookhost", cwd=tmp_path)
+    sh(installed / "pip", "install", f"git+{ROOT.as_uri()}", cwd=tmp_path)
+    listed = json.loads(sh(installed / "hookhost", "plugins", "--json", cwd=tmp_path))
+    assert {"audit", "org_policy"} <= {plugin["name"] for plugin in listed if plugin["enabled"]}

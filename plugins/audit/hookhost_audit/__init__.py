@@ -1,7 +1,6 @@
-from hookhost import hookimpl
+"""A signed, tamper-evident log of every call, with receipts that anyone can check."""
 
+from ._plugin import Audit
+from ._read import Proof, RecordedCall
 
-class Audit:
-    @hookimpl
-    async def start(self) -> None:
-        """Holds the entry point's place."""
+__all__ = ["Audit", "Proof", "RecordedCall"]

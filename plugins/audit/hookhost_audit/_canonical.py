@@ -1,0 +1,108 @@
+"""RFC 8785 JSON, at the speed of the standard library's encoder wherever the two agree."""
+
+import json
+import math
+import re
+from collections.abc import Callable, Mapping
+from typing import Any
+
+SMALL = 2**16
+_MAX_DEPTH = 128
+_MAX_EXACT = 2**53 - 1
+_SLICE = 2**18
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_encode = json.JSONEncoder(
+    ensure_ascii=False, check_circular=False, sort_keys=True, separators=(",", ":")
+).encode
+
+
+def canonical(value: Any) -> bytes:
+    """Encode a value. Raises ValueError for what is not JSON at all.
+
+    RFC 8785 has no form for three things, which must not cost a call its record: an integer
+    beyond 2**53 becomes a string, NaN and infinity null, and a lone surrogate U+FFFD.
+    """
+    return quickly(value) or slowly(value)
+
+
+def quickly(value: Any, room: int = SMALL) -> bytes | None:
+    """The encoding of a plain value of about `room` characters or fewer, else None."""
+    try:
+        return _encode(value).encode() if _room_left((value,), room, _MAX_DEPTH) >= 0 else None
+    except (UnicodeEncodeError, TypeError):
+        return None
+
+
+def _room_left(items: Any, room: int, depth: int) -> int:
+    """Negative when the items are too large, or hold what the two encodings write differently."""
+    room -= 2 * len(items)
+    if room < 0 or not depth:
+        return -1
+    for item in items:
+        kind = type(item)
+        if kind is str:
+            room -= len(item)
+        elif item is None or kind is bool:
+            pass
+        elif kind is int:
+            if not -_MAX_EXACT <= item <= _MAX_EXACT:
+                return -1
+        elif kind is float:
+            if not 1e-4 <= abs(item) < 1e15 or item.is_integer():
+                return -1
+        elif isinstance(item, dict):
+            # Keys sort by UTF-16 code unit there, and by code point here.
+            if len(item) > room or not (keys := "".join(item)).isascii():
+                return -1
+            room = _room_left(item.values(), room - len(keys), depth - 1)
+        elif isinstance(item, list | tuple):
+            room = _room_left(item, room, depth - 1)
+        else:
+            return -1
+    return room
+
+
+def slowly(value: Any) -> bytes:
+    """Encode anything, in steps short enough that a thread doing so lets the event loop run."""
+    out = bytearray()
+    _write(value, out.extend, _MAX_DEPTH)
+    return bytes(out)
+
+
+def _write(value: Any, put: Callable[[bytes], object], depth: int) -> None:
+    if isinstance(value, str):
+        put(b'"')
+        for start in range(0, len(value), _SLICE):
+            put(_encode(_mended(value[start : start + _SLICE]))[1:-1].encode())
+        put(b'"')
+    elif value is None or isinstance(value, bool):
+        put(b"null" if value is None else b"true" if value else b"false")
+    elif isinstance(value, int):
+        put((b"%d" if abs(value) <= _MAX_EXACT else b'"%d"') % value)
+    elif isinstance(value, float):
+        import rfc8785
+
+        put(rfc8785.dumps(value) if math.isfinite(value) else b"null")
+    elif depth == 1:
+        raise ValueError(f"values are nested {_MAX_DEPTH} deep or more")
+    elif isinstance(value, list | tuple):
+        put(b"[")
+        for number, item in enumerate(value):
+            put(b"," if number else b"")
+            _write(item, put, depth - 1)
+        put(b"]")
+    elif isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
+        members = {_mended(key): item for key, item in value.items()}
+        put(b"{")
+        for number, key in enumerate(sorted(members, key=lambda key: key.encode("utf-16-be"))):
+            put(b"," if number else b"")
+            _write(key, put, depth)
+            put(b":")
+            _write(members[key], put, depth - 1)
+        put(b"}")
+    else:
+        raise ValueError(f"this {type(value).__name__} is not JSON")
+
+
+def _mended(text: str) -> str:
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

@@ -1,0 +1,193 @@
+"""What goes on record about a call, and what is kept beside the log."""
+
+import asyncio
+import functools
+import json
+import os
+import sys
+from collections.abc import Mapping
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from hookhost import Call, HookhostError, Host, Outcome
+
+from ._canonical import quickly, slowly
+
+WITHHELD = "[withheld]"
+_MAX_ANNOTATIONS = 2048
+_MAX_PROGRAMS = 64
+_FAILED = object()
+_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
+
+Entry = tuple[dict[str, Any], str | None]
+"""A record's fields, and its content."""
+
+
+@attrs.frozen(kw_only=True)
+class Settings:
+    """The `[audit]` table."""
+
+    keep_arguments: bool = True
+    keep_results: bool = False
+    max_bytes: int = attrs.field(default=2**16)
+    sync_all: bool = False
+    key_file: Path | None = None
+    key: str | None = attrs.field(default=None, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        if not 1 <= self.max_bytes <= 2**24:
+            raise ValueError(f"max_bytes must be from 1 to {2**24}.")
+        if self.key is not None and self.key_file is not None:
+            raise ValueError("give key or key_file, not both.")
+
+
+@functools.cache
+def os_user() -> str:
+    if sys.platform == "win32":
+        return os.environ.get("USERNAME", "")
+    import pwd
+
+    try:
+        return pwd.getpwuid(os.geteuid()).pw_name
+    except KeyError:  # Containers often run as a number with no name.
+        return str(os.geteuid())
+
+
+class Draft:
+    """One call's records in the making. The outcome repeats the intent, so one receipt says all."""
+
+    def __init__(self, host: Host, settings: Settings, call: Call) -> None:
+        self._host, self._settings, self._call = host, settings, call
+        self._salt = os.urandom(16)
+        self._salt_is_kept = not call.sensitive
+        self._notes: Mapping[str, Any] | None = None
+        self._content: dict[str, Any] = {}
+        annotations = call.annotations
+        if len(annotations) > 1 and quickly(annotations, _MAX_ANNOTATIONS) is None:
+            hints = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+            annotations = {k: annotations[k] for k in hints if type(annotations.get(k)) is bool}
+        self._fields: dict[str, Any] = {
+            "id": call.id,
+            "scope": call.scope,
+            "session": call.session,
+            "actor": call.actor,
+            "groups": call.groups,
+            "os_user": os_user(),
+            "client": WITHHELD,
+            "tool": None if call.scope == "after" else call.tool if call.provider else WITHHELD,
+            "provider": call.provider,
+            "annotations": annotations,
+            "notes": {},
+            "arguments_digest": None,
+        }
+
+    async def intent(self) -> Entry:
+        await self._describe_call()
+        if self._call.scope == "before":  # Nothing will be heard of it again.
+            return self._entry({"type": "outcome", "outcome": "allowed", "ran": False}, True)
+        return self._entry({"type": "intent"}, True)
+
+    async def outcome(self, outcome: Outcome) -> Entry:
+        # Only a call that ran is sure to have its intent, and so its arguments, in the store.
+        alone = not outcome.ran or self._call.scope == "after"
+        if not alone:
+            self._content = {}
+        await self._describe_call()
+        keep, more = self._settings, dict[str, Any]()
+        if outcome.result is not None:
+            sent = outcome.result.to_json()
+            sent.pop("_meta", None)
+            more["result_digest"] = self._digest(await _encoded(sent))
+            if keep.keep_results:
+                await self._take("result", sent, keep=True)
+        # A reason quotes the arguments or, from a tool that failed, its output.
+        if outcome.reason and (keep.keep_results if outcome.ran else keep.keep_arguments):
+            await self._take("reason", outcome.reason, keep=True)
+        if outcome.programs:
+            more["programs"] = [
+                {
+                    "program": run.program,
+                    "exit_code": run.exit_code,
+                    "argv_digest": await self._take(f"argv_{n}", run.argv, keep.keep_arguments),
+                }
+                for n, run in enumerate(outcome.programs[:_MAX_PROGRAMS])
+            ]
+            more["program_count"] = len(outcome.programs)
+        return self._entry(self._ending(outcome) | more, alone)
+
+    def bare_outcome(self, outcome: Outcome) -> Entry:
+        """A record that needs no hook and no time."""
+        return self._fields | self._ending(outcome), None
+
+    def _ending(self, outcome: Outcome) -> dict[str, Any]:
+        return {
+            "type": "outcome",
+            "outcome": outcome.status,
+            "code": outcome.code and str(outcome.code)[:256],
+            "plugin": outcome.plugin,
+            "ran": outcome.ran,
+            "duration_us": int(outcome.duration * 1e6),
+        }
+
+    def _entry(self, more: dict[str, Any], needs_salt: bool) -> Entry:
+        if self._salt_is_kept and (needs_salt or self._content):
+            return self._fields | more, _to_json({"salt": self._salt.hex(), **self._content})
+        return self._fields | more, None
+
+    async def _describe_call(self) -> None:
+        """Fill in whatever is missing or has changed since the intent."""
+        call, fields = self._call, self._fields
+        if (notes := call.notes) != self._notes:
+            labels = {"client": call.client, "notes": notes}
+            if call.scope != "after" and not call.provider:
+                labels["tool"] = call.tool
+            clean = await self._redact(labels)
+            if isinstance(clean, dict) and all(
+                isinstance(clean.get(key), dict if key == "notes" else str) for key in labels
+            ):
+                fields.update({key: clean[key] for key in labels})
+            else:
+                fields["notes"] = {"withheld": True}
+            self._notes = notes
+        if fields["arguments_digest"] is None and call.scope != "after":
+            keep = self._settings.keep_arguments
+            fields["arguments_digest"] = await self._take("arguments", call.arguments, keep)
+
+    async def _take(self, name: str, value: Any, keep: bool) -> str:
+        """Keep a piece of content if that is wanted, and return its digest.
+
+        The digest is of the redacted value: with the salt at hand, one of the original would
+        let a short secret be found by guessing.
+        """
+        if self._call.sensitive:
+            return self._digest(await _encoded(value))
+        value = list(value) if isinstance(value, tuple) else value
+        if (clean := await self._redact(value)) is _FAILED:
+            self._content.setdefault("altered", {})[name] = "withheld"
+            return sha256(os.urandom(16) + await _encoded(value)).hexdigest()
+        data = await _encoded(clean)
+        if keep:
+            if len(data) > self._settings.max_bytes:
+                self._content[name] = data[: self._settings.max_bytes].decode(errors="ignore")
+                self._content.setdefault("altered", {})[name] = "cut"
+            else:
+                self._content[name] = clean
+                if clean != value:
+                    self._content.setdefault("altered", {})[name] = "redacted"
+        return self._digest(data)
+
+    async def _redact(self, value: Any) -> Any:
+        try:
+            return await self._host.redact(value)
+        except HookhostError:
+            return _FAILED
+
+    def _digest(self, data: bytes) -> str:
+        return sha256(self._salt + data).hexdigest()
+
+
+async def _encoded(value: Any) -> bytes:
+    return quickly(value) or await asyncio.to_thread(slowly, value)

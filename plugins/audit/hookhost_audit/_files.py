@@ -1,0 +1,75 @@
+"""Small text files: read as people save them, and written for their owner alone."""
+
+import codecs
+import os
+import sys
+from pathlib import Path
+
+from hookhost import HookhostError
+
+MAX_FILE_BYTES = 16 * 2**20
+# PowerShell decodes a program's output with the console's code page before `>` saves it.
+_GARBLED_DASHES = {"—".encode().decode(page) for page in ("cp437", "cp850", "cp1252")}
+
+
+def read_text(path: Path, what: str) -> str:
+    """A key, checkpoint or receipt, without what editors and shells do to a file."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise HookhostError(f"Cannot read the {what} {path}: {error.strerror}.") from None
+    if len(data) > MAX_FILE_BYTES:
+        raise HookhostError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no {what}.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = data.decode("cp1252", "replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    for garbled in _GARBLED_DASHES:
+        text = text.replace(f"\n{garbled} ", "\n— ")
+    return "".join(f"{line.rstrip()}\n" for line in text.strip().split("\n"))
+
+
+def write_private(path: Path, text: str) -> None:
+    """Replace a file in one step, and make it survive a power cut."""
+    path = Path(os.path.realpath(path))
+    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    try:
+        if path.exists() and not path.is_file():
+            raise HookhostError(f"{path} is not an ordinary file. Name another.")
+        for folder in reversed(path.parents):
+            if not folder.exists():
+                folder.mkdir(0o700, exist_ok=True)
+                _sync_folder(folder.parent)
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            try:
+                file.write(text.encode())
+                file.flush()
+                _sync(file.fileno())
+                file.close()
+                os.replace(draft, path)
+            finally:
+                draft.unlink(missing_ok=True)
+        _sync_folder(path.parent)
+    except OSError as error:
+        raise HookhostError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _sync(descriptor: int) -> None:
+    if sys.platform == "darwin":  # Its fsync stops at the drive's cache.
+        import fcntl
+
+        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+    else:
+        os.fsync(descriptor)
+
+
+def _sync_folder(folder: Path) -> None:
+    if sys.platform != "win32":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,158 @@
+"""Keys, checkpoints and receipts as text: c2sp.org/signed-note, tlog-checkpoint and tlog-proof.
+
+Nothing here knows of a store. Each `parse` is strict, and raises ValueError with the cause.
+"""
+
+import base64
+import os
+import re
+from hashlib import sha256
+from typing import NamedTuple, Self
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+
+from hookhost import HookhostError
+
+from . import _tree
+
+_ED25519 = b"\x01"
+_NAME = r"[^\s+\x00-\x1f\ud800-\udfff]{1,256}"
+_NUMBER = r"0|[1-9][0-9]{0,18}"
+_BASE64 = r"[A-Za-z0-9+/]+={0,2}"
+_HASH = r"[A-Za-z0-9+/]{43}="
+_KEY = rf"({_NAME})\+([0-9a-f]{{8}})\+([A-Za-z0-9+/]{{44}})"
+_PRIVATE = "PRIVATE+KEY+"
+_PROOF = "c2sp.org/tlog-proof@v1"
+
+
+class Tampered(HookhostError):
+    """A check failed. The message says where."""
+
+
+def _text(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _bytes(text: str) -> bytes:
+    data = base64.b64decode(text, validate=True)
+    if _text(data) != text:  # Spare bits would give one value several spellings.
+        raise ValueError("its base64 is not in canonical form")
+    return data
+
+
+def _key_parts(text: str) -> tuple[str, bytes]:
+    if not (match := re.fullmatch(_KEY, text)) or (data := _bytes(match[3]))[:1] != _ED25519:
+        raise ValueError("it is not an Ed25519 key of the form name+keyid+base64")
+    return match[1], data[1:]
+
+
+class Verifier:
+    """A public key. Its `text` is `name+keyid+base64`, and its `label` the first two parts."""
+
+    def __init__(self, name: str, public: bytes) -> None:
+        if not re.fullmatch(_NAME, name):
+            raise ValueError("a key's name is 1 to 256 characters, with no space and no '+'")
+        self.name = name
+        self.id = sha256(f"{name}\n".encode() + _ED25519 + public).digest()[:4]
+        self.label = f"{name}+{self.id.hex()}"
+        self.text = f"{self.label}+{_text(_ED25519 + public)}"
+        self._key = Ed25519PublicKey.from_public_bytes(public)
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if text.startswith(_PRIVATE):
+            raise ValueError("it is a private key, which must stay with the server")
+        if (key := cls(*_key_parts(text))).text != text:
+            raise ValueError("its key id does not fit the rest, so part of it was changed")
+        return key
+
+    def signed(self, checkpoint: "Checkpoint") -> bool:
+        """Whether the checkpoint is this key's. Signatures by others are passed over."""
+        ours = [signature for label, signature in checkpoint.signatures if label == self.label]
+        try:
+            for signature in ours:
+                self._key.verify(signature, checkpoint.body.encode())
+        except InvalidSignature:
+            return False
+        return bool(ours) and checkpoint.origin == self.name
+
+
+class Signer:
+    """A private key. Its `text` is what Go's `note.NewSigner` reads."""
+
+    def __init__(self, name: str, seed: bytes | None = None) -> None:
+        seed = seed or os.urandom(32)
+        self._key = Ed25519PrivateKey.from_private_bytes(seed)
+        self.verifier = Verifier(name, self._key.public_key().public_bytes_raw())
+        self.text = f"{_PRIVATE}{self.verifier.label}+{_text(_ED25519 + seed)}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if not text.startswith(_PRIVATE):
+            raise ValueError(f"it does not start with {_PRIVATE}")
+        if (key := cls(*_key_parts(text.removeprefix(_PRIVATE)))).text != text:
+            raise ValueError("its key id does not fit the rest, so part of it was changed")
+        return key
+
+    def sign(self, size: int, root: bytes, extension: str = "") -> str:
+        """A checkpoint. `extension` is any further lines, each with its line feed."""
+        name = self.verifier.name
+        body = f"{name}\n{size}\n{_text(root)}\n{extension}"
+        return f"{body}\n— {name} {_text(self.verifier.id + self._key.sign(body.encode()))}\n"
+
+
+class Checkpoint(NamedTuple):
+    """A signed head as it was read. It proves nothing until a `Verifier` has `signed` it."""
+
+    origin: str
+    size: int
+    root: bytes
+    extension: str
+    body: str
+    signatures: list[tuple[str, bytes]]
+    """Each with the label of the key that it claims to be from."""
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        body, _, lines = text.rpartition("\n\n")
+        body += "\n"
+        head = re.fullmatch(rf"({_NAME})\n({_NUMBER})\n({_HASH})\n((?:[^\x00-\x1f]+\n)*)", body)
+        if not head:
+            raise ValueError("it lacks a checkpoint: a name, a size, a hash and an empty line")
+        if not lines.endswith("\n") or lines.count("\n") > 100:
+            raise ValueError("its checkpoint does not end in 1 to 100 signature lines")
+        signatures = []
+        for line in lines[:-1].split("\n"):
+            if not (match := re.fullmatch(f"— ({_NAME}) ({_BASE64})", line)):
+                raise ValueError("a signature line is not an em dash, a name and base64")
+            data = _bytes(match[2])
+            signatures.append((f"{match[1]}+{data[:4].hex()}", data[4:]))
+        return cls(head[1], int(head[2]), _bytes(head[3]), head[4], body, signatures)
+
+
+def write_receipt(record: bytes, index: int, path: list[bytes], checkpoint: str) -> str:
+    lines = [_PROOF, f"extra {_text(record)}", f"index {index}", *map(_text, path)]
+    return "\n".join([*lines, "", checkpoint])
+
+
+def check_receipt(text: str, key: Verifier) -> tuple[bytes, int, Checkpoint]:
+    """The record that a receipt proves, with its index and checkpoint, or else `Tampered`."""
+    if not text.startswith(f"{_PROOF}\n"):
+        raise ValueError(f"it does not start with the line {_PROOF}")
+    proof, _, rest = text.removeprefix(f"{_PROOF}\n").partition("\n\n")
+    try:
+        match = re.fullmatch(rf"extra ({_BASE64})\nindex ({_NUMBER})((?:\n{_HASH}){{0,64}})", proof)
+        if not match:
+            raise ValueError("its extra, index and hash lines are not in order")
+        record, index, path = _bytes(match[1]), int(match[2]), [*map(_bytes, match[3].split())]
+        checkpoint = Checkpoint.parse(rest)
+    except ValueError as error:
+        raise Tampered(f"The receipt is damaged: {error}.") from None
+    if not key.signed(checkpoint):
+        claimed = checkpoint.signatures[0][0]
+        hint = "" if claimed == key.label else f" It names another key, {claimed}."
+        raise Tampered(f"The receipt's checkpoint is not signed by {key.label}.{hint}")
+    if not _tree.check_inclusion(record, index, checkpoint.size, path, checkpoint.root):
+        raise Tampered(f"The receipt's record is not record {index} of the signed log.")
+    return record, index, checkpoint

@@ -1,0 +1,163 @@
+"""The hooks that record each call, and what other plugins may do with the log."""
+
+import functools
+import re
+import sys
+from collections.abc import AsyncIterator, Callable, Mapping
+from typing import Any
+
+from hookhost import Call, Finding, HookhostError, Host, Outcome, Result, Transaction, hookimpl
+
+from . import _read
+from ._canonical import canonical
+from ._draft import Draft, Entry, Settings, os_user
+from ._keys import GivenKeys, OwnKeys
+from ._log import HEAD, OWN_TYPES, SCHEMA, Log, new_id
+
+MAX_DATA_BYTES = 2**20
+AUDIT_ID = "hookhost/audit_id"
+
+
+class Audit:
+    """Records every call. Another plugin lists it in `requires`, and finds it in `host.plugins`.
+
+    A record is a dict with the fields of docs/receipt-format.md. Wherever an id is taken, it may
+    have a prefix that ends in a colon, such as `urn:aevum:audit:`.
+    """
+
+    migrations = (SCHEMA,)
+
+    def __init__(self, settings: Settings, host: Host) -> None:
+        self._settings, self._host = settings, host
+        self._drafts: dict[Call, Draft] = {}
+        given = settings.key_file or settings.key
+        if host.store.in_memory:  # A log that vanishes must not be signed with a real log's key.
+            self._log = Log(OwnKeys(None))
+        else:
+            self._log = Log(OwnKeys(host.data_dir / "keys") if given is None else GivenKeys(given))
+
+    def append(
+        self,
+        transaction: Transaction,
+        type: str,
+        data: Mapping[str, Any],
+        *,
+        actor: str | None = None,
+        call: Call | None = None,
+    ) -> str:
+        """Add a record of your own inside a write, and return its audit id.
+
+        It commits with the rest of that write or not at all. `data` is neither redacted nor
+        ever pruned, so put digests there and not content. Raises ValueError for a bad argument.
+
+        Args:
+            type: Up to 128 letters, digits and `_.:/-`, led by your plugin's name: `acme.export`.
+            data: A JSON object of up to 1 MiB.
+            actor: Who did it; by default the call's actor, else the host's.
+            call: The call that it belongs to. Its id and session go into the record.
+        """
+        if type in OWN_TYPES or not re.fullmatch(r"[\w.:/-]{1,128}", type, re.ASCII):
+            raise ValueError(
+                f"a record's type is 1 to 128 letters, digits and _.:/-, and none of {OWN_TYPES}"
+            )
+        if not isinstance(data, Mapping) or len(canonical({"data": data})) > MAX_DATA_BYTES:
+            raise ValueError("a record's data is a JSON object of up to 1 MiB")
+        record = {**self._who(actor, call), "type": type, "id": new_id(), "data": data}
+        self._write((record, None), False, transaction)
+        return str(record["id"])
+
+    def records(
+        self,
+        transaction: Transaction,
+        *,
+        id: str | None = None,
+        type: str | None = None,
+        call: str | None = None,
+        after: int = -1,
+        limit: int = 1000,
+    ) -> list[dict[str, Any]]:
+        """Read the records that match all that is given, oldest first, in a read or a write.
+
+        They are as the store has them: `prove` checks one against the signed head.
+
+        Args:
+            id: One appended record, or the `intent` and `outcome` of a call.
+            call: A call's id, for the records that were appended with that call.
+            after: For the next page, the `position` of the last record of this one.
+        """
+        return _read.records(transaction, id=id, type=type, call=call, after=after, limit=limit)
+
+    async def calls(self) -> AsyncIterator[_read.RecordedCall]:
+        """Every recorded call, newest first, read a page at a time."""
+        before: int | None = _read.END
+        while before is not None:
+            read = functools.partial(_read.calls, before=before)
+            page, before = await self._host.store.read(read)
+            for call in page:
+                yield call
+
+    async def prove(self, id: str) -> _read.Proof | None:
+        """The last record with this id and its receipt, or None if there is no such record.
+
+        Raises `HookhostError` if the record does not fit the signed head.
+        """
+        proof = await self._host.store.read(lambda reading: _read.prove(reading, self._log, id))
+        if proof is not None:
+            await self._host.store.sync()
+        return proof
+
+    def _who(self, actor: str | None = None, call: Call | None = None) -> dict[str, Any]:
+        source = call or self._host
+        who = {"actor": actor or source.actor, "session": source.session, "os_user": os_user()}
+        return who | {"call": call.id} if call else who
+
+    def _write(self, entry: Entry, durable: bool, transaction: Transaction) -> None:
+        self._log.append(transaction, *entry)
+        if durable or self._settings.sync_all:
+            transaction.durable()
+
+    @hookimpl(trylast=True)
+    async def before_run(self, call: Call) -> Callable[[Transaction], None]:
+        self._drafts[call] = draft = Draft(self._host, self._settings, call)
+        return functools.partial(self._write, await draft.intent(), not call.read_only)
+
+    @hookimpl(trylast=True)
+    async def filter_result(self, call: Call, result: Result) -> Result:
+        given = result.meta.get(AUDIT_ID)
+        audit_id = given if isinstance(given, str) and _read.bare(given) == call.id else call.id
+        meta = {**result.meta, AUDIT_ID: audit_id, "hookhost/session": call.session}
+        return result.replace(meta=meta)
+
+    @hookimpl(trylast=True)
+    async def after_call(
+        self, call: Call, outcome: Outcome
+    ) -> Callable[[Transaction], None] | None:
+        draft = self._drafts.pop(call, None) or Draft(self._host, self._settings, call)
+        if outcome.status == "allowed":
+            return None
+        try:
+            return functools.partial(self._write, await draft.outcome(outcome), False)
+        except BaseException:
+            # Out of time, most likely in a redact hook. That may cost the content, not the record.
+            bare = functools.partial(self._write, draft.bare_outcome(outcome), False)
+            self._host.store.write(bare).add_done_callback(lambda done: done.exception())
+            raise
+
+    @hookimpl
+    async def check_health(self) -> list[Finding]:
+        head = await self._host.store.read(lambda transaction: transaction.query(HEAD))
+        keys = self._log.keys
+        try:
+            if not head:
+                if isinstance(keys, GivenKeys):
+                    keys.first()
+                return [Finding("ok", "The audit log begins with the first call.")]
+            label = self._log.signer_of(head).verifier.label
+        except HookhostError as error:
+            fix = "Restore the key or the store from a backup, then run `hookhost verify`."
+            return [Finding("problem", str(error), fix)]
+        findings = [Finding("ok", f"The audit log has {head[0][0]:,} records, signed by {label}.")]
+        if (path := keys.path(label)) and sys.platform != "win32" and path.stat().st_mode & 0o077:
+            message = f"Other users can read the signing key {path}."
+            findings.append(Finding("warning", message, "Run `chmod 600` on it."))
+        return findings

@@ -1,0 +1,247 @@
+"""Finds records and calls in the log. Only `prove` checks what it finds."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from hookhost import HookhostError, Transaction
+
+from . import _tree
+from ._canonical import canonical
+from ._formats import Tampered, check_receipt, write_receipt
+from ._log import HEAD, NOT_A_CALL, VERSION, Log, timestamp
+
+Record = dict[str, Any]
+PAGE = 1000
+END = 2**62
+
+
+@attrs.frozen
+class Proof:
+    """A record that was checked against the signed head, and the receipt that shows it."""
+
+    record: Mapping[str, Any]
+    receipt: str
+
+
+@attrs.frozen(kw_only=True)
+class RecordedCall:
+    """A call as the log has it."""
+
+    id: str
+    time: datetime
+    """When it was first recorded."""
+    scope: str
+    session: str
+    actor: str
+    groups: tuple[str, ...]
+    tool: str
+    """The tool's name; "" when `scope` is `after`."""
+    provider: str
+    annotations: Mapping[str, Any]
+    outcome: str
+    """An `Outcome.status`, or `unfinished`."""
+    code: str | None
+    plugin: str | None
+    notes: Mapping[str, Any]
+    arguments: Mapping[str, Any] | None
+    """Exactly what the hooks saw; None if they were redacted, cut, pruned or never kept."""
+
+
+@attrs.frozen(kw_only=True)
+class Filters:
+    tool: str | None = None
+    actor: str | None = None
+    session: str | None = None
+    outcome: str | None = None
+    since: datetime | None = None
+
+    def where(self) -> tuple[str, list[Any]]:
+        """SQL that passes over most records that do not match. `admit` has the last word."""
+        sql, params = "", []
+        if self.since is not None:
+            sql += " AND time >= ?"
+            params.append(timestamp(max(0, self.since.timestamp())))
+        for name in ("tool", "actor", "session", "outcome"):
+            if (value := getattr(self, name)) == "unfinished" and name == "outcome":
+                sql += " AND type = 'intent'"
+            elif value is not None:
+                member = canonical({name: value}).decode()[1:-1]
+                sql += " AND record LIKE ? ESCAPE '!'"
+                params.append(f"%{member.replace('!', '!!').replace('%', '!%')}%")
+        return sql, params
+
+    def admit(self, record: Record) -> bool:
+        return (
+            self.tool in (None, record.get("tool"))
+            and self.actor in (None, record.get("actor"))
+            and self.session in (None, record.get("session"))
+            and self.outcome in (None, outcome_of(record))
+        )
+
+
+def outcome_of(record: Record) -> str:
+    return str(record.get("outcome", "unfinished" if record["type"] == "intent" else ""))
+
+
+def bare(audit_id: str) -> str:
+    """The id behind any prefix, such as `urn:aevum:audit:`."""
+    return _storable(audit_id.rpartition(":")[2].strip().lower())
+
+
+def _storable(text: str) -> str:
+    """Text that a database would refuse names no record, and nor does ""."""
+    return text if text.isprintable() else ""
+
+
+def parse(position: int, text: Any) -> Record:
+    record = _object(position, text)
+    if type(version := record.get("version")) is int and version > VERSION:
+        raise HookhostError(f"Record {position} is from a newer release. Upgrade hookhost.")
+    if not all(type(record.get(name)) is str for name in ("id", "type", "time")):
+        raise _damaged(position)
+    if record.get("position") != position:
+        raise _damaged(position)
+    return record
+
+
+def _object(position: int, text: Any) -> Record:
+    try:
+        value = json.loads(text)
+    except (ValueError, TypeError, RecursionError):
+        raise _damaged(position) from None
+    if not isinstance(value, dict):
+        raise _damaged(position)
+    return value
+
+
+def _damaged(position: int) -> Tampered:
+    return Tampered(f"Record {position} of the audit log is damaged. Run `hookhost verify`.")
+
+
+def records(
+    transaction: Transaction,
+    *,
+    id: str | None = None,
+    type: str | None = None,
+    call: str | None = None,
+    after: int = -1,
+    limit: int = PAGE,
+) -> list[Record]:
+    sql, params = "position > ?", list[Any]([after])
+    for column, value in (("id", id), ("type", type), ("call_id", call)):
+        if value is not None:
+            sql += f" AND {column} = ?"
+            params.append(_storable(value) if column == "type" else bare(value))
+    if type not in (None, "intent", "outcome"):
+        sql += f" AND {NOT_A_CALL}"  # Spelt out, or the partial index is not used.
+    # `+ 0` keeps a planner from walking the whole log in order when an id names a row or two.
+    order = "position" if id is None else "position + 0"
+    rows = transaction.query(
+        f"SELECT position, record FROM audit_log WHERE {sql} ORDER BY {order} LIMIT ?",
+        (*params, max(0, limit)),
+    )
+    return [parse(*row) for row in rows]
+
+
+def latest(
+    transaction: Transaction,
+    filters: Filters,
+    *,
+    after: int = -1,
+    before: int = END,
+    limit: int = PAGE,
+) -> list[Record]:
+    """Newest first: the last record of each call that matches, and every other record that does."""
+    where, params = filters.where()
+    found: list[Record] = []
+    while len(found) < limit:
+        wanted = min(PAGE, max(limit - len(found), 64))
+        rows = transaction.query(
+            f"SELECT position, record FROM audit_log AS this WHERE position > ? AND position < ?"
+            f"{where} AND (type <> 'intent' OR (SELECT max(position + 0) FROM audit_log AS same "
+            "WHERE same.id = this.id) = position) ORDER BY position DESC LIMIT ?",
+            (after, before, *params, wanted),
+        )
+        found += filter(filters.admit, (parse(*row) for row in rows))
+        if len(rows) < wanted:
+            break
+        before = rows[-1][0]
+    return found[:limit]
+
+
+def details(transaction: Transaction, ids: Sequence[str]) -> dict[str, tuple[str, Record]]:
+    """For each id, the time of its first record and all the content kept with its records."""
+    found: dict[str, tuple[str, Record]] = {}
+    for start in range(0, len(ids), 500):
+        some = ids[start : start + 500]
+        for position, audit_id, time, text in transaction.query(
+            "SELECT position, id, time, content FROM audit_log LEFT JOIN audit_content "
+            f"USING (position) WHERE id IN ({', '.join('?' * len(some))}) ORDER BY position + 0",
+            some,
+        ):
+            content = found.setdefault(audit_id, (time, {}))[1]
+            more = {} if text is None else _object(position, text)
+            if altered := content.get("altered", {}) | more.get("altered", {}):
+                more["altered"] = altered
+            content.update(more)
+    return found
+
+
+def calls(transaction: Transaction, before: int) -> tuple[list[RecordedCall], int | None]:
+    """A page of calls, newest first, and where the next page starts."""
+    page = latest(transaction, Filters(), before=before, limit=250)
+    ours = [record for record in page if outcome_of(record)]
+    kept = details(transaction, [record["id"] for record in ours])
+    found = []
+    for record in ours:
+        try:
+            time, content = kept[record["id"]]
+            whole = "arguments" not in content.get("altered", ())
+            same = ("id", "scope", "session", "actor", "provider", "annotations", "notes")
+            call = RecordedCall(
+                **{name: record[name] for name in same},
+                time=datetime.fromisoformat(time),
+                groups=tuple(record["groups"]),
+                tool=record["tool"] or "",
+                outcome=outcome_of(record),
+                code=record.get("code"),
+                plugin=record.get("plugin"),
+                arguments=content.get("arguments") if whole else None,
+            )
+        except (KeyError, TypeError, ValueError):
+            raise _damaged(record["position"]) from None
+        found.append(call)
+    return found, page[-1]["position"] if page else None
+
+
+def prove(transaction: Transaction, log: Log, audit_id: str) -> Proof | None:
+    """The last record with this id, which for a finished call is its outcome."""
+    rows = transaction.query(
+        "SELECT position, record FROM audit_log WHERE id = ?", (bare(audit_id),)
+    )
+    if not rows:
+        return None
+    position, text = max(rows)
+    record, head = parse(position, text), transaction.query(HEAD)
+    key, (size, _, checkpoint) = log.signer_of(head).verifier, head[0]
+
+    def completed_by(leaves: list[int]) -> dict[int, bytes]:
+        marks = ", ".join("?" * len(leaves)) or "NULL"
+        sql = f"SELECT position, hashes FROM audit_log WHERE position IN ({marks})"
+        return {row[0]: row[1] for row in transaction.query(sql, leaves) if type(row[1]) is bytes}
+
+    if record["id"] != bare(audit_id) or not isinstance(text, str):
+        raise _damaged(position)
+    path = _tree.prove_inclusion(position, size, completed_by)
+    receipt = write_receipt(text.encode(errors="replace"), position, path, checkpoint)
+    try:
+        check_receipt(receipt, key)
+    except Tampered:
+        raise Tampered(
+            f"Record {position} does not fit the signed head of the log. Run `hookhost verify`."
+        ) from None
+    return Proof(record, receipt)

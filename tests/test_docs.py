@@ -27,7 +27,7 @@ BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE |
 def shell(command, folder, typed):
     """Run one command, keeping the variables and directory that earlier ones left."""
     state = folder / ".shell-state"
-    save = f"""{{ export -p; printf 'cd %q\\n' "$PWD"; }} > '{state}'"""
+    save = f"""{{ export -p; declare -f; printf 'cd %q\\n' "$PWD"; }} > '{state}'"""
     script = f"set -a -o pipefail; . '{state}' 2>/dev/null\n{command}\nrc=$?; {save}; exit $rc"
     ours, theirs = pty.openpty()
     os.write(ours, f"{typed}\n".encode())
@@ -68,8 +68,10 @@ def test_examples_run(page, home, monkeypatch):
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
     # What a page installs stays out of the environment that the other tests share.
     (home / ".site").mkdir()
-    for name in ("PIP_TARGET", "PYTHONPATH"):
-        monkeypatch.setenv(name, str(home / ".site"))
+    monkeypatch.setenv("PYTHONPATH", str(home / ".site"))
+    (home / ".shell-state").write_text(
+        'pip() { python -m pip "$@" --target "$HOOKHOST_HOME/.site"; }'
+    )
     monkeypatch.syspath_prepend(home / ".site")
     monkeypatch.chdir(home)
     (home / "examples").symlink_to(ROOT / "examples")

@@ -100,7 +100,11 @@ async def test_no_value_writes_a_file_or_reads_outside(repository, tmp_path):
     outside.write_text("private\n")
     async with Host.load(EXAMPLE) as host:
         written = await host.call("git_log", {"revision": f"--output={outside}"})
-        read = await host.call("git_diff", {"revision": str(outside), "path": os.devnull})
+        (repository / "--").touch()
+        reads = [
+            await host.call("git_diff", {"revision": str(outside), "path": path})
+            for path in (os.devnull, None)
+        ]
     assert written.error_code == "invalid_arguments"
     assert outside.read_text() == "private\n"
-    assert read.is_error and "private\n" not in read.text
+    assert all(read.is_error and "private\n" not in read.text for read in reads)

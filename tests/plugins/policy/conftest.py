@@ -1,0 +1,3 @@
+from support.policies import governed
+
+__all__ = ["governed"]

@@ -5,8 +5,9 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING
 
+from ._clock import Clock, TimeUp
 from ._errors import Denied, describe
-from ._registry import Clock, Hook, HookFailed, TimeUp
+from ._registry import Hook, HookFailed
 from ._result import ERROR_META, OWN_META, Result, error_result
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import os
 import traceback
@@ -15,12 +16,13 @@ import attrs
 
 from ._call import Call, Caller
 from ._catalog import Catalog
+from ._clock import Clock
 from ._config import Config, ConfigSource, HostSettings, data_dir
 from ._errors import Denied, HookhostError, describe
 from ._pipeline import Run
 from ._plugins import Builder, choose, find_candidates
 from ._program import Programs
-from ._registry import Clock, Hook, HookFailed, collect_hooks
+from ._registry import Hook, HookFailed, collect_hooks, hook_clock
 from ._result import Result
 from ._store import Store
 from ._threads import off_loop
@@ -304,7 +306,9 @@ class Host:
         value = freeze(value)
         for hook in self._hooks["redact"]:
             try:
-                cleaned = await hook.run(Clock(self._settings.hook_timeout), value=value)
+                # The hook that asks must outlive one that hangs, to go on without the content.
+                with hook_clock.get() or contextlib.nullcontext():
+                    cleaned = await hook.run(Clock(self._settings.hook_timeout), value=value)
                 value = value if cleaned is None else freeze(cleaned)
             except (HookhostError, ValueError):
                 # Without the cause, whose text may quote the content.

@@ -8,11 +8,12 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._call import ASK_TIMEOUT, Answer, Call, Caller, Outcome, Scope, Status
+from ._clock import Clock, TimeUp, being_cancelled
 from ._errors import Denied, HookhostError, ToolError, describe, suggest, whole
 from ._finish import after_call, filter_result, schema_problem
 from ._line import Line
 from ._program import ProgramRun
-from ._registry import Clock, Hook, HookFailed, TimeUp, being_cancelled
+from ._registry import Hook, HookFailed
 from ._result import ERROR_META, Result, as_result, error_result
 from ._tool import Tool
 from ._values import FrozenDict, freeze, new_id
@@ -170,7 +171,7 @@ class Run:
     ) -> Answer:
         if self._clock is None:
             raise HookhostError("Only confirm_call and a running tool can ask the person.")
-        with self._clock.paused():
+        with self._clock:
             return await self.line.ask(message, schema, timeout)
 
     def _ask_blocking(self, *args: Any, **kwargs: Any) -> Answer:

@@ -4,25 +4,24 @@ pluggy's own calling is not used: it never awaits, and knows no time limit.
 """
 
 import asyncio
-import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from time import monotonic
 from typing import Any
 
 import attrs
 import pluggy
 
 from . import _hooks
+from ._clock import Clock, TimeUp, being_cancelled
 from ._errors import Denied, HookhostError, describe, suggest
-from ._threads import off_loop
 
 _LISTS = ("register_tools", "possible_tools", "guarded_tools", "check_health")
 _ON_CALLS = ("check_call", "confirm_call", "before_run", "filter_result", "after_call")
 HOOK_NAMES = ("start", *_LISTS, *_ON_CALLS, "redact", "stop")
-
-
-class TimeUp(Exception):
-    """A hook or tool used up its time."""
+hook_clock: ContextVar[Clock | None] = ContextVar("hook_clock", default=None)
+"""The clock of the hook that is running, if any."""
 
 
 class HookFailed(HookhostError):
@@ -38,51 +37,6 @@ class HookFailed(HookhostError):
         self.__cause__ = cause
 
 
-class Clock:
-    """The time limit of one hook or tool, which stands still while a person is being asked."""
-
-    __slots__ = ("_pauses", "seconds", "timeout")
-
-    def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self.timeout = asyncio.timeout(seconds)
-        self._pauses = 0
-
-    async def run(self, function: Callable[..., Any], is_async: bool, *args: Any) -> Any:
-        try:
-            async with self.timeout:
-                value = await (function(*args) if is_async else off_loop(function, *args))
-                # A plain decorator around an `async def` hands back the work still undone.
-                if value is not None and inspect.isawaitable(value):
-                    value = await value
-        except BaseException:
-            if not self.timeout.expired():
-                raise
-        if self.timeout.expired():  # Also when the function swallowed its cancellation.
-            raise TimeUp(self.seconds)
-        return value
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        now, due = asyncio.get_running_loop().time, self.timeout.when()
-        left = self.seconds if due is None else due - now()
-        self._pauses += 1
-        self.timeout.reschedule(None)
-        try:
-            yield
-        finally:
-            self._pauses -= 1
-            if not self._pauses:
-                with contextlib.suppress(RuntimeError):  # The function has ended meanwhile.
-                    self.timeout.reschedule(now() + left)
-
-
-def being_cancelled() -> bool:
-    """Tells our own cancellation from a CancelledError that a plugin let escape."""
-    task = asyncio.current_task()
-    return task is not None and task.cancelling() > 0
-
-
 @attrs.frozen(eq=False)
 class Hook:
     name: str
@@ -93,11 +47,11 @@ class Hook:
 
     async def run(self, clock: Clock, **arguments: Any) -> Any:
         """Return what the hook returns. Raises `Denied`, `HookFailed` or our own cancellation."""
+        outer = hook_clock.set(clock)
         try:
             args = [arguments[name] for name in self.takes]
             value = await clock.run(self.function, self.is_async, *args)
-            due = clock.timeout.when()
-            if due is not None and asyncio.get_running_loop().time() > due:
+            if monotonic() > clock.due:
                 raise TimeUp(clock.seconds)  # It blocked the loop, so no timer could fire.
         except Denied:
             raise
@@ -105,6 +59,8 @@ class Hook:
             if isinstance(error, asyncio.CancelledError) and being_cancelled():
                 raise
             raise HookFailed(self, error) from error
+        finally:
+            hook_clock.reset(outer)
         return value
 
     def wrong_return(self, value: object, allowed: str) -> HookFailed:

@@ -387,6 +387,20 @@ async def test_redact_hooks_are_chained_and_fail_closed():
             await host.redact("")
 
 
+def test_a_hook_outlives_a_redact_hook_that_hangs(witness):
+    class Keeper:
+        def __init__(self, host):
+            self.host = host
+
+        @hookimpl
+        async def before_run(self, call):
+            with pytest.raises(HookhostError):
+                await self.host.redact(call.arguments)
+
+    plugins = [witness, Keeper, plugin("p", redact=_hangs)]
+    assert call_tool(plugins, "work", config=QUICK).text == "done"
+
+
 async def test_logs_progress_and_questions_are_redacted(caplog):
     said = []
 

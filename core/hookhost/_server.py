@@ -1,7 +1,9 @@
 """An MCP server in front of a host. The SDK is imported only when it runs."""
 
 import asyncio
+import contextlib
 import gc
+from collections.abc import Iterator
 from typing import Literal
 
 from ._errors import HookhostError
@@ -15,23 +17,45 @@ class Server:
     def __init__(self, host: Host, name: str, interceptors: bool) -> None:
         self._host, self._name, self._interceptors = host, name, interceptors
 
-    def run(self, transport: Literal["stdio"] = "stdio") -> None:
-        """Start the host, serve until the client leaves or a signal comes, and stop the host.
+    def run(
+        self,
+        transport: Literal["stdio", "http"] = "stdio",
+        *,
+        address: str = "127.0.0.1:8000",
+        auth: bool = True,
+    ) -> None:
+        """Start the host, serve until a signal comes or the stdio client leaves, and stop the host.
 
-        Standard input and output belong to the protocol from then on.
+        Args:
+            transport: With `stdio`, standard input and output belong to the protocol from then on.
+            address: Where `http` listens, as `HOST:PORT`.
+            auth: Whether `http` wants a bearer token. It can be off on loopback only.
         """
-        if transport != "stdio":
-            raise HookhostError(f"There is no transport {transport!r}. Use 'stdio'.")
-        wire = claim_stdin(), claim_stdout()
-        # The SDK's import makes many objects that live for good. Collecting is wasted on them,
-        # now and in every later full collection.
-        gc.disable()
-        try:
-            from ._mcp.stdio import serve_stdio
-        finally:
-            gc.freeze()
-            gc.enable()
-        asyncio.run(serve_stdio(self._host, self._name, *wire, interceptors=self._interceptors))
+        if transport not in ("stdio", "http"):
+            raise HookhostError(f"There is no transport {transport!r}. Use 'stdio' or 'http'.")
+        host, name, interceptors = self._host, self._name, self._interceptors
+        if interceptors:  # Guards may then name tools that other servers run.
+            host._knows_every_tool = False
+        if transport == "stdio":
+            wire = claim_stdin(), claim_stdout()
+            with _long_lived():
+                from ._mcp.stdio import serve_stdio
+            asyncio.run(serve_stdio(host, name, *wire, interceptors=interceptors))
+        else:
+            with _long_lived():
+                from ._mcp.http import serve_http
+            asyncio.run(serve_http(host, name, address, auth=auth, interceptors=interceptors))
+
+
+@contextlib.contextmanager
+def _long_lived() -> Iterator[None]:
+    """The SDK's import makes many objects that live for good. Collecting is wasted on them."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def create_server(

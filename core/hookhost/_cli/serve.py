@@ -16,21 +16,33 @@ from ..cli import _actor_option, _config, _config_option, _enable_option
 @_config_option
 @_enable_option
 @_actor_option
+@click.option("--http", metavar="HOST:PORT", help="Serve /mcp over HTTP at this address.")
+@click.option("--no-auth", is_flag=True, help="With --http on loopback, ask for no token.")
 @click.option("--only", metavar="NAME", multiple=True, help="Offer only this plugin's tools.")
 @click.option("--interceptors", is_flag=True, help="Also answer the draft interceptor extension.")
 def serve(
     config: str | None,
     enable: Sequence[str],
     actor: str | None,
+    http: str | None,
+    no_auth: bool,
     only: Sequence[str],
     interceptors: bool,
 ) -> None:
-    """Serve the tools to an MCP client over standard input and output."""
+    """Serve the tools to MCP clients, over standard input and output or over HTTP."""
+    if no_auth and http is None:
+        raise click.UsageError("--no-auth needs --http.")
+    if actor and http is not None and not no_auth:
+        raise click.UsageError("Over HTTP the token names the actor. Drop --actor.")
     # Before any plugin is imported, since an import may print.
     claim_stdin()
     claim_stdout()
     host = Host.load(_config(config), enable=[*enable, *only], tools=only or True, actor=actor)
-    create_server(host, interceptors=interceptors).run()
+    server = create_server(host, interceptors=interceptors)
+    if http is None:
+        server.run()
+    else:
+        server.run("http", address=http, auth=not no_auth)
     # A thread that some plugin left running must not keep the process alive.
     last_resort = threading.Timer(2, os._exit, [0])
     last_resort.daemon = True

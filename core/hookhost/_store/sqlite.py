@@ -74,9 +74,9 @@ class Sqlite:
             return
         log = Path(f"{os.path.realpath(self.path)}-wal")
         try:
-            _sync_file(log, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+            sync_file(log, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
             if sys.platform != "win32" and (identity := _identity(log)) != self._named_on_disk:
-                _sync_file(log.parent, os.O_RDONLY)
+                sync_file(log.parent, os.O_RDONLY)
                 self._named_on_disk = identity
         except FileNotFoundError:
             pass
@@ -97,7 +97,7 @@ class Sqlite:
                     time.sleep(0.01)
 
 
-def _sync_file(path: Path, flags: int) -> None:
+def sync_file(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:
         if sys.platform == "darwin":  # Its fsync stops at the drive's cache.

@@ -1,0 +1,85 @@
+"""uvicorn, with bounds on what an open connection can cost before it has shown a token."""
+
+import asyncio
+import contextlib
+import sys
+from collections.abc import Iterator
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.protocols.http.h11_impl import H11Protocol
+
+_BACKLOG = 1024
+_FIRST_REQUEST_TIMEOUT = 10
+# Longer than the 60 s of most load balancers, which would otherwise reuse a closing connection.
+_KEEP_ALIVE = 75
+_FULL = (
+    b"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nRetry-After: 1\r\n\r\n"
+    b"Too many connections ([host.http] max_connections). Try again soon.\n"
+)
+
+
+class _Connection(H11Protocol):
+    """uvicorn counts a connection, and starts its clock, only once a whole request has come."""
+
+    limit: int
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._watch = self.loop.call_later(_FIRST_REQUEST_TIMEOUT, self._end_if_idle, None)
+        if len(self.connections) > self.limit:
+            transport.write(_FULL)
+            transport.close()
+
+    def _end_if_idle(self, finished_earlier: object) -> None:
+        finished = self.cycle if self.cycle and self.cycle.response_complete else None
+        if self.cycle is finished_earlier:
+            self.transport.abort()
+        else:
+            self._watch = self.loop.call_later(_KEEP_ALIVE, self._end_if_idle, finished)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._watch.cancel()
+        super().connection_lost(exc)
+
+
+class Listener(uvicorn.Server):
+    def __init__(self, app: ASGIApp, max_connections: int) -> None:
+        _allow_files(max_connections + 4 * _BACKLOG)
+        config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            http=type("Connection", (_Connection,), {"limit": max_connections}),
+            ws="none",
+            lifespan="off",
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_ALIVE,
+            h11_max_incomplete_event_size=64 * 1024,
+            proxy_headers=False,
+            server_header=False,
+            access_log=False,
+            log_config=None,
+            log_level="error",  # It warns of every malformed request.
+        )
+        super().__init__(config)
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """None: on seeing uvicorn's handlers, the SDK's streams would drop the calls in flight."""
+        yield
+
+    def hang_up(self) -> None:
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+
+
+def _allow_files(wanted: int) -> None:
+    """The usual soft limit of 1024 would leave none for the store or a tool."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < wanted:
+            with contextlib.suppress(ValueError, OSError):
+                raised = wanted if hard < 0 else min(wanted, hard)
+                resource.setrlimit(resource.RLIMIT_NOFILE, (raised, hard))

@@ -1,0 +1,91 @@
+"""Copies of a whole SQLite store. They need no plugin: the file itself says what tables it has."""
+
+import contextlib
+import os
+import sqlite3
+import tempfile
+from pathlib import Path
+
+from .._errors import HookhostError, StoreError
+from . import _engine_for
+from .engine import Connection
+from .sqlite import SqliteConnection, sync_file
+
+
+def _quoted(name: str) -> str:
+    return '"{}"'.format(name.replace('"', '""'))
+
+
+def backup(source: Path, target: Path) -> None:
+    """Write one snapshot to `target`, which appears whole or not at all."""
+    if os.path.lexists(target):
+        raise HookhostError(f"{target} exists, and was left as it is. Name a new file.")
+    try:
+        descriptor, partial = tempfile.mkstemp(".partial", target.name, target.parent)
+        os.close(descriptor)
+        try:
+            with contextlib.closing(SqliteConnection(source)) as connection:
+                connection.tables()  # So that a fault of the store is told from one of the copy.
+                connection.raw.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(partial),))
+            sync_file(Path(partial), os.O_RDWR)
+            os.replace(partial, target)
+        finally:
+            Path(partial).unlink(missing_ok=True)
+    except (OSError, sqlite3.Error) as error:
+        cause = getattr(error, "strerror", error)
+        raise HookhostError(f"Cannot back up to {target}: {cause}. Nothing was written.") from None
+
+
+def copy(source: Path, url: str) -> dict[str, int]:
+    """Copy everything to an empty PostgreSQL store in one transaction. Counts each table's rows."""
+    if not url.startswith(("postgresql://", "postgres://")):
+        raise HookhostError("The target must be a postgresql:// URL. For a file, use `backup`.")
+    with (
+        contextlib.closing(SqliteConnection(source)) as old,
+        contextlib.closing(_engine_for(url).connect()) as new,
+    ):
+        new.begin(write=True)
+        if found := new.tables():
+            raise HookhostError(
+                f"The target is not empty: it has the table {min(found)}. Nothing was copied. "
+                "Use a new database or schema."
+            )
+        version = old.query("PRAGMA data_version")
+        old.begin(write=False)
+        counts = _copy_all(old, new)
+        old.rollback()
+        if old.query("PRAGMA data_version") != version:
+            raise HookhostError(
+                "The store was written to meanwhile, so the copy would lack receipts. Nothing was "
+                "copied. Stop its servers and try again."
+            )
+        new.commit()
+    return counts
+
+
+def _copy_all(old: SqliteConnection, new: Connection) -> dict[str, int]:
+    counts = {}
+    for kind, name, definition in old.query(
+        "SELECT type, name, sql FROM sqlite_master "
+        "WHERE sql IS NOT NULL AND substr(name, 1, 7) != 'sqlite_' ORDER BY type != 'table', rowid"
+    ):
+        try:
+            new.define(definition)
+            if kind == "table":
+                counts[name] = _copy_rows(old, new, name)
+        except (StoreError, sqlite3.Error) as error:
+            raise StoreError(f"Nothing was copied, because of the {kind} {name}. {error}") from None
+    return counts
+
+
+def _copy_rows(old: SqliteConnection, new: Connection, name: str) -> int:
+    # PostgreSQL folds a name to lower case unless its definition quoted it.
+    table = _quoted(name if name in new.tables() else name.lower())
+    rows = old.raw.execute(f"SELECT * FROM {_quoted(name)}")
+    insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows.description))})"
+    count = 0
+    for row in rows:
+        new.execute(insert, row)
+        count += 1
+    new.query("SELECT 1")  # Raises what the last rows have to say while we know their table.
+    return count

@@ -3,13 +3,20 @@
 import time
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from hookhost import HookhostError, Host
-from hookhost.cli import echo, echo_json, parse_arguments, pass_host
+from hookhost import HookhostError, Host, printable
+from hookhost.cli import echo, echo_json, echo_table, parse_arguments, pass_host
 
-from ._plugin import Policy
+from ._plugin import NOTE, Policy, follow
+
+if TYPE_CHECKING:
+    from hookhost_audit import RecordedCall
+
+    from ._decide import Policies
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -79,3 +86,63 @@ async def check(
         if mode != "enforce":
             echo(f"\nIn {mode} mode, a real call is not held to this decision.")
     return int(decision.verdict == "deny")
+
+
+@policy.command()
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=Path)
+@click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the latest N calls.")
+@_json_option
+@pass_host(only=["audit"])
+async def replay(host: Host, files: Sequence[Path], limit: int | None, as_json: bool) -> None:
+    """List the recorded calls that a draft would decide differently. No tool runs.
+
+    The files stand for the whole set of policies.
+    """
+    draft = follow(files).current()
+    for statement in draft.statements:
+        if statement.warning:
+            click.echo(f"hookhost: {printable(statement.warning)}", err=True)
+    count, changed, unjudged = 0, [], []
+    async for call in host.plugins["audit"].calls():
+        if (before := _recorded_decision(call)) is None:
+            continue
+        row = {"id": call.id, "time": f"{call.time:%Y-%m-%dT%H:%M:%SZ}", "actor": call.actor}
+        row |= {"tool": call.tool, "before": before}
+        if (judged := _judge(draft, call)) is None:
+            unjudged.append(row)
+        elif judged["after"] != before:
+            changed.append(row | judged)
+        if (count := count + 1) == limit:
+            break
+    if as_json:
+        return echo_json({"calls": count, "changed": changed, "unjudged": unjudged})
+    for title, rows in [("Would change", changed), ("Arguments not kept", unjudged)]:
+        if rows:
+            echo(f"{title}:")
+            cells = [[", ".join(v) if type(v) is list else v for v in r.values()] for r in rows]
+            echo_table([key.upper() for key in rows[0]], cells)
+            echo("")
+    return echo(f"Of {count} calls, {len(changed)} would change; {len(unjudged)} cannot be judged.")
+
+
+def _recorded_decision(call: "RecordedCall") -> str | None:
+    """What the policies made of a call, `allow` if there were none, or None if it ended sooner."""
+    note = call.notes.get(NOTE)
+    if isinstance(note, dict) and note.get("decision") in ("allow", "approval", "deny"):
+        return str(note["decision"])
+    stopped = call.outcome in ("refused", "invalid_arguments", "unknown_tool")
+    return None if stopped or call.scope == "after" else "allow"
+
+
+def _judge(draft: "Policies", call: "RecordedCall") -> dict[str, Any] | None:
+    from ._decide import Request
+
+    if call.arguments is None and draft.reads_arguments:
+        return None
+    arguments, hints = call.arguments or {}, call.annotations
+    read_only = hints.get("readOnlyHint") is True
+    request = Request(
+        call.tool, arguments, call.actor, call.groups, call.provider, hints, read_only
+    )
+    decision = draft.decide(request, call.time.timestamp())
+    return {"after": decision.verdict, "policies": [s.name for s in decision.policies]}

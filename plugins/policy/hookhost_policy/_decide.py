@@ -70,6 +70,7 @@ class Policies:
                 self._reads[key] = None
             elif names := sorted(path[1] for path in reads if path[0] == key):
                 self._reads[key] = names
+        self.reads_arguments = "arguments" in self._reads or "decimals" in self._reads
 
     @functools.cached_property
     def _once_approved(self) -> "_Engine":

@@ -6,7 +6,7 @@ import logging
 import math
 from collections.abc import Callable, Iterator
 
-from hookhost import Call, Denied, Finding, Host, Outcome, StoreError, Transaction, hookimpl
+from hookhost import Call, Denied, Finding, Host, Outcome, Transaction, hookimpl
 
 from ._ledger import SWEEP_ROWS, TABLES, Charge, Slot, renew, sweep
 from ._process import machine_name
@@ -115,7 +115,7 @@ class RateLimit:
             if slots := [c for held in self._open.values() for c in held if isinstance(c, Slot)]:
                 try:
                     await self._host.store.write(functools.partial(renew, slots))
-                except StoreError as error:
+                except Exception as error:  # Ending here would let every later lease lapse.
                     _log.warning("Could not renew the slots of the calls in flight: %s", error)
 
 

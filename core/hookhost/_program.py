@@ -1,7 +1,6 @@
 """The one careful way to run a program."""
 
 import asyncio
-import atexit
 import contextlib
 import contextvars
 import os
@@ -17,6 +16,7 @@ from pathlib import Path
 import attrs
 
 from ._errors import ToolError
+from ._groups import kill_group, signal_group, track
 
 # Clients follow their own SIGTERM with SIGKILL after about two seconds; we must be done by then.
 _POLITE_SECONDS = 1.0
@@ -65,7 +65,6 @@ class Programs:
 
 _current: contextvars.ContextVar[tuple[Programs, list[ProgramRun]]] = contextvars.ContextVar("run")
 _NO_HOST = Programs(16, (), ())
-_alive: set[int] = set()
 
 
 def find_program(name: str, *, setting: str | None = None, path: str | None = None) -> str:
@@ -251,7 +250,7 @@ class _Child(asyncio.SubprocessProtocol):
         except (OSError, ValueError) as error:
             hint = "Check the program, its first line, its arguments and its working directory."
             raise ToolError(f"Cannot start {argv[0]}: {error}. {hint}") from None
-        _alive.add(self.transport.get_pid())
+        track(self.transport.get_pid(), live=True)
         if (pipe := self.transport.get_pipe_transport(0)) is not None:
             pipe.write(feed)  # type: ignore[attr-defined]
             pipe.close()
@@ -260,13 +259,13 @@ class _Child(asyncio.SubprocessProtocol):
     async def _end(self, transport: asyncio.SubprocessTransport) -> None:
         pid, deadline = transport.get_pid(), time.monotonic() + _POLITE_SECONDS
         try:
-            if sys.platform != "win32" and _signal_group(pid, signal.SIGTERM):
-                while time.monotonic() < deadline and _signal_group(pid, 0):
+            if sys.platform != "win32" and signal_group(pid, signal.SIGTERM):
+                while time.monotonic() < deadline and signal_group(pid, 0):
                     await asyncio.sleep(0.01)
         finally:
             if sys.platform != "win32" or not self._exited.is_set():
-                _kill_group(pid)
-            _alive.discard(pid)
+                kill_group(pid)
+            track(pid, live=False)
             try:
                 await _briefly(self._exited, _POLITE_SECONDS)
             finally:
@@ -277,25 +276,3 @@ async def _briefly(event: asyncio.Event, seconds: float) -> None:
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(seconds):
             await event.wait()
-
-
-def _signal_group(pid: int, number: int) -> bool:
-    try:
-        os.killpg(pid, number)
-    except (ProcessLookupError, PermissionError):
-        return False
-    return True
-
-
-def _kill_group(pid: int) -> None:
-    if sys.platform == "win32":
-        taskkill = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "taskkill")
-        subprocess.run([taskkill, "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
-    else:
-        _signal_group(pid, signal.SIGKILL)
-
-
-@atexit.register
-def _kill_survivors() -> None:
-    for pid in list(_alive):
-        _kill_group(pid)

@@ -235,6 +235,13 @@ def test_leaving_ends_every_process(how, home, said):
     assert not alive(pid) and sorted(said()) == ["child cancelled", "stuck cancelled"]
 
 
+def test_a_killed_server_leaves_no_program_behind(home):
+    with Wire() as wire:
+        _, pid = start_child(wire, home)
+        wire.process.kill()
+    wait_for(lambda: not alive(pid))
+
+
 @pytest.mark.parametrize("era", ERAS)
 def test_clients_hear_of_a_changed_list(era):
     with Wire(era=era) as wire:

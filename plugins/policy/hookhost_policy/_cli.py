@@ -39,6 +39,7 @@ def _moment(text: str) -> float:
 @click.argument("pairs", metavar="[NAME=VALUE ...]", nargs=-1)
 @click.option("--group", "groups", metavar="NAME", multiple=True, help="In place of [host] groups.")
 @click.option("--at", metavar="TIME", type=_moment, help="An ISO 8601 time, in place of now.")
+@click.option("--intercepted", is_flag=True, help="As an interceptor, which knows only the name.")
 @_json_option
 @pass_host(tools=True)
 async def check(
@@ -47,6 +48,7 @@ async def check(
     pairs: Sequence[str],
     groups: tuple[str, ...],
     at: float | None,
+    intercepted: bool,
     as_json: bool,
 ) -> int:
     """Explain the decision on a call, without running the tool. Exits with 1 if it is denied."""
@@ -55,14 +57,20 @@ async def check(
     policies = plugin._files.current()
     from ._decide import Request
 
-    if (tool := host.tools.get(name)) is None:
-        raise HookhostError(f"There is no tool {name[:80]!r}. `hookhost tools` lists them.")
-    try:
-        arguments = tool.accept(parse_arguments(pairs))
-    except ValueError as error:
-        raise HookhostError(f"The arguments do not fit {name}: {error}.") from None
-    groups, provider = groups or host.groups, host.provider_of(name)
-    call = Request(name, arguments, host.actor, groups, provider, tool.annotations, tool.read_only)
+    arguments = parse_arguments(pairs)
+    call = Request(name, arguments, host.actor, groups or host.groups, "", {}, False)
+    if not intercepted:
+        if (tool := host.tools.get(name)) is None:
+            raise HookhostError(
+                f"There is no tool {name[:80]!r}. `hookhost tools` lists them. For a tool behind "
+                "an interceptor, add --intercepted."
+            )
+        try:
+            arguments = tool.accept(arguments)
+        except ValueError as error:
+            raise HookhostError(f"The arguments do not fit {name}: {error}.") from None
+        call = call._replace(arguments=arguments, provider=host.provider_of(name))
+        call = call._replace(annotations=tool.annotations, read_only=tool.read_only)
     decision = policies.decide(call, time.time() if at is None else at)
     mode = "dev" if host.dev else plugin._settings.mode
     if as_json:

@@ -41,6 +41,8 @@ def _number(value: float, decimals: bool) -> Any:
     if isinstance(value, int) and not decimals and -_LONG <= value < _LONG:
         return value
     exact = Decimal(repr(value))
+    if not exact.is_finite():
+        raise Unfit("a number that is NaN or infinite")
     top, bottom = exact.as_integer_ratio()
     scaled, rest = divmod(top * 10_000, bottom)  # A Cedar decimal is a long of ten-thousandths.
     if not rest and -_LONG <= scaled < _LONG:

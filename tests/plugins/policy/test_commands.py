@@ -40,6 +40,13 @@ def test_check_takes_the_caller_and_the_time(org):
     assert report["arguments"] == {"env": "prod", "replicas": 1}
 
 
+def test_check_judges_for_an_interceptor_and_shows_cedars_errors(org):
+    org.write_text(ALL + forbid("context.arguments.n > 1 && ip(context.arguments.to).isLoopback()"))
+    done = run("policy", "check", "theirs", "n:=2", "to=nowhere", "--intercepted")
+    assert done.returncode == 1 and "invalid IP address: nowhere" in done.stdout
+    assert "NaN or infinite" in run("policy", "check", "a", "n:=NaN", "--intercepted").stdout
+
+
 @pytest.mark.parametrize(
     ("words", "cause"),
     [

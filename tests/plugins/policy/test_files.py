@@ -44,6 +44,12 @@ def test_a_fault_stops_the_start_with_its_file_and_line(governed, text, message)
         governed(text)
 
 
+async def test_a_policy_may_be_as_long_and_deep_as_documented(governed):
+    chain = " || ".join(f"context.arguments.x == {n}" for n in range(400))
+    async with governed(permit(chain) + forbid("(" * 49 + "false" + ")" * 49)) as host:
+        assert not (await host.call("work", {"x": 399})).is_error
+
+
 def test_the_settings_must_name_files_that_exist(governed, home):
     for files, message in [([], "files is empty"), (["no.cedar"], "no.cedar"), ([home], "a file")]:
         with pytest.raises(HookhostError, match=message):

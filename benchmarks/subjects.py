@@ -89,8 +89,9 @@ class Client:
     def timed(self, method, params):
         """Seconds until the whole reply has arrived. Anything but a success ends the run."""
         self._id += 1
+        # No two calls have the same arguments, so no cache of decisions can help.
         request = {"jsonrpc": "2.0", "id": self._id, "method": method, "params": params}
-        line = json.dumps(request).encode() + b"\n"
+        line = json.dumps(request).replace("hello", f"hello {self._id}").encode() + b"\n"
         started = time.perf_counter()
         self.process.stdin.write(line)
         self.process.stdin.flush()

@@ -106,11 +106,13 @@ class Host:
         self.config_path: Path | None = config.path
         self.config_dir: Path = config.base
         """What relative paths in the config start from."""
+        self.config_variables: frozenset[str] = frozenset(config.variables())
+        """The environment variables that the config reads."""
         self.data_dir: Path = data_dir()
         """Where keys go. It may not exist yet."""
         self.store: Store = Store(self._store_location())
 
-        self._programs = Programs(settings.max_programs, settings.path, config.variables())
+        self._programs = Programs(settings.max_programs, settings.path, self.config_variables)
         self._catalog = Catalog()
         self._runs: set[Run] = set()
         self._guards: list[tuple[str, str]] = []
@@ -143,7 +145,7 @@ class Host:
         if self.dev or named == ":memory:":
             return None
         if override := os.environ.get("HOOKHOST_RECEIPT_DB"):
-            return Path(override).expanduser().absolute()
+            return override if "://" in override else Path(override).expanduser().absolute()
         if named is None:
             return self.data_dir / "hookhost.db"
         return named if "://" in named else self.config_dir / Path(named).expanduser()

@@ -101,4 +101,7 @@ class Screen:
         for text in those(texts, self._secrets.may_be_in):
             if text not in changes and (clean := self._secrets.remove(text)) != text:
                 changes[text] = clean
-        return substitute(value, changes) if changes else None
+        value = substitute(value, changes) if changes else value
+        if self._secrets.may_need_keys(value, texts):
+            return self._secrets.remove_by_keys(value)
+        return value

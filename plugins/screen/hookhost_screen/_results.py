@@ -9,7 +9,10 @@ from hookhost import Host, Result
 _OPAQUE = ("type", "mimeType", "data", "blob")
 
 
-def _readable(block: dict[str, Any]) -> dict[str, Any]:
+def _readable(block: dict[str, Any]) -> Any:
+    """What is searched in a block. For plain text, the usual case, that is just its text."""
+    if len(block) == 2 and block.get("type") == "text" and isinstance(block.get("text"), str):
+        return block["text"]
     return {
         key: _readable(item) if key == "resource" and isinstance(item, dict) else item
         for key, item in block.items()
@@ -17,8 +20,10 @@ def _readable(block: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _restored(block: dict[str, Any], clean: dict[str, Any]) -> dict[str, Any]:
-    whole = {key: block[key] for key in _OPAQUE if key in block} | clean
+def _restored(block: dict[str, Any], clean: Any) -> dict[str, Any]:
+    if isinstance(clean, str):
+        return {"type": "text", "text": clean}
+    whole: dict[str, Any] = {key: block[key] for key in _OPAQUE if key in block} | clean
     if isinstance(block.get("resource"), dict):
         whole["resource"] = _restored(block["resource"], clean["resource"])
     return whole
@@ -35,7 +40,7 @@ def _document(block: dict[str, Any]) -> Any:
     if not isinstance(text, str) or not text.lstrip().startswith(("{", "[")):
         return None
     try:
-        return Result(structured_content=json.loads(text)).structured_content
+        return json.loads(text)
     except (ValueError, RecursionError):
         return None
 
@@ -43,19 +48,30 @@ def _document(block: dict[str, Any]) -> Any:
 async def redact_result(host: Host, result: Result) -> Result | None:
     """A clean result, or None if it was clean already."""
     meta = {key: item for key, item in result.meta.items() if not key.startswith("hookhost/")}
-    readable = [_readable(block) for block in result.content]
-    parts = [result.structured_content, meta, readable]
-    structured, clean_meta, clean = await host.redact(parts)
-    blocks = [_restored(*pair) for pair in zip(result.content, clean, strict=True)]
-    changed = [structured, clean_meta, clean] != parts
+    parts = [result.structured_content, meta, *map(_readable, result.content)]
+    structured, meta, *clean = redacted = await host.redact(parts)
 
     # A hook that goes by keys, such as "password", finds nothing in the text copy of the data.
-    for original, block in zip(result.content, blocks, strict=True):
-        if (data := _document(original)) is None:
+    documents = {}
+    for index, block in enumerate(result.content):
+        if (data := _document(block)) is None:
             continue
-        wanted = structured if data == result.structured_content else await host.redact(data)
-        if wanted != data and wanted != _document(block):
-            _holder(block)["text"], changed = json.dumps(wanted, ensure_ascii=False), True
-    if not changed:
+        if data == result.structured_content:
+            wanted = structured
+        else:
+            try:
+                data = Result(structured_content=data).structured_content
+            except ValueError:  # Too deep for any hook; it was searched as text.
+                continue
+            wanted = await host.redact(data)
+        if wanted != data:
+            documents[index] = wanted
+    if redacted == parts and not documents:
         return None
-    return result.replace(content=blocks, structured_content=structured, meta=clean_meta)
+
+    blocks = [_restored(*pair) for pair in zip(result.content, clean, strict=True)]
+    for index, wanted in documents.items():
+        if wanted != _document(blocks[index]):  # Otherwise the text keeps its layout.
+            text = json.dumps(wanted, ensure_ascii=False)
+            _holder(blocks[index])["text"] = await host.redact(text)
+    return result.replace(content=blocks, structured_content=structured, meta=meta)

@@ -1,6 +1,7 @@
 """Finds secrets by their shape. RE2 does the matching, and never backtracks."""
 
 import functools
+import json
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -43,6 +44,8 @@ _SHAPES = (
 # the first matches there is a budget of processor time, in proportion to the text.
 _FREE_MATCHES = 256
 _SECONDS, _SECONDS_PER_BYTE = 0.25, 3e-6
+
+_as_json = json.JSONEncoder(ensure_ascii=False).encode
 
 
 class _Pattern:
@@ -117,6 +120,33 @@ class Secrets:
                 pieces += [data[done:start], _MARK]
             done = max(done, end)
         return b"".join([*pieces, data[done:]]).decode(errors="replace") if pieces else text
+
+    def may_need_keys(self, value: Any, texts: list[str]) -> bool:
+        """Whether a secret may show only beside its key, as in `{"Authorization": "Bearer x"}`."""
+        if not self._added:
+            words = "".join(texts).lower()
+            if "authorization" not in words and "secret" not in words:
+                return False
+        return isinstance(value, dict | list) and self.may_be_in([_as_json(value)])
+
+    def remove_by_keys(self, value: Any) -> Any:
+        """Redact each member as its JSON text would be, so that the two copies agree."""
+        if isinstance(value, list):
+            return [self.remove_by_keys(item) for item in value]
+        if not isinstance(value, dict):
+            return value
+        return {key: self._member(key, item) for key, item in value.items()}
+
+    def _member(self, key: str, item: Any) -> Any:
+        if type(item) not in (str, int):
+            return self.remove_by_keys(item)
+        text = _as_json({key: item})
+        if (clean := self.remove(text)) == text:
+            return item
+        try:
+            return json.loads(clean)[key]
+        except (ValueError, LookupError, TypeError):  # The match took some of the syntax too.
+            return _MARK.decode()
 
     def _spans(self, data: bytes) -> list[tuple[int, int]]:
         patterns = (_built_in(), *self._added)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hookhost import HookhostError, Result, Tool, ToolError, hookimpl
+from hookhost import HookhostError, Host, Result, Tool, ToolError, hookimpl
 from hookhost.testing import call_tool, make_host
 from hookhost_screen import Screen
 
@@ -116,6 +116,17 @@ def test_own_patterns_reach_groups_numbers_and_anchors():
     assert json.loads(result.text) == result.structured_content == clean
 
 
+def test_a_secret_known_by_its_key_goes_from_the_structured_copy_too():
+    data = {"headers": [{"Authorization": f"Bearer {BODY}"}], "SecretAccessKey": BODY, "n": 1}
+    clean = {"headers": [{"Authorization": "Bearer [redacted]"}], "SecretAccessKey": "[redacted]"}
+    result = through(data)
+    assert json.loads(result.text) == result.structured_content == clean | {"n": 1}
+    patterns = [r'"pin": (?P<secret>\d+)', '"password": "[^"]+"']
+    result = through({"pin": 1234, "password": "hunter2", "n": 1}, patterns=patterns)
+    assert result.structured_content == {"pin": "[redacted]", "password": "[redacted]", "n": 1}
+    assert "1234" not in result.text and "hunter2" not in result.text
+
+
 def test_a_third_party_hook_reaches_the_text_copy_too():
     class ByKey:
         @hookimpl
@@ -164,3 +175,18 @@ def test_a_secret_goes_however_often_it_was_quoted(before, after, depth):
         text = json.dumps(text)
     clean = asyncio.run(make_host(Screen).redact(text))
     assert clean == text.replace(f"sk-{BODY}", "[redacted]")
+
+
+def test_json_text_keeps_its_layout_and_odd_json_is_still_searched():
+    for text in (
+        '{\n  "n": 1.10,\n  "key": "%s"\n}',
+        '["%s", cut',
+        "[" * 200 + '"%s"' + "]" * 200,
+    ):
+        assert through(text % TOKEN).text == text % "[redacted]"
+
+
+def test_a_config_from_windows_works(config):
+    path = config("")
+    path.write_bytes('[screen]\r\npatterns = ["clé-[0-9]+"]\r\n'.encode("utf-8-sig"))
+    assert asyncio.run(Host.load(tools=False).redact("la clé-12")) == "la [redacted]"

@@ -1,5 +1,5 @@
 import asyncio
-import importlib.util
+import os
 import subprocess
 import sys
 
@@ -8,14 +8,12 @@ import pytest
 from hookhost import Denied, hookimpl
 from hookhost.testing import make_host, stub_tool
 from hookhost_screen import Screen
-from support import ERAS, need
+from support import ERAS
 from support.doors import TOKEN, Recorder
+from support.http import http_client
 
-if not importlib.util.find_spec("fastmcp"):
-    try:
-        need(False, "fastmcp")
-    except pytest.skip.Exception as skipped:
-        pytest.skip(str(skipped), allow_module_level=True)
+if not os.environ.get("CI"):
+    pytest.importorskip("fastmcp")
 
 import mcp_types as types
 from fastmcp import Context, FastMCP
@@ -23,6 +21,8 @@ from fastmcp.exceptions import ToolError
 from fastmcp.server.auth import AccessToken
 from fastmcp.server.middleware import Middleware
 from fastmcp.tools import ToolResult
+from fastmcp.tools.base import RawStructuredToolResult
+from fastmcp.utilities.tests import run_server_async
 from mcp import Client
 from mcp.server.auth.middleware.auth_context import auth_context_var
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
@@ -233,6 +233,34 @@ async def test_cancelling_stops_the_tool_and_is_recorded(rig):
     while not rig.log.ended:
         await asyncio.sleep(0.01)
     assert rig.log.statuses == ["cancelled"]
+
+
+async def test_timeouts_and_disabled_tools(rig):
+    @rig.mcp.tool(timeout=0.01)
+    async def slow():
+        await asyncio.Event().wait()
+
+    assert code(await rig.mcp.call_tool("slow")) == "timeout"
+    rig.mcp.disable(names={"slow"})
+    assert code(await rig.mcp.call_tool("slow")) == "unknown_tool"
+
+
+@both_eras
+async def test_structured_content_that_is_no_object_is_redacted(rig, era):
+    rig.mcp.tool(lambda: RawStructuredToolResult([], [TOKEN]), name="raw")
+    found = (await rig.call(era, "raw")).structured_content
+    assert found == (["[redacted]"] if era == "modern" else {"result": ["[redacted]"]})
+
+
+async def test_each_http_session_is_a_session(rig):
+    rig.mcp.tool(lambda: None, name="act")
+    async with run_server_async(rig.mcp, host="127.0.0.1") as url:
+        for _ in range(2):
+            async with http_client("handshake", url) as client:
+                await client.call_tool("act", {})
+                await client.call_tool("act", {})
+    one, same, other, _ = [call.session for call, _ in rig.log.ended]
+    assert one == same != other
 
 
 async def test_the_version_that_runs_is_the_one_checked(rig):

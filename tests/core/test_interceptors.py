@@ -63,6 +63,7 @@ def test_discovery_and_the_validator(wire):
 
     allowed = invoke(wire, "request", {"name": "read"})
     assert allowed["valid"] is True and allowed["interceptor"] == "hookhost-check"
+    assert hasattr(wire, "hello") or allowed["resultType"] == "complete"
     bare = {"name": "who", "arguments": {"a": 1}}
     assert refusal(bare) == "denied: mcp-user, wire, {'a': 1}"
     claim = {"principal": {"type": "user", "id": "root"}}

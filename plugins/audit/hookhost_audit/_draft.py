@@ -5,7 +5,7 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -19,6 +19,7 @@ from ._canonical import quickly, slowly
 WITHHELD = "[withheld]"
 _MAX_ANNOTATIONS = 2048
 _MAX_PROGRAMS = 64
+_MAX_REMOVED = 100
 _FAILED = object()
 _to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
@@ -32,7 +33,7 @@ class Settings:
 
     keep_arguments: bool = True
     keep_results: bool = False
-    max_bytes: int = attrs.field(default=2**16)
+    max_bytes: int = 2**16
     sync_all: bool = False
     key_file: Path | None = None
     key: str | None = attrs.field(default=None, repr=False)
@@ -62,9 +63,10 @@ class Draft:
     def __init__(self, host: Host, settings: Settings, call: Call) -> None:
         self._host, self._settings, self._call = host, settings, call
         self._salt = os.urandom(16)
-        self._salt_is_kept = not call.sensitive
         self._notes: Mapping[str, Any] | None = None
         self._content: dict[str, Any] = {}
+        self._removed: set[str] = set()
+        self._blind = False
         annotations = call.annotations
         if len(annotations) > 1 and quickly(annotations, _MAX_ANNOTATIONS) is None:
             hints = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
@@ -133,7 +135,7 @@ class Draft:
         }
 
     def _entry(self, more: dict[str, Any], needs_salt: bool) -> Entry:
-        if self._salt_is_kept and (needs_salt or self._content):
+        if not self._call.sensitive and (needs_salt or self._content):
             return self._fields | more, _to_json({"salt": self._salt.hex(), **self._content})
         return self._fields | more, None
 
@@ -162,10 +164,14 @@ class Draft:
         The digest is of the redacted value: with the salt at hand, one of the original would
         let a short secret be found by guessing.
         """
-        if self._call.sensitive:
+        if self._call.sensitive:  # Its salt is never kept.
             return self._digest(await _encoded(value))
         value = list(value) if isinstance(value, tuple) else value
-        if (clean := await self._redact(value)) is _FAILED:
+        clean = _FAILED if self._blind else await self._redact(value)
+        if clean is not _FAILED and (self._removed or clean != value):
+            clean = await asyncio.to_thread(self._without_copies, name, value, clean)
+        if clean is _FAILED:
+            self._blind = True  # What follows may quote it.
             self._content.setdefault("altered", {})[name] = "withheld"
             return sha256(os.urandom(16) + await _encoded(value)).hexdigest()
         data = await _encoded(clean)
@@ -179,6 +185,16 @@ class Draft:
                     self._content.setdefault("altered", {})[name] = "redacted"
         return self._digest(data)
 
+    def _without_copies(self, name: str, value: Any, clean: Any) -> Any:
+        """A hook that goes by keys, such as "password", cannot know that value in an argv."""
+        self._removed |= set(_texts(value)) - set(_texts(clean))
+        if name == "arguments":
+            return clean
+        if len(self._removed) > _MAX_REMOVED:
+            return _FAILED
+        forms = {form for text in self._removed for form in (text, *_quoted(text))}
+        return _replaced(clean, sorted(forms, key=len, reverse=True))
+
     async def _redact(self, value: Any) -> Any:
         try:
             return await self._host.redact(value)
@@ -191,3 +207,26 @@ class Draft:
 
 async def _encoded(value: Any) -> bytes:
     return quickly(value) or await asyncio.to_thread(slowly, value)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif value != "" and value is not None and not isinstance(value, bool):
+        yield str(value)
+
+
+def _quoted(text: str) -> tuple[str, ...]:
+    return repr(text)[1:-1], json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+def _replaced(value: Any, secrets: list[str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _replaced(item, secrets) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_replaced(item, secrets) for item in value]
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, "…")
+    return value

@@ -1,8 +1,9 @@
 """Finds records and calls in the log. Only `prove` checks what it finds."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 import attrs
@@ -17,6 +18,10 @@ from ._log import HEAD, NOT_A_CALL, VERSION, Log, timestamp
 Record = dict[str, Any]
 PAGE = 1000
 END = 2**62
+OUTCOMES = (
+    *("ok", "allowed", "tool_error", "timeout", "refused"),
+    *("invalid_arguments", "unknown_tool", "cancelled", "unfinished"),
+)
 
 
 @attrs.frozen
@@ -147,57 +152,69 @@ def records(
     return [parse(*row) for row in rows]
 
 
-def latest(
+def newest_first(
     transaction: Transaction,
     filters: Filters,
     *,
     after: int = -1,
     before: int = END,
-    limit: int = PAGE,
-) -> list[Record]:
-    """Newest first: the last record of each call that matches, and every other record that does."""
+    others: bool = False,
+    skip_damaged: bool = False,
+) -> Iterator[Record]:
+    """The last record of each call that matches and, with `others`, any other record that does."""
     where, params = filters.where()
-    found: list[Record] = []
-    while len(found) < limit:
-        wanted = min(PAGE, max(limit - len(found), 64))
-        rows = transaction.query(
-            f"SELECT position, record FROM audit_log AS this WHERE position > ? AND position < ?"
-            f"{where} AND (type <> 'intent' OR (SELECT max(position + 0) FROM audit_log AS same "
-            "WHERE same.id = this.id) = position) ORDER BY position DESC LIMIT ?",
-            (after, before, *params, wanted),
-        )
-        found += filter(filters.admit, (parse(*row) for row in rows))
+    final = "type <> 'intent'" if others else "type = 'outcome'"
+    last = "SELECT max(position + 0) FROM audit_log AS same WHERE same.id = this.id"
+    sql = (
+        "SELECT position, record FROM audit_log AS this WHERE position > ? AND position < ?"
+        f"{where} AND ({final} OR type = 'intent' AND position = ({last})) "
+        "ORDER BY position DESC LIMIT ?"
+    )
+    wanted = 64
+    while True:
+        rows = transaction.query(sql, (after, before, *params, wanted))
+        for row in rows:
+            try:
+                record = parse(*row)
+            except Tampered:
+                if not skip_damaged:
+                    raise
+            else:
+                if filters.admit(record):
+                    yield record
         if len(rows) < wanted:
-            break
-        before = rows[-1][0]
-    return found[:limit]
+            return
+        before, wanted = rows[-1][0], min(PAGE, 4 * wanted)
 
 
 def details(transaction: Transaction, ids: Sequence[str]) -> dict[str, tuple[str, Record]]:
     """For each id, the time of its first record and all the content kept with its records."""
     found: dict[str, tuple[str, Record]] = {}
-    for start in range(0, len(ids), 500):
-        some = ids[start : start + 500]
-        for position, audit_id, time, text in transaction.query(
-            "SELECT position, id, time, content FROM audit_log LEFT JOIN audit_content "
-            f"USING (position) WHERE id IN ({', '.join('?' * len(some))}) ORDER BY position + 0",
-            some,
-        ):
-            content = found.setdefault(audit_id, (time, {}))[1]
-            more = {} if text is None else _object(position, text)
-            if altered := content.get("altered", {}) | more.get("altered", {}):
-                more["altered"] = altered
-            content.update(more)
+    for position, audit_id, time, text in transaction.query(
+        "SELECT position, id, time, content FROM audit_log LEFT JOIN audit_content "
+        f"USING (position) WHERE id IN ({_marks(ids)}) ORDER BY position + 0",
+        ids,
+    ):
+        content = found.setdefault(audit_id, (time, {}))[1]
+        more = {} if text is None else _object(position, text)
+        if not isinstance(altered := more.get("altered", {}), dict):
+            raise _damaged(position)
+        if altered := content.get("altered", {}) | altered:
+            more["altered"] = altered
+        content.update(more)
     return found
+
+
+def _marks(values: Sequence[object]) -> str:
+    return ", ".join("?" * len(values)) or "NULL"
 
 
 def calls(transaction: Transaction, before: int) -> tuple[list[RecordedCall], int | None]:
     """A page of calls, newest first, and where the next page starts."""
-    page = latest(transaction, Filters(), before=before, limit=250)
-    ours = [record for record in page if outcome_of(record)]
-    kept = details(transaction, [record["id"] for record in ours])
+    page = list(islice(newest_first(transaction, Filters(), before=before), 320))
+    kept = details(transaction, [record["id"] for record in page])
     found = []
-    for record in ours:
+    for record in page:
         try:
             time, content = kept[record["id"]]
             whole = "arguments" not in content.get("altered", ())
@@ -230,8 +247,7 @@ def prove(transaction: Transaction, log: Log, audit_id: str) -> Proof | None:
     key, (size, _, checkpoint) = log.signer_of(head).verifier, head[0]
 
     def completed_by(leaves: list[int]) -> dict[int, bytes]:
-        marks = ", ".join("?" * len(leaves)) or "NULL"
-        sql = f"SELECT position, hashes FROM audit_log WHERE position IN ({marks})"
+        sql = f"SELECT position, hashes FROM audit_log WHERE position IN ({_marks(leaves)})"
         return {row[0]: row[1] for row in transaction.query(sql, leaves) if type(row[1]) is bytes}
 
     if record["id"] != bare(audit_id) or not isinstance(text, str):

@@ -1,0 +1,139 @@
+"""Sums up any number of calls in bounded memory, for the report."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from datetime import datetime
+
+import attrs
+
+from hookhost import Transaction
+
+from . import _read
+from ._formats import Tampered
+from ._log import NOT_A_CALL
+from ._read import OUTCOMES, Filters, Record
+from ._show import cause, tool_of
+
+OTHERS = "(others)"
+_MAX_NAMES = 2000
+_MAX_BARS = 100
+_APPROVAL_COLOURS = {"approved": "ok", "vetoed": "refused", "declined": "refused"}
+# Each width is a multiple of the one before, so bars merge exactly when the span outgrows them.
+_STEPS = (5, 2, 3, 2, 5, 3, 2, 2, 3, 2, 2, 2, 7, 4)
+
+
+class Names(defaultdict[str, Counter[str]]):
+    """Outcomes by name. Callers choose the names, so only so many are told apart."""
+
+    def __init__(self) -> None:
+        super().__init__(Counter)
+
+    def add(self, name: str, outcome: str) -> str:
+        name = name if name in self or len(self) < _MAX_NAMES else OTHERS
+        self[name][outcome] += 1
+        return name
+
+    def top(self, count: int) -> list[tuple[str, Counter[str]]]:
+        return sorted(self.items(), key=lambda item: (-item[1].total(), item[0]))[:count]
+
+
+class Tally:
+    def __init__(self) -> None:
+        self.outcomes = Counter[str]()
+        self.tools, self.actors, self.refusals, self.approvals = Names(), Names(), Names(), Names()
+        self.latency = defaultdict[str, Counter[int]](Counter)
+        """By tool, how many calls ran for so many microseconds, to two significant digits."""
+        self.bars = defaultdict[int, Counter[str]](Counter)
+        self.bar_seconds = 1
+        self.first = self.last = 0
+        self.newest: list[tuple[Record, Record]] = []
+        """Each with its kept content."""
+        self._steps = iter(_STEPS)
+
+    def add(self, record: Record) -> None:
+        second = int(datetime.fromisoformat(record["time"]).timestamp())
+        if (outcome := _read.outcome_of(record)) not in OUTCOMES or not 0 <= second < 2**37:
+            raise ValueError
+        self.first = min(self.first, second) if self.outcomes else second
+        self.last = max(self.last, second)
+        self.outcomes[outcome] += 1
+        while self.last // self.bar_seconds - self.first // self.bar_seconds >= _MAX_BARS:
+            self._widen(next(self._steps, 2))
+        self.bars[second // self.bar_seconds][outcome] += 1
+        tool = self.tools.add(tool_of(record), outcome)
+        self.actors.add(str(record.get("actor")), outcome)
+        if outcome in ("refused", "invalid_arguments", "unknown_tool"):
+            self.refusals.add(cause(record), outcome)
+        micros = record.get("duration_us")
+        ran_here = record.get("ran") and record.get("scope") == "whole"
+        if ran_here and type(micros) is int and 0 <= micros < 2**53:
+            self.latency[tool][round(micros, 2 - len(str(micros)))] += 1
+
+    def _widen(self, factor: int) -> None:
+        narrow, self.bars = self.bars, defaultdict(Counter)
+        self.bar_seconds *= factor
+        for bar, outcomes in narrow.items():
+            self.bars[bar // factor].update(outcomes)
+
+
+def percentile(counts: Counter[int], share: float) -> int | None:
+    left = share * counts.total()
+    for value in sorted(counts):
+        if (left := left - counts[value]) <= 0:
+            return value
+    return None
+
+
+def count(transaction: Transaction, filters: Filters, limit: int) -> Tally:
+    """Damaged records are passed over: the verdict at the top of the page speaks of them."""
+    tally, newest = Tally(), list[Record]()
+    for record in _read.newest_first(transaction, filters, skip_damaged=True):
+        try:
+            tally.add(record)
+        except (ValueError, OverflowError):
+            continue
+        if len(newest) < limit:
+            newest.append(record)
+    for record in newest:
+        try:
+            content = _read.details(transaction, [record["id"]])[record["id"]][1]
+        except (Tampered, KeyError):
+            content = {}
+        shown: Record = {
+            name: _start(content[name]) for name in ("arguments", "reason") if name in content
+        }
+        tally.newest.append((record | {"notes": None}, shown))
+    for record in _approvals(transaction, filters):
+        data = record["data"] if isinstance(record.get("data"), dict) else {}
+        how = f" ({data['channel']})" if data.get("channel") else ""
+        what = record["type"].removeprefix("approval.")
+        tally.approvals.add(f"{what}{how}", _APPROVAL_COLOURS.get(what, "allowed"))
+    return tally
+
+
+def _start(value: object) -> str:
+    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:400]
+
+
+def _approvals(transaction: Transaction, filters: Filters) -> Iterator[Record]:
+    """The approval plugin's records: of the chosen time, and about the chosen calls."""
+    where, params = Filters(since=filters.since).where()
+    about, after = attrs.evolve(filters, since=None), -1
+    while rows := transaction.query(
+        f"SELECT position, record FROM audit_log WHERE type LIKE 'approval.%' AND {NOT_A_CALL} "
+        f"AND position > ?{where} ORDER BY position LIMIT {_read.PAGE}",
+        (after, *params),
+    ):
+        after = rows[-1][0]
+        for row in rows:
+            try:
+                record = _read.parse(*row)
+                if about == Filters() or any(map(about.admit, _call_of(transaction, record))):
+                    yield record
+            except Tampered:
+                continue
+
+
+def _call_of(transaction: Transaction, record: Record) -> list[Record]:
+    return _read.records(transaction, id=str(record.get("call")))[-1:]

@@ -1,0 +1,214 @@
+"""Checks the whole log in one pass over one snapshot, in memory that does not grow with it."""
+
+import json
+from collections.abc import Callable, Iterator
+from hashlib import sha256
+from typing import Any
+
+import attrs
+
+from hookhost import HookhostError, Transaction
+
+from . import _tree
+from ._formats import Checkpoint, Tampered, Verifier
+from ._log import HEAD, NOT_A_CALL, VERSION, Log, handover, read_head
+
+_ROWS = (
+    "SELECT position, id, type, time, call_id, hashes, record, content FROM audit_log "
+    "LEFT JOIN audit_content USING (position) WHERE position >= ? ORDER BY position LIMIT ?"
+)
+_PAGE = 256
+_decode = json.JSONDecoder().raw_decode
+
+
+class NoLog(HookhostError):
+    """There is nothing to check."""
+
+
+@attrs.frozen
+class Verdict:
+    """What a log that passed has shown."""
+
+    size: int
+    checkpoint: str
+    keys: list[Verifier]
+    """Every key that the log has had, oldest first."""
+    trusted: Verifier
+    in_session: int
+
+
+def verify(
+    transaction: Transaction,
+    log: Log,
+    *,
+    key: Verifier | None = None,
+    since: Checkpoint | None = None,
+    session: str | None = None,
+    progress: Callable[[int, int], object] = lambda done, total: None,
+) -> Verdict:
+    """Raises `Tampered`, or another `HookhostError` when it cannot tell.
+
+    Trust starts from `key`, or without one from the private key on this machine, and never
+    from the store.
+    """
+    head = transaction.query(HEAD)
+    total = head[0][0] if head and type(head[0][0]) is int else 0
+    scan = _Scan(_pruned_below(transaction), since, session)
+    for page in _pages(transaction):
+        for row in page:
+            scan.take(*row)
+        progress(scan.size, total)
+    if not head and not scan.size:
+        raise NoLog("There is no audit log in this store. Check --config and HOOKHOST_RECEIPT_DB.")
+
+    size, peaks, checkpoint = read_head(head)
+    _compare(scan, size, peaks)
+    if not scan.keys or not scan.keys[-1].signed(checkpoint):
+        raise Tampered("The head of the log is not signed by the log's own key.")
+    if transaction.query("SELECT count(*) FROM audit_content")[0][0] != scan.with_content:
+        raise Tampered("The store holds content that belongs to no record.")
+    if since is not None:
+        _check_since(scan, since)
+    trusted = key or log.keys.find(scan.keys[-1].label).verifier
+    if trusted.text not in [known.text for known in scan.keys]:
+        raise Tampered(
+            f"The log was never signed by {trusted.label}: its keys are "
+            f"{', '.join(known.label for known in scan.keys)}. It was replaced, or the key is "
+            "another log's."
+        )
+    if scan.newest_version > VERSION:
+        raise HookhostError("The log has records from a newer release. Upgrade hookhost.")
+    return Verdict(size, head[0][2], scan.keys, trusted, scan.in_session)
+
+
+def _pages(transaction: Transaction) -> Iterator[list[tuple[Any, ...]]]:
+    start = -(2**63)
+    while page := transaction.query(_ROWS, (start, _PAGE)):
+        yield page
+        start = page[-1][0] + 1
+
+
+def _pruned_below(transaction: Transaction) -> int:
+    """Read ahead, and believed only because the scan goes on to check these records too."""
+    below = 0
+    sql = f"SELECT record FROM audit_log WHERE type = 'prune' AND {NOT_A_CALL}"
+    for (text,) in transaction.query(sql):
+        try:
+            if (record := json.loads(text))["type"] == "prune":
+                below = max(below, record["data"]["below"])
+        except (ValueError, TypeError, KeyError, RecursionError):
+            pass
+    return below
+
+
+class _Scan:
+    """Rebuilds the tree from the records, and holds each row against its record."""
+
+    def __init__(self, pruned_below: int, since: Checkpoint | None, session: str | None) -> None:
+        self._pruned_below, self._session = pruned_below, session
+        self._since_size = since.size if since else -1
+        self.size = self.with_content = self.in_session = self.newest_version = 0
+        self.peaks = self.peaks_at_since = b""
+        self.keys: list[Verifier] = []
+
+    def take(
+        self,
+        position: Any,
+        audit_id: Any,
+        kind: Any,
+        time: Any,
+        call: Any,
+        hashes: Any,
+        text: Any,
+        content: Any,
+    ) -> None:
+        size = self.size
+        if position != size:
+            if isinstance(position, int) and position > size:
+                raise Tampered(f"Record {size} is missing.")
+            raise _bad(position, audit_id, "was inserted")
+        try:
+            peaks, expected = _tree.append(self.peaks, size, text.encode())
+            record = _decode(text)[0]
+            if record["position"] != size:
+                raise _bad(size, audit_id, f"was written as record {record['position']!r:.20}")
+            if hashes != expected:
+                raise _unlike(size, audit_id, hashes, expected)
+            columns = record["id"], record["type"], record["time"], record.get("call")
+            if columns != (audit_id, kind, time, call):
+                raise _bad(size, record["id"], "disagrees with its id, type, time or call column")
+            if content is not None:
+                if sha256(content.encode()).hexdigest() != record.get("content_digest"):
+                    raise _bad(size, audit_id, "has content that was changed or added")
+                self.with_content += 1
+            elif "content_digest" in record and size >= self._pruned_below:
+                raise _bad(size, audit_id, "has lost its content, which no prune accounts for")
+            if record["version"] > self.newest_version:
+                self.newest_version = record["version"]
+            if kind == "key" or not size:
+                self._take_key(audit_id, record["data"])
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            raise _bad(size, audit_id, "was changed, and is no longer a record") from None
+        if self._session is not None and record.get("session") == self._session:
+            self.in_session += 1
+        self.peaks, self.size = peaks, size + 1
+        if self.size == self._since_size:
+            self.peaks_at_since = peaks
+
+    def _take_key(self, audit_id: str, data: dict[str, Any]) -> None:
+        key = Verifier.parse(data["key"])
+        if self.keys:
+            note = Checkpoint.parse(data["handover"])
+            wanted = self.size, _tree.root(self.peaks), handover(key.text)
+            if (note.size, note.root, note.extension) != wanted or not self.keys[-1].signed(note):
+                what = "hands over a log that the old key did not sign: it or one before it changed"
+                raise _bad(self.size, audit_id, what)
+        self.keys.append(key)
+
+
+def _bad(position: object, audit_id: object, what: str) -> Tampered:
+    return Tampered(f"Record {position!s:.20} (id {audit_id!s:.64}) {what}.")
+
+
+def _unlike(position: int, audit_id: str, stored: bytes, expected: bytes) -> Tampered:
+    step = _tree.HASH_SIZE
+    for level, at in enumerate(range(0, len(expected), step)):
+        if level and stored[:at] == expected[:at] and stored[at:][:step] != expected[at:][:step]:
+            return _among(position + 1 - 2**level, position)
+    return _bad(position, audit_id, "was changed: it does not match its hash")
+
+
+def _among(first: int, last: int) -> Tampered:
+    which = f"Record {first}" if first == last else f"One of records {first} to {last}"
+    return Tampered(f"{which} was changed, or the hashes kept with it were.")
+
+
+def _compare(scan: _Scan, size: int, peaks: bytes) -> None:
+    if scan.size < size:
+        raise Tampered(f"Record {scan.size} is missing: the signed head counts {size} records.")
+    if scan.size > size:
+        raise Tampered(f"Record {size} was inserted: the signed head counts {size} records.")
+    start, step = 0, _tree.HASH_SIZE
+    for at in range(0, len(peaks), step):
+        end = start + (1 << (size - start).bit_length() - 1)
+        if peaks[at : at + step] != scan.peaks[at : at + step]:
+            raise _among(start, end - 1)
+        start = end
+
+
+def _check_since(scan: _Scan, since: Checkpoint) -> None:
+    if not any(key.signed(since) for key in scan.keys):
+        raise Tampered(
+            "The saved checkpoint is not signed by any key of this log. The log was replaced, or "
+            "the checkpoint was changed or is another log's."
+        )
+    if scan.size < since.size:
+        raise Tampered(
+            f"Record {scan.size} is missing: the saved checkpoint counts {since.size} records. "
+            "The store was rolled back."
+        )
+    if _tree.root(scan.peaks_at_since) != since.root:
+        raise Tampered(
+            f"Records 0 to {since.size - 1} are not those of the saved checkpoint. The log was "
+            "rewritten, or rolled back and then added to."
+        )

@@ -62,7 +62,7 @@ async def _filter(run: Run, hook: Hook, result: Result) -> Result:
     value = await hook.run(Clock(run.host._settings.hook_timeout), call=run.call, result=result)
     if value is None or value is result:
         return result
-    if not isinstance(value, Result) or not isinstance(value.meta, dict):
+    if not isinstance(value, Result):
         raise hook.wrong_return(value, "return a Result or None")
     lost = {k: v for k, v in result.meta.items() if k.startswith(OWN_META) and k not in value.meta}
     is_error = value.is_error or result.is_error

@@ -134,8 +134,8 @@ class Run:
                 # The tool keeps a copy that no hook ever holds.
                 self._arguments = self.tool.accept(seen)
                 seen = freeze(self._arguments)
-        except ValueError as error:
-            self._invalid(name, str(error))
+        except Exception as error:  # A foreign schema can be wrong in ways that only use shows.
+            self._invalid(name, str(error) if isinstance(error, ValueError) else describe(error))
         return seen
 
     async def wait(self) -> Result:

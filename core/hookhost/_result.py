@@ -60,6 +60,13 @@ def _frozen(value: Any) -> Any:
     return freeze(value)
 
 
+def _meta(value: Mapping[str, Any]) -> Any:
+    meta = freeze(value)
+    if not isinstance(meta, dict) or not isinstance(meta.get(ERROR_META, {}), dict):
+        raise ValueError(f"meta must be a dict, and so must its {ERROR_META!r}")
+    return meta
+
+
 @attrs.frozen
 class Result:
     """The answer to a call, frozen all the way down.
@@ -70,7 +77,7 @@ class Result:
     content: tuple[Content, ...] = attrs.field(default=(), converter=_blocks)
     structured_content: Any = attrs.field(default=None, converter=_frozen, kw_only=True)
     is_error: bool = attrs.field(default=False, converter=bool, kw_only=True)
-    meta: Mapping[str, Any] = attrs.field(default=FrozenDict(), converter=_frozen, kw_only=True)
+    meta: Mapping[str, Any] = attrs.field(default=FrozenDict(), converter=_meta, kw_only=True)
 
     @property
     def text(self) -> str:

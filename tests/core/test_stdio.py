@@ -289,6 +289,18 @@ def test_a_request_state_works_once_and_only_for_its_call(said):
     assert said().count("gated ran") == 1 and said()[-1] == "gated cancelled"
 
 
+@pytest.mark.parametrize("era", ERAS)
+def test_one_odd_tool_does_not_cost_the_list(era):
+    code = """
+from hookhost import Host, Tool, create_server
+odd = Tool("odd", print, annotations={"destructiveHint": []})
+create_server(Host([odd, Tool("many", print, output_schema={"type": "array"})])).run()
+"""
+    with Wire(command=[sys.executable, "-c", code], era=era) as wire:
+        (listed,) = wire.request("tools/list")["result"]["tools"]
+    assert (listed["name"], "outputSchema" in listed) == ("many", era == "modern")
+
+
 def test_a_plain_script_can_serve():
     code = """
 from hookhost import Host, Tool, create_server

@@ -2,7 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+import logging
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import mcp_types as types
@@ -12,6 +13,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.shared.exceptions import MCPError
+from mcp_types.methods import serialize_server_result
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from .. import __version__
@@ -20,11 +22,14 @@ from .._host import Host
 from .._pipeline import Stop
 from .._result import Result
 from .._rounds import Question, Rounds
+from .._tool import Tool
+from .._values import printable
 
 Context = ServerRequestContext[Any, Any]
 Identify = Callable[[Context], Mapping[str, Any]]
 """Gives the `actor`, `groups` and `session` of a request."""
 
+_log = logging.getLogger("hookhost")
 _QUESTION_KEY = "hookhost"
 _CAN_ASK = types.ClientCapabilities(
     elicitation=types.ElicitationCapability(form=types.FormElicitationCapability())
@@ -77,6 +82,25 @@ def caller_of(ctx: Context, **identity: Any) -> Caller:
     )
 
 
+def _listing(tools: Iterable[Tool], version: str) -> dict[str, Any]:
+    """The tool list, less any tool over which the SDK would refuse to send all of it."""
+    envelope = types.ListToolsResult(tools=[]).model_dump(by_alias=True, exclude_none=True)
+    listed = []
+    for tool in (tool for tool in tools if tool.listed):
+        wire = tool.to_json()
+        old = version not in MODERN_PROTOCOL_VERSIONS
+        if old and tool.output_schema and tool.output_schema.get("type") != "object":
+            del wire["outputSchema"]
+        try:
+            serialize_server_result("tools/list", version, {**envelope, "tools": [wire]})
+        except pydantic.ValidationError as error:
+            where = printable(".".join(map(str, error.errors()[0]["loc"][2:])))
+            _log.warning("Tool %s is not listed: MCP %s rejects its %s.", tool.name, version, where)
+        else:
+            listed.append(wire)
+    return {**envelope, "tools": listed}
+
+
 class Door:
     """The SDK's low-level server, wired to a host that has started."""
 
@@ -88,6 +112,7 @@ class Door:
         self._rounds = Rounds(host, shared=identify is not None)
         self._bus = InMemorySubscriptionBus()
         self._only_client: ServerSession | None = None
+        self._listings: dict[str, tuple[object, dict[str, Any]]] = {}
         self._announcing: set[asyncio.Task[None]] = set()
         self.listeners = ListenHandler(self._bus)
         self.server: Server[Any] = Server(
@@ -113,11 +138,13 @@ class Door:
         tool = self.host.tools.get(name)
         return tool.input_schema if tool else None
 
-    async def _list(self, ctx: Context, _params: object) -> types.ListToolsResult:
-        if self._identify is None and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+    async def _list(self, ctx: Context, _params: object) -> Any:
+        version, tools = ctx.protocol_version, self.host._catalog.tools
+        if self._identify is None and version not in MODERN_PROTOCOL_VERSIONS:
             self._only_client = ctx.session
-        listed = [tool.to_json() for tool in self.host.tools.values() if tool.listed]
-        return types.ListToolsResult.model_validate({"tools": listed}, by_name=False)
+        if version not in self._listings or self._listings[version][0] is not tools:
+            self._listings[version] = tools, _listing(tools.values(), version)
+        return self._listings[version][1]
 
     async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Any:
         caller, modern = self.caller(ctx), ctx.protocol_version in MODERN_PROTOCOL_VERSIONS

@@ -9,6 +9,7 @@ import sys
 from .._threads import off_loop
 
 MAX_LINE_BYTES = 16 * 2**20
+_MAX_BACKLOG = 64 * 2**20
 _CHUNK = 2**16
 _KEPT_ENDS = 256
 
@@ -105,6 +106,10 @@ class Writer:
             self._backlog += data
             self._flusher = self._flusher or asyncio.create_task(self._flush())
             await self.flushed()
+
+    @property
+    def congested(self) -> bool:
+        return len(self._backlog) > _MAX_BACKLOG
 
     async def flushed(self) -> None:
         if self._flusher is not None:

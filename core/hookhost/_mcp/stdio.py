@@ -88,6 +88,8 @@ class _Streams:
         while not self._ready:
             if self._deadline is not None:
                 await self._drain(self._deadline)
+            elif self._writer.congested:  # Take no more work from a client that reads nothing.
+                await self._writer.flushed()
             elif (line := await self._reader.line()) is None:
                 self._deadline = asyncio.get_running_loop().time() + self._patience
             elif line and not line.isspace():

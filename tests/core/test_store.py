@@ -9,47 +9,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hookhost import HookhostError, Host, StoreError, hookimpl
+from hookhost import HookhostError, StoreError
 from support import PATIENCE
-
-TABLE = "CREATE TABLE notes_all (id BIGINT PRIMARY KEY, body TEXT, raw BLOB, at DOUBLE PRECISION)"
-
-
-def open_host(location, *migrations):
-    class Notes:
-        @hookimpl
-        def check_call(self, call):
-            pass
-
-    Notes.migrations = list(migrations or [TABLE])
-    return Host([Notes], config={"host": {"store": location}})
+from support.notes import TABLE, add, ids, lock_held, open_host
 
 
 @pytest.fixture
 async def store(store_location):
     async with open_host(store_location) as host:
         yield host.store
-
-
-def add(number):
-    return lambda t: t.execute("INSERT INTO notes_all (id) VALUES (?)", (number,))
-
-
-def ids(transaction):
-    return [n for (n,) in transaction.query("SELECT id FROM notes_all ORDER BY id")]
-
-
-@contextlib.asynccontextmanager
-async def lock_held(store):
-    """Writes made inside wait, and then share a commit."""
-    held, release = threading.Event(), threading.Event()
-    writing = store.write(lambda t: (held.set(), release.wait(PATIENCE)))
-    await asyncio.to_thread(held.wait, PATIENCE)
-    try:
-        yield
-    finally:
-        release.set()
-        await writing
 
 
 def test_values_come_back_as_they_went_in(store_location):

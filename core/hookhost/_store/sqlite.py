@@ -12,6 +12,8 @@ from typing import Any
 from .._errors import StoreError
 from .engine import LOCK_TIMEOUT
 
+# Only when spelled the second way is a key the row's own number, which saves an index.
+PORTABLE_KEY, ROW_KEY = "BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"
 _RESTORE = "is corrupt or not a hookhost store. Restore it from a backup, or move it aside"
 _CAUSES = {
     sqlite3.SQLITE_BUSY: f"has been locked for {LOCK_TIMEOUT:g} s. End the process that holds it",
@@ -163,14 +165,21 @@ class SqliteConnection:
         try:
             return self.raw.execute(sql, params).fetchall()
         except sqlite3.Error as error:
-            raise self._failed(error) from None
+            if not (str(error).startswith("Could not decode") and sql.startswith("SELECT")):
+                raise self._failed(error) from None
+        # Damaged text is for its owner to judge. Decoding so every time would slow every read.
+        self.raw.text_factory = lambda data: data.decode(errors="replace")
+        try:
+            return self.query(sql, params)
+        finally:
+            self.raw.text_factory = str
 
     def tables(self) -> list[str]:
         found = self.query("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY rowid")
         return [name for (name,) in found if not name.startswith("sqlite_")]
 
     def define(self, sql: str) -> None:
-        self.execute(sql)
+        self.execute(sql.replace(PORTABLE_KEY, ROW_KEY))
 
     def commit(self) -> None:
         self.execute("COMMIT")

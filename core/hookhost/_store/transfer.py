@@ -9,7 +9,7 @@ from pathlib import Path
 from .._errors import HookhostError, StoreError
 from . import _engine_for
 from .engine import Connection
-from .sqlite import SqliteConnection, sync_file
+from .sqlite import PORTABLE_KEY, ROW_KEY, SqliteConnection, sync_file
 
 
 def _quoted(name: str) -> str:
@@ -70,7 +70,7 @@ def _copy_all(old: SqliteConnection, new: Connection) -> dict[str, int]:
         "WHERE sql IS NOT NULL AND substr(name, 1, 7) != 'sqlite_' ORDER BY type != 'table', rowid"
     ):
         try:
-            new.define(definition)
+            new.define(definition.replace(ROW_KEY, PORTABLE_KEY))
             if kind == "table":
                 counts[name] = _copy_rows(old, new, name)
         except (StoreError, sqlite3.Error) as error:

@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -11,6 +12,7 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 _BACKLOG = 1024
 _FIRST_REQUEST_TIMEOUT = 10
+_LINGER = 2
 # Longer than the 60 s of most load balancers, which would otherwise reuse a closing connection.
 _KEEP_ALIVE = 75
 _FULL = (
@@ -68,9 +70,18 @@ class Listener(uvicorn.Server):
         """None: on seeing uvicorn's handlers, the SDK's streams would drop the calls in flight."""
         yield
 
-    def hang_up(self) -> None:
-        for connection in list(self.server_state.connections):
-            connection.transport.abort()
+    @contextlib.asynccontextmanager
+    async def accepting(self, bound: socket.socket) -> AsyncIterator[None]:
+        """Serve until `should_exit` is set. On leaving, hang up on whoever lingers."""
+        serving = asyncio.create_task(self.serve([bound]))
+        try:
+            yield
+        finally:
+            self.should_exit = True
+            await asyncio.wait([serving], timeout=_LINGER)
+            for connection in list(self.server_state.connections):
+                connection.transport.abort()
+            await serving
 
 
 def _allow_files(wanted: int) -> None:

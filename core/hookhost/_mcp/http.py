@@ -94,20 +94,13 @@ async def serving(
             )
             if gate.issuer:
                 await gate.issuer.refresh()
-            try:
-                async with sessions.run():
-                    accepting = asyncio.create_task(listener.serve([socket]))
-                    try:
-                        yield f"http://{address.rpartition(':')[0]}:{port}/mcp"
-                    finally:
-                        await _wait_until(lambda: listener.started, _FLUSH_TIMEOUT)
-                        gate.closing = listener.should_exit = True
-                        door.listeners.close()
-                        await _finish_calls(host, gate)
-            finally:
-                await _wait_until(accepting.done, _FLUSH_TIMEOUT)
-                listener.hang_up()
-                await accepting
+            async with listener.accepting(socket), sessions.run():
+                try:
+                    yield f"http://{address.rpartition(':')[0]}:{port}/mcp"
+                finally:
+                    gate.closing = listener.should_exit = True
+                    door.listeners.close()
+                    await _finish_calls(host, gate)
 
 
 async def serve_http(

@@ -103,10 +103,10 @@ class Postgres:
         try:
             given: dict[str, Any] = conninfo_to_dict(url)
         except (psycopg.Error, ValueError):
-            given = {"host": "@"}
+            given = {"port": "unreadable"}
         place = f"{given.get('host', '')}:{given.get('port', 5432)}/{given.get('dbname', '')}"
         # A password with a bare @ or / spills into these parts, and from there into messages.
-        if "@" in place.lstrip("@") or given.get("host") == "@":
+        if "@" in place or given.get("port", "").strip("0123456789,"):
             raise HookhostError(
                 "The store's URL is not valid. Write postgresql://USER:PASSWORD@HOST:PORT/DATABASE"
                 ", with signs such as @ / % in the password percent-encoded."

@@ -23,7 +23,7 @@ def returning(name, *content, **options):
     return Tool(name, lambda arguments, call: Result(content), description="A result.", **options)
 
 
-def asking(name, **fields):
+def asking(name, /, **fields):
     async def ask(arguments, call):
         form = {"type": "object", "properties": fields}
         answer = await call.ask(arguments.get("message", "Fill this in."), form)

@@ -23,7 +23,7 @@ from support import HOOKHOST
 from support.http import Replica
 from support.stores import Cluster
 
-TOOL = "echo"
+TOOL = "noop"
 
 
 def request(token):

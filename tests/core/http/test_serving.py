@@ -451,3 +451,22 @@ async def test_health_follows_the_store_and_logs_each_change_once(make, postgres
             assert (await probe.get(health)).status_code == 200
     assert [record.levelname for record in caplog.records] == ["ERROR", "WARNING"]
     assert postgres.password not in caplog.text
+
+
+async def test_a_listener_hears_of_new_tools_and_does_not_hold_up_the_stop(make):
+    async def listen():
+        async with (
+            http_client("modern", url) as client,
+            client.listen(tools_list_changed=True) as s,
+        ):
+            subscribed.set()
+            return [heard.set() async for _ in s]
+
+    subscribed, heard = asyncio.Event(), asyncio.Event()
+    host = make(slow := Slow(), host={"drain_timeout": 3600})
+    async with serve(host, auth=False) as url:
+        listening = asyncio.create_task(listen())
+        await subscribed.wait()
+        host.replace_tools(slow, [])
+        await heard.wait()
+    assert len(await listening) == 1

@@ -138,6 +138,15 @@ async def test_commits_are_synchronous_whatever_the_server_prefers(postgres):
         assert await host.store.write(lambda t: t.query("SHOW synchronous_commit")) == [("on",)]
 
 
+async def test_a_table_that_is_still_tiny_is_planned_for_growth(postgres):
+    async with open_host(postgres.new_store()) as host:
+        await host.store.write(lambda t: (add(1)(t), t.execute("ANALYZE notes_all")))
+        plan = await host.store.read(
+            lambda t: t.query("EXPLAIN SELECT * FROM notes_all WHERE id=1")
+        )
+    assert "Index Scan" in plan[0][0]
+
+
 async def test_time_comes_from_the_database(postgres):
     async with open_host(postgres.new_store()) as host:
         sql = "SELECT extract(epoch FROM now()), extract(epoch FROM clock_timestamp())"

@@ -35,6 +35,10 @@ _DEFAULTS = {
 _SETUP = (
     f"SET lock_timeout = '{LOCK_TIMEOUT:g}s'",
     f"SET idle_in_transaction_session_timeout = '{_WRITING}s'",
+    # A plan made while a table was tiny would go on scanning it as it grew. The penalty on scans
+    # that cannot be avoided would make them look worth compiling.
+    "SET enable_seqscan = off",
+    "SET jit = off",
     "SET client_min_messages = error",
     "SET extra_float_digits = 3",
     "SET standard_conforming_strings = on",

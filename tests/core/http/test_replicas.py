@@ -149,6 +149,8 @@ async def test_every_answer_is_in_one_log_after_a_kill_and_a_crash(replicas, pos
         call = result["_meta"]["hookhost/audit_id"]
         assert code(result) in (None, "hook_failed") and (call in ran) == (not code(result))
         # An answer whose outcome could not be written says so.
-        assert ("outcome", call) in logged or "hookhost/incomplete" in result["_meta"], result
+        assert ("outcome", call) in logged or "hookhost/after_call_failed" in result["_meta"], (
+            result
+        )
     assert "VERIFIED" in run("verify").stdout
     assert all(postgres.password not in replica.log for replica in replicas)

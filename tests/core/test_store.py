@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import threading
 import time
 
@@ -222,3 +223,43 @@ async def test_sync_and_scrub_keep_what_is_stored(store):
     await store.sync()
     await store.scrub()
     assert await store.read(ids) == [1]
+
+
+def test_a_shared_commit_ends_as_its_writes_would_one_by_one(store_location):
+    """Steps are inserts, which may clash, a look at the table, or None to raise."""
+    steps = st.lists(st.integers(0, 7) | st.sampled_from(["look", None]), max_size=4)
+    store = open_host(store_location).store
+
+    def write(plan, transaction):
+        transaction.before_commit(lambda _: finished.append(plan))
+        seen = []
+        for step in plan:
+            if step is None:
+                raise ValueError
+            seen.append(ids(transaction) if step == "look" else add(step)(transaction))
+        return seen
+
+    async def play(plans, together):
+        finished.clear()
+        await store.write(lambda t: t.execute("DELETE FROM notes_all"))
+        writes = []
+        async with lock_held(store) if together else contextlib.nullcontext():
+            for plan in plans:
+                writes.append(store.write(functools.partial(write, plan)))
+                if not together:
+                    await asyncio.wait(writes)
+        ends = await asyncio.gather(*writes, return_exceptions=True)
+        ends = [None if isinstance(end, Exception) else end for end in ends]
+        if together and len(plans) > 1:
+            assert finished == [p for p, end in zip(plans, ends, strict=True) if end is not None]
+        return ends, await store.read(ids)
+
+    @settings(max_examples=100)
+    @given(st.lists(steps, max_size=8))
+    def check(plans):
+        assert runner.run(play(plans, True)) == runner.run(play(plans, False))
+
+    finished = []
+    with asyncio.Runner() as runner:
+        check()
+    store._close()

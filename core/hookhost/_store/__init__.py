@@ -14,7 +14,6 @@ from .engine import LOCK_TIMEOUT, Connection, Engine
 from .migrations import migrate
 
 T = TypeVar("T")
-_Job = tuple[Callable[["Transaction"], Any], "asyncio.Future[Any]"]
 
 _MAX_BATCH = 256
 _MAX_READERS = 8
@@ -58,6 +57,40 @@ class Transaction:
         self._last.append(function)
 
 
+class _Job:
+    """One queued write, and how it ended."""
+
+    def __init__(self, function: Callable[[Transaction], Any], future: "asyncio.Future[Any]"):
+        self._function, self.future = function, future
+        self.transaction: Transaction | None = None
+        self.value: Any = None
+        self.error: BaseException | None = None
+
+    def fail(self, error: BaseException) -> None:
+        self.error = error
+
+    def run(self, transaction: Transaction, *, alone: bool) -> None:
+        """Raises only if the whole transaction is lost."""
+        self.transaction, connection = transaction, transaction._connection
+        if not alone:
+            connection.execute("SAVEPOINT job")
+        try:
+            self.value = self._function(transaction)
+            if asyncio.iscoroutine(self.value):
+                self.value.close()
+                raise HookhostError("A write must be a plain function, not async.")
+            if not alone:
+                connection.release(self.fail)
+        except BaseException as error:
+            if alone:
+                raise
+            try:
+                connection.undo()
+            except StoreError:
+                raise error from None  # The database has given up the whole transaction.
+            self.fail(error)
+
+
 class Store:
     """The host's database, opened on first use and again after any fault.
 
@@ -94,7 +127,7 @@ class Store:
         """
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         with self._lock:
-            self._inbox.put((function, future))
+            self._inbox.put(_Job(function, future))
             if self._writer is None:
                 self._writer = threading.Thread(target=self._work, name="store", daemon=True)
                 self._writer.start()
@@ -175,33 +208,35 @@ class Store:
 
     def _commit(self, batch: list[_Job]) -> None:
         """Run the first job and all that queue up while it waits for the lock, as one commit."""
-        ends: list[tuple[Any, BaseException | None]] = []
         try:
             if self._connection is not None and not self._connection.usable():
                 self._connection.close()
                 self._connection = None
             try:
                 self._connection = connection = self._connection or self._open(self._engine)
-                whole = Transaction(connection, connection.begin(write=True))
+                now = connection.begin(write=True)
             finally:
                 self._gather(batch)
-            for function, future in batch:
-                if future.cancelled():
-                    ends.append((None, None))
-                else:
-                    ends.append(_run_job(function, whole, alone=len(batch) == 1))
-            for last in dict.fromkeys(whole._last):
+            for job in batch:
+                if not job.future.cancelled():
+                    job.run(Transaction(connection, now), alone=len(batch) == 1)
+            if len(batch) > 1:
+                connection.flush()  # Only now is it known which of them failed.
+            kept = [job.transaction for job in batch if job.transaction and job.error is None]
+            whole = Transaction(connection, now)
+            for last in dict.fromkeys([last for own in kept for last in own._last]):
                 last(whole)
             connection.commit()
-            if whole._durable:
+            if whole._durable or any(own._durable for own in kept):
                 self._engine.sync()
         except BaseException as error:
-            ends = [(None, error)] * len(batch)
+            for job in batch:
+                job.fail(error)
             if self._connection is not None:
                 with contextlib.suppress(StoreError):
                     self._connection.rollback()
-        for (_, future), (value, failure) in zip(batch, ends, strict=True):
-            settle(future, value, failure)
+        for job in batch:
+            settle(job.future, job.value, job.error)
 
     def _close(self) -> None:
         """Finish queued writes and let go of the database. Using the store opens it again."""
@@ -210,31 +245,6 @@ class Store:
         if (writer := self._writer) is not None:
             self._inbox.put(None)
             writer.join(2 * LOCK_TIMEOUT)
-
-
-def _run_job(
-    function: Callable[[Transaction], Any], whole: Transaction, *, alone: bool
-) -> tuple[Any, BaseException | None]:
-    own = Transaction(whole._connection, whole.now)
-    if not alone:
-        own.execute("SAVEPOINT job")
-    try:
-        if asyncio.iscoroutine(value := function(own)):
-            value.close()
-            raise HookhostError("A write must be a plain function, not async.")
-        if not alone:
-            own.query("RELEASE job")  # As a query, so that any failure so far is raised here.
-    except BaseException as error:
-        if alone:
-            raise
-        try:
-            own._connection.undo("job")
-        except StoreError:
-            raise error from None  # The database has given up the whole transaction.
-        return None, error
-    whole._durable |= own._durable
-    whole._last += own._last
-    return value, None
 
 
 def _engine_for(location: Path | str | None) -> Engine:

@@ -1,6 +1,6 @@
 """What the store needs from a database."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 LOCK_TIMEOUT = 5.0
@@ -23,8 +23,18 @@ class Connection(Protocol):
 
     def commit(self) -> None: ...
 
-    def undo(self, savepoint: str) -> None:
-        """Go back to a savepoint, whatever has failed since."""
+    def release(self, failed: Callable[[BaseException], None]) -> None:
+        """Keep what was done since `SAVEPOINT job`.
+
+        If some of it turns out to have failed, by `flush` at the latest, all of it is undone and
+        `failed` is told.
+        """
+
+    def undo(self) -> None:
+        """Drop `SAVEPOINT job` and what was done since, whatever has failed."""
+
+    def flush(self) -> None:
+        """Carry out what `execute` has held back."""
 
     def rollback(self) -> None: ...
 

@@ -9,7 +9,7 @@ import functools
 import itertools
 import re
 import selectors
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import psycopg
@@ -65,6 +65,8 @@ _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\?|\bBLOB\b""", re.DO
 _NULL, _BYTEA, _INT8, _INT4, _TEXT, _FLOAT8 = 0, 17, 20, 23, 25, 701
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _Statement = tuple[bytes, tuple[int, ...]]
+_Steps = list[tuple[_Statement, list[bytes]]]
+_UNDO: _Steps = [((b"ROLLBACK TO job", ()), []), ((b"RELEASE job", ()), [])]
 
 
 class _Number(Loader):
@@ -148,8 +150,10 @@ class PostgresConnection:
             connection.adapters.register_loader(kind, _Number)
         self._rows = Transformer(connection)
         self._prepared: dict[_Statement, bytes] = {}
-        self._unsent: list[tuple[_Statement, list[bytes]]] = []
+        self._unsent: _Steps = []
+        self._released: list[tuple[int, Callable[[BaseException], None]]] = []
         self._patience: float = _QUICK
+        self._outdated = False
         self._selector = _Selector()
         self._selector.register(self._wire.socket, selectors.EVENT_READ)
         self._wire.enter_pipeline_mode()
@@ -183,38 +187,56 @@ class PostgresConnection:
 
     def _send(self) -> pq.abc.PGresult:
         """Run all that is held back. Returns the last result, or raises the first failure."""
-        unsent, self._unsent = self._unsent, []
+        while True:
+            steps, released = self._unsent, self._released
+            self._unsent, self._released = [], []
+            succeeded, result = self._exchange(steps)
+            if succeeded == len(steps):
+                return result
+            error = self._refusal(result)
+            if not (unsettled := [(end, failed) for end, failed in released if end > succeeded]):
+                raise error
+            # An earlier write failed, and the server skipped the rest: undo it and send that again.
+            (end, failed), *later = unsettled
+            failed(error)
+            self._unsent = _UNDO + steps[end:]
+            self._released = [(stop - end + len(_UNDO), tell) for stop, tell in later]
+
+    def _exchange(self, steps: _Steps) -> tuple[int, pq.abc.PGresult]:
+        """One round trip. Returns how many steps succeeded, and the result that it ended on."""
         names: dict[_Statement, bytes] = {}
-        steps: list[_Statement | None] = []
+        sent: list[tuple[int, _Statement | None]] = []
         try:
-            for statement, values in unsent:
+            for number, (statement, values) in enumerate(steps):
                 name = self._prepared.get(statement) or names.get(statement, b"")
                 if not name:
                     if len(self._prepared) < _MAX_PREPARED:
                         name = names[statement] = b"s%d" % (len(self._prepared) + len(names))
                     self._wire.send_prepare(name, *statement)
-                    steps.append(statement if name else None)
+                    sent.append((number, statement if name else None))
                 binary = [kind != _FLOAT8 for kind in statement[1]]
                 self._wire.send_query_prepared(name, values, binary)
-                steps.append(None)
+                sent.append((number, None))
             self._wire.pipeline_sync()
             results = self._receive()
         except psycopg.Error as error:
             self.close()
             raise self._engine.fault(_UNREACHABLE, error) from None
-        for prepared, result in zip(steps, results, strict=True):
+        for (number, prepared), result in zip(sent, results, strict=True):
             if result.status == pq.ExecStatus.FATAL_ERROR:
-                state, detail = (
-                    (result.error_field(field) or b"?").decode(errors="replace")
-                    for field in (pq.DiagnosticField.SQLSTATE, pq.DiagnosticField.MESSAGE_PRIMARY)
-                )
-                # After a failover this is a standby; after a migration, its plans are stale.
-                if state in ("25006", "0A000"):
-                    self.close()
-                raise self._engine.fault(_CAUSES.get(state, "refused a statement"), detail)
+                return number, result
             if prepared:
                 self._prepared[prepared] = names[prepared]
-        return results[-1]
+        return len(steps), results[-1]
+
+    def _refusal(self, result: pq.abc.PGresult) -> StoreError:
+        state, detail = (
+            (result.error_field(field) or b"?").decode(errors="replace")
+            for field in (pq.DiagnosticField.SQLSTATE, pq.DiagnosticField.MESSAGE_PRIMARY)
+        )
+        # After a failover this is a standby; after a migration, its plans are stale.
+        self._outdated |= state in ("25006", "0A000")
+        return self._engine.fault(_CAUSES.get(state, "refused a statement"), detail)
 
     def _receive(self) -> list[pq.abc.PGresult]:
         wire = self._wire
@@ -254,20 +276,30 @@ class PostgresConnection:
         if self._send().command_status != b"COMMIT":
             raise self._engine.fault("undid a write", "it went on after a statement had failed")
 
-    def undo(self, savepoint: str) -> None:
+    def release(self, failed: Callable[[BaseException], None]) -> None:
+        # It travels with the next write's first query, which saves a round trip under the lock.
+        self.execute("RELEASE job")
+        self._released.append((len(self._unsent), failed))
+
+    def undo(self) -> None:
         with contextlib.suppress(StoreError):  # The savepoint itself may still be held back.
-            self.query("SELECT 1")
-        self.query(f"ROLLBACK TO {savepoint}")
+            self.flush()
+        self._unsent += _UNDO
+        self._send()
+
+    def flush(self) -> None:
+        if self._unsent:
+            self._send()
 
     def rollback(self) -> None:
-        self._unsent.clear()
+        self._unsent, self._released = [], []
         if not self._connection.closed and self._wire.transaction_status:
             self._patience = _QUICK
             self.query("ROLLBACK")
 
     def usable(self) -> bool:
         # A server speaks to an idle connection only to end it, as it does when it restarts.
-        return not self._connection.closed and not self._selector.select(0)
+        return not (self._outdated or self._connection.closed or self._selector.select(0))
 
     def close(self) -> None:
         self._connection.close()

@@ -5,7 +5,7 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -184,8 +184,15 @@ class SqliteConnection:
     def commit(self) -> None:
         self.execute("COMMIT")
 
-    def undo(self, savepoint: str) -> None:
-        self.execute(f"ROLLBACK TO {savepoint}")
+    def release(self, failed: Callable[[BaseException], None]) -> None:
+        self.execute("RELEASE job")
+
+    def undo(self) -> None:
+        self.execute("ROLLBACK TO job")
+        self.execute("RELEASE job")
+
+    def flush(self) -> None:
+        """Nothing is held back."""
 
     def rollback(self) -> None:
         if self.raw.in_transaction:

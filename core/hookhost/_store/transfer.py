@@ -87,5 +87,5 @@ def _copy_rows(old: SqliteConnection, new: Connection, name: str) -> int:
     for row in rows:
         new.execute(insert, row)
         count += 1
-    new.query("SELECT 1")  # Raises what the last rows have to say while we know their table.
+    new.flush()  # So that a bad row is blamed on this table.
     return count

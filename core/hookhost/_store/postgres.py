@@ -30,6 +30,7 @@ _DEFAULTS = {
     "keepalives_idle": 10,
     "keepalives_interval": 3,
     "keepalives_count": 3,
+    "tcp_user_timeout": _WRITING * 1000,
     "fallback_application_name": "hookhost",
 }
 _SETUP = (

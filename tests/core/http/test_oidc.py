@@ -87,6 +87,9 @@ async def test_a_jwt_sets_the_actor_and_groups_beside_our_own_tokens(trusting, i
 
 
 async def test_keys_issuer_audience_expiry_and_claims_are_checked(trusting, issuer, caplog):
+    def with_header(header):
+        return f"{jwt.utils.base64url_encode(header).decode()}.e30.{signature}"
+
     caplog.set_level(logging.WARNING)
     head, _, signature = issuer.sign().split(".")
     async with serve(trusting()) as url:
@@ -109,6 +112,10 @@ async def test_keys_issuer_audience_expiry_and_claims_are_checked(trusting, issu
             (issuer.sign(groups=[1]), "does not list its groups"),
             (issuer.sign(_claim_names={"groups": "elsewhere"}), "does not list its groups"),
             ("not.a.jwt", "not valid"),
+            (with_header(b'{"alg": [], "kid": "ES256"}'), "not signed by"),
+            (with_header(b"{}"), "not signed by"),
+            (with_header(b'{"kid": {}}'), "not valid"),
+            (with_header(b"[" * 20_000), "not valid"),
         ]:
             response = await attempt(url, token)
             assert response.status_code == 401

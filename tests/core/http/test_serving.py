@@ -1,6 +1,7 @@
 """The HTTP door: both eras, who may come in, its limits, and how it stops."""
 
 import asyncio
+import gc
 import logging
 import socket
 import sys
@@ -113,6 +114,19 @@ async def test_strangers_are_refused_and_leave_nothing_behind(make, caplog):
         async with Poster(url, token) as member:
             assert (await member.initialize()).status_code == 200
     assert (recorder.ends, caplog.text) == ([], "")
+
+
+async def test_strangers_do_not_grow_the_memory(make):
+    async def knock(times):
+        for number in range(times):
+            unknown = {"Authorization": f"Bearer hh1_{number:012x}_{times:064x}"}
+            assert (await stranger.post("whoami", headers=unknown)).status_code == 401
+        gc.collect()
+        return len(gc.get_objects())
+
+    async with serve(make()) as url, Poster(url) as stranger:
+        warm = await knock(20)
+        assert await knock(300) - warm < 300
 
 
 async def test_revocation_and_expiry_hold_at_once_on_every_replica(make, store_location):

@@ -484,3 +484,10 @@ async def test_a_listener_hears_of_new_tools_and_does_not_hold_up_the_stop(make)
         host.replace_tools(slow, [])
         await heard.wait()
     assert len(await listening) == 1
+
+
+def test_with_interceptors_a_guard_may_name_a_tool_of_another_server(config):
+    config('[approval]\ntools = ["elsewhere"]')
+    assert "elsewhere" in run("serve", "--http", "127.0.0.1:0").stderr
+    with Replica("--interceptors") as replica:
+        assert replica.url and replica.stop() == 0

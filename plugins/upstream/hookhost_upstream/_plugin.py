@@ -1,0 +1,160 @@
+"""The hooks, and the one set of tools that all the servers share."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+import re
+from typing import TYPE_CHECKING, Any
+
+from hookhost import Call, Denied, Finding, HookhostError, Host, Tool, hookimpl
+
+from . import _pins
+from ._settings import Settings
+
+if TYPE_CHECKING:
+    from ._server import Server
+
+_log = logging.getLogger("hookhost.upstream")
+
+
+class Upstream:
+    """Offers the tools of other MCP servers. Reach it as `host.plugins["upstream"]`."""
+
+    migrations = _pins.MIGRATIONS
+
+    def __init__(self, settings: dict[str, Settings], host: Host) -> None:
+        for name in settings:
+            if not re.fullmatch(r"(?a)[\w-]{1,31}", name):
+                raise HookhostError(
+                    f"{name[:80]!r} cannot name a server. Use 1 to 31 letters, digits, '_' and '-'."
+                )
+        self.start_timeout = max((table.start_timeout for table in settings.values()), default=0)
+        self._settings, self._host = settings, host
+        self._servers: list[Server] = []
+        self._owners: dict[str, Server] = {}
+        self._tools: list[Tool] = []
+        self._clashes: list[tuple[str, str]] = []
+        self._serving = False
+
+    async def changes(self) -> list[_pins.Change]:
+        """The tools that any process on the store is holding back, or lately was."""
+        found = await self._host.store.read(_pins.changes)
+        return [change for change in found if change.server in self._settings]
+
+    async def accept(self, change: _pins.Change) -> None:
+        """Pin `change.current`. Raises `HookhostError` if the pin has moved since it was read."""
+        if not await self._host.store.write(lambda transaction: _pins.accept(transaction, change)):
+            raise HookhostError(
+                f"Another version of {change.tool} was accepted meanwhile. Look at it again."
+            )
+
+    def _prefix(self, name: str) -> str:
+        prefix = self._settings[name].prefix
+        return f"{name}_" if prefix is None else prefix
+
+    @hookimpl(trylast=True)
+    async def register_tools(self) -> list[Tool]:
+        if self._settings:
+            from ._server import Server  # Brings the MCP SDK, which is slow to import.
+
+            self._servers = [
+                Server(name, table, self._prefix(name), self._host, self._publish)
+                for name, table in self._settings.items()
+            ]
+        await asyncio.gather(*(server.started() for server in self._servers))
+        self._serving = True
+        self._arrange()
+        return self._tools
+
+    def _publish(self) -> None:
+        if self._serving:
+            before = self._tools
+            self._arrange()
+            if self._tools != before:
+                self._host.replace_tools(self, self._tools)
+
+    def _arrange(self) -> None:
+        """A name stays with whoever has it. A free one goes to the longest prefix."""
+        taken = self._host.tools.keys() - self._owners.keys()
+        owners = {n: s for s in self._servers for n in s.offers if self._owners.get(n) is s}
+        tools, clashes = [], []
+        for server in sorted(self._servers, key=lambda server: -len(server.prefix)):
+            for name, offer in server.offers.items():
+                if name in taken or owners.setdefault(name, server) is not server:
+                    note = f"lists {name}, which is left out: the name is taken. Set its prefix"
+                    clashes.append((server.name, note))
+                else:
+                    # A bare stand-in: even a complaint about arguments would quote the new schema.
+                    stand_in = not server.trusts(offer)
+                    tools.append(Tool(name, _held_back, listed=False) if stand_in else offer.tool)
+        for clash in set(clashes) - set(self._clashes):
+            _log.warning("The upstream server %r %s.", *clash)
+        self._owners, self._tools, self._clashes = owners, tools, clashes
+
+    @hookimpl
+    async def possible_tools(self) -> list[str]:
+        """Any name with the prefix: a server that is down or drops a tool cannot stop the start."""
+        return [f"{self._prefix(name)}*" for name in self._settings]
+
+    @hookimpl
+    async def check_call(self, call: Call) -> None:
+        if server := self._owners.get(call.tool):
+            await server.admit(call.tool)
+
+    @hookimpl
+    async def before_run(self, call: Call) -> None:
+        """Again, since the tool may have changed while a person was being asked."""
+        await self.check_call(call)
+
+    async def status(self) -> list[dict[str, Any]]:
+        """Each started server as `hookhost upstream list --json` shows it."""
+        changes = await self.changes()
+        return [
+            {
+                "name": server.name,
+                "state": server.state,
+                "protocol": server.client and server.client.version,
+                "tools": [
+                    name
+                    for name, offer in server.offers.items()
+                    if self._owners.get(name) is server and server.trusts(offer)
+                ],
+                "problem": server.problem or None,
+                "notes": server.notes + [n for by, n in self._clashes if by == server.name],
+                "changed": [
+                    {"tool": change.tool, "diff": change.diff}
+                    for change in changes
+                    if change.server == server.name
+                ],
+            }
+            for server in self._servers
+        ]
+
+    @hookimpl
+    async def check_health(self) -> list[Finding]:
+        findings = []
+        for server in await self.status():
+            name = server["name"]
+            who, table = f"The upstream server {name!r}", f"[upstream.{name}]"
+            if server["problem"]:
+                fix = f"Check {table}, and that the server works by itself."
+                findings.append(Finding("problem", f"{who} {server['problem']}.", fix))
+            else:
+                findings.append(Finding("ok", f"{who} offers {len(server['tools'])} tools."))
+            for note in server["notes"]:
+                fix = f"If you need that, change {table} or connect the server directly."
+                findings.append(Finding("warning", f"{who} {note}.", fix))
+            for change in server["changed"]:
+                fix = f"Run `hookhost upstream accept {name}` at a terminal."
+                findings.append(Finding("problem", f"{who} has changed {change['tool']}.", fix))
+        return findings
+
+    @hookimpl
+    async def stop(self) -> None:
+        servers, self._servers, self._serving = self._servers, [], False
+        await asyncio.gather(*(server.stop() for server in servers))
+
+
+async def _held_back(arguments: dict[str, Any], call: Call) -> None:
+    raise Denied("The tool was held back when this call began. Call again.", code="tool_changed")

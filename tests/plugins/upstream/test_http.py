@@ -1,0 +1,104 @@
+"""What is particular to streamable HTTP."""
+
+import logging
+
+import pytest
+
+from support.rogue import definition
+from support.upstreams import act, proxy, said, status, until
+
+TOKEN = {"headers": {"Authorization": "Bearer secret-token"}}
+
+
+def on_calls(server, respond):
+    server.http.intercept = lambda handler, m: m.get("method") == "tools/call" and respond(handler)
+
+
+async def test_headers_are_sent_and_never_logged(rogue, caplog):
+    caplog.set_level(logging.DEBUG)
+    server = rogue("json")
+    async with proxy(rogue=server.table | TOKEN) as host:
+        result = await act(host, "error", error={"code": 1, "message": "No: secret-token"})
+        await until(lambda: any(verb == "GET" for verb, *_ in server.http.requests))
+    assert "No: [secret]" in result.text
+    assert "secret-token" not in caplog.text
+    assert {(verb, sent["authorization"]) for verb, _, sent in server.http.requests} == {
+        (verb, "Bearer secret-token") for verb in ("POST", "GET", "DELETE")
+    }
+
+
+async def test_a_redirect_to_another_origin_is_not_followed(rogue):
+    server, other = rogue("json"), rogue("json")
+    server.http.intercept = lambda handler, _: handler.begin(307, location=other.http.url)
+    async with proxy(rogue=server.table | TOKEN) as host:
+        assert f"redirects to {other.http.url}" in (await status(host))["problem"]
+    assert other.http.requests == []
+
+
+async def test_a_redirect_within_the_origin_is_followed_only_at_the_start(rogue):
+    server = rogue("json")
+    server.http.intercept = lambda h, _: h.path == "/mcp" and h.begin(307, location="/mcp/")
+    async with proxy(rogue=server) as host:
+        assert said(await act(host))["tool"] == "act"
+        on_calls(server, lambda handler: handler.begin(307, location="/again"))
+        assert "not followed" in (await act(host)).text
+    assert len(server.received("tools/call")) == 2
+
+
+@pytest.mark.parametrize(
+    ("respond", "complaint"),
+    [
+        (lambda handler: True, "broke the connection"),
+        (lambda handler: handler.begin(200, "text/event-stream"), "hung up without a reply"),
+        (lambda handler: handler.begin(200, "text/html"), "not valid JSON-RPC"),
+        (lambda handler: handler.begin(200, content_encoding="gzip"), "compressed"),
+        (lambda handler: handler.begin(202), "HTTP status 202"),
+        (lambda handler: handler.begin(401), "HTTP status 401"),
+        (lambda handler: handler.begin(503, retry_after="0"), "HTTP status 503"),
+    ],
+)
+async def test_a_failed_request_is_not_sent_again(rogue, respond, complaint):
+    server = rogue("json")
+    async with proxy(rogue=server) as host:
+        on_calls(server, respond)
+        assert complaint in (await act(host)).text
+        on_calls(server, lambda handler: False)
+        assert said(await act(host))["tool"] == "act"
+    assert (len(server.received("tools/call")), len(server.received("initialize"))) == (2, 1)
+
+
+async def test_a_broken_stream_is_resumed_without_repeating_the_call(rogue):
+    server = rogue("sse")
+    async with proxy(rogue=server) as host:
+        assert said(await act(host, "break_off")) == "resumed"
+    assert len(server.received("tools/call")) == 1
+
+
+async def test_a_forgotten_session_is_replaced(rogue):
+    server = rogue("json")
+    async with proxy(rogue=server) as host:
+        await act(host)
+        server.http.session = "second"
+        assert "forgotten the session" in (await act(host, lost=True)).text
+        assert said(await act(host))["arguments"] == {}
+    assert len(server.received("tools/call")) == 2
+
+
+async def test_a_server_that_is_not_listening(rogue):
+    server = rogue("json")
+    server.http.shutdown()
+    server.http.socket.shutdown(2)  # Stays bound, so that nobody else can be given the port.
+    async with proxy(rogue=server) as host:
+        assert "cannot be reached" in (await status(host))["problem"]
+
+
+async def test_modern_requests_mirror_their_arguments_in_headers(rogue):
+    region = {
+        "type": "object",
+        "properties": {"region": {"type": "string", "x-mcp-header": "Region"}},
+    }
+    server = rogue("json", era="modern", tools=[definition("a.b", inputSchema=region)])
+    async with proxy(rogue=server) as host:
+        await act(host, tool="rogue_a_b", region="north")
+    [sent] = [sent for *_, sent in server.http.requests if sent["mcp-method"] == "tools/call"]
+    assert (sent["mcp-name"], sent["mcp-param-region"]) == ("a.b", "north")

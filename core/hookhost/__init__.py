@@ -6,6 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._call import Answer, Ask, Call, Caller, Outcome
     from ._errors import Denied, HookhostError, StoreError, ToolError
+    from ._groups import own_process_group
     from ._hooks import Finding, hookimpl
     from ._host import Host, handle_tool_call
     from ._program import ProgramRun, find_program, run_program
@@ -38,6 +39,7 @@ __all__ = [
     "find_program",
     "handle_tool_call",
     "hookimpl",
+    "own_process_group",
     "printable",
     "run_program",
     "tool",
@@ -46,6 +48,7 @@ __all__ = [
 _HOMES = {
     "_call": ("Answer", "Ask", "Call", "Caller", "Outcome"),
     "_errors": ("Denied", "HookhostError", "StoreError", "ToolError"),
+    "_groups": ("own_process_group",),
     "_hooks": ("Finding", "hookimpl"),
     "_host": ("Host", "handle_tool_call"),
     "_program": ("ProgramRun", "find_program", "run_program"),

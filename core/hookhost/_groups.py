@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Iterator
 
 # Reads the list of live groups each time it changes. End of input means that we are gone.
 _KEEPER = """exec 3<&0
@@ -26,7 +27,7 @@ def signal_group(pid: int, number: int) -> bool:
     return True
 
 
-def kill_group(pid: int) -> None:
+def _kill_group(pid: int) -> None:
     if sys.platform == "win32":
         taskkill = os.path.join(os.environ.get("SYSTEMROOT", r"C:\Windows"), "System32", "taskkill")
         subprocess.run([taskkill, "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
@@ -34,8 +35,21 @@ def kill_group(pid: int) -> None:
         signal_group(pid, signal.SIGKILL)
 
 
-def track(pid: int, *, live: bool) -> None:
-    """Say whether a group is to be killed if this process ends."""
+@contextlib.contextmanager
+def own_process_group(pid: int) -> Iterator[None]:
+    """Kill the group of a child that leads its own session, on leaving or if this process dies.
+
+    For a long-lived child; `run_program` does this itself.
+    """
+    _track(pid, live=True)
+    try:
+        yield
+    finally:
+        _kill_group(pid)
+        _track(pid, live=False)
+
+
+def _track(pid: int, *, live: bool) -> None:
     with _lock:
         (_live.add if live else _live.discard)(pid)
         if sys.platform == "win32":
@@ -71,4 +85,4 @@ def _start_keeper() -> None:
 def _kill_survivors() -> None:
     for pid in list(_live):
         with contextlib.suppress(OSError):
-            kill_group(pid)
+            _kill_group(pid)

@@ -16,7 +16,7 @@ from pathlib import Path
 import attrs
 
 from ._errors import ToolError
-from ._groups import kill_group, signal_group, track
+from ._groups import own_process_group, signal_group
 
 # Clients follow their own SIGTERM with SIGKILL after about two seconds; we must be done by then.
 _POLITE_SECONDS = 1.0
@@ -188,7 +188,7 @@ class _Child(asyncio.SubprocessProtocol):
         self.kept, self.cut = (bytearray(), bytearray()), [0, 0]
         self.exit_code: int | None = None
         self.transport: asyncio.SubprocessTransport | None = None
-        self._limit = limit
+        self._limit, self._group = limit, contextlib.ExitStack()
         self._exited, self._drained = asyncio.Event(), asyncio.Event()
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
@@ -250,7 +250,7 @@ class _Child(asyncio.SubprocessProtocol):
         except (OSError, ValueError) as error:
             hint = "Check the program, its first line, its arguments and its working directory."
             raise ToolError(f"Cannot start {argv[0]}: {error}. {hint}") from None
-        track(self.transport.get_pid(), live=True)
+        self._group.enter_context(own_process_group(self.transport.get_pid()))
         if (pipe := self.transport.get_pipe_transport(0)) is not None:
             pipe.write(feed)  # type: ignore[attr-defined]
             pipe.close()
@@ -263,9 +263,7 @@ class _Child(asyncio.SubprocessProtocol):
                 while time.monotonic() < deadline and signal_group(pid, 0):
                     await asyncio.sleep(0.01)
         finally:
-            if sys.platform != "win32" or not self._exited.is_set():
-                kill_group(pid)
-            track(pid, live=False)
+            self._group.close()
             try:
                 await _briefly(self._exited, _POLITE_SECONDS)
             finally:

@@ -1,5 +1,7 @@
 """JSON Schema checks, and the lossless conversions that models need."""
 
+import functools
+import itertools
 import json
 import re
 from collections.abc import Mapping
@@ -14,6 +16,10 @@ from ._values import freeze, thaw
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,99})(\.[0-9]{1,99})?([eE][+-]?[0-9]{1,3})?")
 _MAX_PROBLEMS = 5
 _MAX_BRANCHES = 200
+_MAX_UNFOLDED = 2000
+# All errors are gathered before the first is given, so a huge value is not gone through.
+_MAX_EXPLAINED = 2**18
+_LINKS = ("$ref", "$dynamicRef", "$recursiveRef")
 _JSON_TYPES = {dict: "object", list: "array", bool: "boolean", int: "integer", float: "number"}
 
 
@@ -21,18 +27,20 @@ def _no_fetch(uri: str) -> Any:
     raise ValueError("a $ref must point inside its own schema; nothing is fetched")
 
 
+def _compile(schema: Any) -> jsonschema_rs.Validator:
+    try:
+        # The mask keeps values, which may be secret or huge, out of error messages.
+        return jsonschema_rs.validator_for(schema, retriever=_no_fetch, mask="the value")
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        raise ValueError(str(error).partition("\n")[0]) from None
+
+
 class Schema:
     """A compiled schema. Raises ValueError when the schema itself is wrong."""
 
     def __init__(self, schema: Mapping[str, Any]) -> None:
         self._root = thaw(schema)
-        try:
-            # The mask keeps values, which may be secret or huge, out of error messages.
-            self._validator = jsonschema_rs.validator_for(
-                self._root, retriever=_no_fetch, mask="the value"
-            )
-        except (ValueError, jsonschema_rs.ReferencingError) as error:
-            raise ValueError(str(error).partition("\n")[0]) from None
+        self._validator = _compile(self._root)
         self._top = self._branches([self._root])
 
     def problem(self, value: Any) -> str | None:
@@ -40,13 +48,49 @@ class Schema:
         if self._validator.is_valid(value):
             return None
         found = []
-        for error in self._validator.iter_errors(value):
-            where = whole(".".join(str(step) for step in error.instance_path), 200)
-            what = whole(error.message, 2000)
-            found.append(f"{where}: {what}" if where else what)
-            if len(found) == _MAX_PROBLEMS:
-                break
+        if self._explainer is not None and len(repr(value)) <= _MAX_EXPLAINED:
+            for error in itertools.islice(self._explainer.iter_errors(value), _MAX_PROBLEMS):
+                where = whole(".".join(str(step) for step in error.instance_path), 200)
+                what = whole(error.message, 2000)
+                found.append(f"{where}: {what}" if where else what)
         return "; ".join(found) or "the value does not fit the schema"
+
+    @functools.cached_property
+    def _explainer(self) -> jsonschema_rs.Validator | None:
+        """The schema with only so many refs unfolded, and none left.
+
+        The verdict is always quick, but listing the errors can take time exponential in the
+        refs, with the interpreter locked. A foreign server could freeze the host that way.
+        """
+        room = _MAX_UNFOLDED
+
+        def unfold(node: Any, refs: int) -> Any:
+            nonlocal room
+            room -= bool(refs)
+            if isinstance(node, list):
+                return [unfold(item, refs) for item in node]
+            if not isinstance(node, dict):
+                return node
+            links = [key for key in _LINKS if isinstance(node.get(key), str)]
+            kept = {k: unfold(v, refs) for k, v in node.items() if k not in links}
+            if "$ref" in links and room > 0 and refs < 4:
+                target = unfold(self._target(node["$ref"]) or True, refs + 1)
+                return {"allOf": [kept, target]}
+            return kept
+
+        try:
+            used = {k: v for k, v in self._root.items() if k not in ("$defs", "definitions")}
+            return _compile(unfold(used, 0))
+        except (ValueError, RecursionError):
+            return None
+
+    def _target(self, ref: str) -> Any:
+        """What a local JSON pointer names, or None."""
+        target = self._root if ref == "#" or ref.startswith("#/") else None
+        for step in ref.split("/")[1:]:
+            name = step.replace("~1", "/").replace("~0", "~")
+            target = target.get(name) if isinstance(target, dict) else None
+        return target
 
     def accept(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """A converted plain copy of the arguments. Raises ValueError if they do not fit."""
@@ -68,12 +112,8 @@ class Schema:
             if not isinstance(schema, dict) or any(schema is seen for seen in found):
                 continue
             found.append(schema)
-            if isinstance(ref := schema.get("$ref"), str) and ref.startswith("#"):
-                target = self._root
-                for step in ref.split("/")[1:]:
-                    step = step.replace("~1", "/").replace("~0", "~")
-                    target = target.get(step) if isinstance(target, dict) else None
-                schemas.append(target)
+            if isinstance(ref := schema.get("$ref"), str):
+                schemas.append(self._target(ref))
             for keyword in ("anyOf", "oneOf", "allOf"):
                 if isinstance(options := schema.get(keyword), list):
                     schemas.extend(options)

@@ -145,6 +145,17 @@ def test_lossy_conversions_are_refused(kind, sent):
     assert result.error_code == "invalid_arguments" and "v: " in result.text
 
 
+def test_errors_are_explained_through_refs_in_bounded_time():
+    assert "y: " in call_tool([typed], "typed", {"y": [{"x": "a"}]}).text
+    point = {"type": "object", "$defs": {"n": {"type": "integer"}}}
+    point["properties"] = {"x": {"$ref": "#/$defs/n"}}
+    told = call_tool([Tool("t", print, input_schema=point)], "t", {"x": "a"}).text
+    assert 'x: the value is not of type "integer"' in told
+    doubling = echo(x={"allOf": [{"$ref": "#"}, {"$ref": "#"}]})
+    deep = json.loads('{"x":' * 60 + "1" + "}" * 60)
+    assert call_tool([doubling], "echo", deep).error_code == "invalid_arguments"
+
+
 def test_an_error_does_not_quote_the_value():
     result = call_tool([echo(v={"type": "integer"})], "echo", {"v": "s3cret"})
     assert result.is_error and "s3cret" not in result.text

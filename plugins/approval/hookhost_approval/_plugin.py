@@ -89,7 +89,7 @@ class Approval:
                 channel=channel,
             )
             _queue.save(transaction, request)
-            self._record(transaction, request.state, request, by)
+            self._record(transaction, request)
             return request
 
         return await self._host.store.write(write)
@@ -99,7 +99,9 @@ class Approval:
 
         The details are redacted, and kept with the decision for good.
         """
-        draft = await self._draft(call, "review", details)
+        draft = attrs.evolve(
+            await self._draft(call, "review", details), details=await self._host.redact(details)
+        )
         return await self._host.store.write(lambda t: self._add(t, draft, None))
 
     async def ask(self, request: Request, call: Call, ask: Ask) -> Request:
@@ -242,8 +244,15 @@ class Approval:
         settings = self._settings
         return _queue.add(transaction, draft, digest, settings.expires, settings.max_waiting)
 
-    def _record(self, transaction: Transaction, event: str, request: Request, actor: str) -> None:
-        pass
+    def _record(self, transaction: Transaction, request: Request) -> None:
+        if audit := self._host.plugins.get("audit"):
+            about = {"kind": request.kind, "tool": request.tool, "requester": request.actor}
+            audit.append(
+                transaction,
+                f"approval.{request.state}",
+                _summary(request) | about,
+                actor=request.decided_by,
+            )
 
 
 def not_found(request_id: str) -> Denied:

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -19,13 +19,13 @@ CREATE TABLE approval_requests (
     digest TEXT,
     state TEXT NOT NULL,
     deadline DOUBLE PRECISION NOT NULL,
-    details TEXT NOT NULL
+    body TEXT NOT NULL
 );
 CREATE INDEX approval_by_digest ON approval_requests (digest);
 CREATE INDEX approval_by_state ON approval_requests (state, deadline);
 CREATE INDEX approval_by_kind ON approval_requests (kind, deadline)
 """
-_SELECT = "SELECT id, kind, actor, state, deadline, details FROM approval_requests"
+_SELECT = "SELECT id, kind, actor, state, deadline, body FROM approval_requests"
 
 
 @attrs.frozen(kw_only=True)
@@ -46,6 +46,8 @@ class Request:
     approvers: Sequence[str]
     self_approval: bool
     deadline: str
+    details: Mapping[str, Any] | None = None
+    """What a review is about, redacted."""
     decided_by: str | None = None
     decided_at: str | None = None
     channel: str | None = None
@@ -95,11 +97,11 @@ def stamp(seconds: float) -> str:
 def _select(transaction: Transaction, where: str, *params: Any) -> list[Request]:
     found = []
     for row in transaction.query(f"{_SELECT} WHERE {where}", params):
-        request_id, kind, actor, state, deadline, details = row
+        request_id, kind, actor, state, deadline, body = row
         if deadline <= transaction.now and (state == "pending" or kind == "call"):
             state = "expired"
         fields = {"id": request_id, "kind": kind, "actor": actor, "state": state}
-        found.append(Request(**fields, deadline=stamp(deadline), **json.loads(details)))
+        found.append(Request(**fields, deadline=stamp(deadline), **json.loads(body)))
     return found
 
 
@@ -141,15 +143,15 @@ def add(
         )
     transaction.execute(
         "INSERT INTO approval_requests VALUES (?, ?, ?, ?, 'pending', ?, ?)",
-        (draft.id, draft.kind, draft.actor, digest, now + lifetime, _details(draft)),
+        (draft.id, draft.kind, draft.actor, digest, now + lifetime, _body(draft)),
     )
     return attrs.evolve(draft, deadline=stamp(now + lifetime))
 
 
 def save(transaction: Transaction, request: Request) -> None:
     transaction.execute(
-        "UPDATE approval_requests SET state = ?, details = ? WHERE id = ?",
-        (request.state, _details(request), request.id),
+        "UPDATE approval_requests SET state = ?, body = ? WHERE id = ?",
+        (request.state, _body(request), request.id),
     )
 
 
@@ -164,6 +166,6 @@ def spend(transaction: Transaction, request_id: str, state: str) -> bool:
     )
 
 
-def _details(request: Request) -> str:
+def _body(request: Request) -> str:
     columns = attrs.filters.exclude("id", "kind", "actor", "state", "deadline")
-    return json.dumps(attrs.asdict(request, filter=columns))
+    return json.dumps(attrs.asdict(request, filter=columns, recurse=False))

@@ -170,3 +170,35 @@ def test_at_a_terminal_the_person_is_their_system_account(config, rule, status, 
     config('[host]\nactor = "somebody-else"\ngroups = ["no-such-group"]')
     done = run_at_terminal("approve", request, typed="y")
     assert done.returncode == status and text in done.stdout, done.stdout
+
+
+@pytest.mark.parametrize("audit", [True, False])
+def test_a_terminal_needs_neither_audit_nor_the_servers_variables(config, audit):
+    tables = GATE if audit else f'{GATE}[host]\ndisable = ["audit"]\n'
+    config(tables)
+    assert run("call", "deploy", "env=prod").returncode == 1
+    config(tables + '[upstream.other]\nurl = "${ONLY_THE_SERVER_HAS_THIS}"')
+    assert run("veto", *waiting()).returncode == 0
+
+    async def decisions():
+        async with Host.load({}) as host:
+            log = host.plugins["audit"]
+            return await host.store.read(lambda t: log.records(t, type="approval.vetoed"))
+
+    found = [(record["actor"], record["data"]["channel"]) for record in asyncio.run(decisions())]
+    assert found == [(getpass.getuser(), "terminal")] * audit
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_confirmed_call_is_charged_once_and_a_limited_one_asks_nobody(era, config):
+    questions = []
+
+    async def person(context, params):
+        questions.append(params)
+        return ElicitResult(action="accept", content={"approve": True})
+
+    config(f'{GATE}[[ratelimit.rules]]\ntools = ["deploy"]\nlimit = "2/hour"')
+    async with sdk_client(era, elicitation_callback=person) as client:
+        texts = [(await client.call_tool("deploy", {"env": "a"})).content[0].text for _ in range(3)]
+    assert texts[:2] == ["run 1", "run 2"] and texts[2].startswith("rate_limited")
+    assert len(questions) == 2

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from hookhost import Answer, Caller, Denied, HookhostError, Host, Tool, hookimpl
 from hookhost.testing import make_host, stub_tool
 from hookhost_approval import Approval
+from hookhost_audit import Audit
 
 
 class Person:
@@ -289,3 +290,17 @@ def test_no_arguments_can_leave_their_frame_or_push_one_out(arguments):
     assert all(line.startswith("    ") and line.isprintable() for line in shown)
     assert shown.count(f"    env = {json.dumps('prod')}") == 1
     assert len(shown) <= 40 and len(question) < 10_000
+
+
+async def test_who_decided_when_and_how_is_in_the_log(store_location):
+    async with gated(Audit, store=store_location) as host:
+        audit, request = host.plugins["audit"], await hold(host)
+        await host.plugins["approval"].decide(request, approve=True, by="ops-lead", channel="chat")
+        proof = await audit.prove((await host.call("deploy")).meta["hookhost/audit_id"])
+        await host.call("deploy", caller=Caller(ask=Person("decline")))
+        [yes] = await host.store.read(lambda t: audit.records(t, type="approval.approved"))
+        [no] = await host.store.read(lambda t: audit.records(t, type="approval.vetoed"))
+    note = proof.record["notes"]["approval"]
+    assert (note["request"], note["decided_by"], note["channel"]) == (request, "ops-lead", "chat")
+    assert note.items() <= yes["data"].items() and note["decided_at"][:19] == yes["time"][:19]
+    assert (yes["actor"], no["actor"], no["data"]["channel"]) == ("ops-lead", "mcp-user", "client")

@@ -1,0 +1,165 @@
+"""`hookhost consent`, `erase` and `export`."""
+
+import secrets
+import time
+
+import click
+
+from hookhost import HookhostError, Host, StoreError
+from hookhost.cli import confirm, echo, echo_json, echo_table, pass_host
+
+from . import _grants
+from ._grants import ConsentGrant
+from ._keeper import Keeper, everything_about, insist_known, insist_unused
+
+_LEVELS = ("public", "internal", "identifies a person", "highly sensitive")
+_with_host = pass_host(only=["context"])
+
+
+def _keeper(host: Host) -> Keeper:
+    if host.store.in_memory:
+        raise HookhostError(
+            "The store is in memory, so this would reach no server. Unset HOOKHOST_DEV, or name a "
+            "file in [host] store."
+        )
+    return Keeper(host, "terminal")
+
+
+@click.group()
+def consent() -> None:
+    """Grant, list and revoke consent. A change reaches running servers at once."""
+
+
+@consent.command()
+@click.option("--id", "grant_id", help="A new name for the grant; by default a random one.")
+@click.option("--subject", required=True, help="Whom or what the data is about.")
+@click.option("--grantee", help="The actor who may use it; by default [host] actor.")
+@click.option("--purpose", required=True, help="The one use that is allowed.")
+@click.option("--operations", required=True, help="Some of ingest,query,replay,export.")
+@click.option("--classification-max", "level", type=int, default=0, help="0 (default) to 3.")
+@click.option("--expires", required=True, help="A date (UTC), or a time with a zone.")
+@click.option("--authorization-ref", help="Where the subject's agreement is on file.")
+@_with_host
+async def grant(
+    host: Host,
+    grant_id: str | None,
+    subject: str,
+    grantee: str | None,
+    purpose: str,
+    operations: str,
+    level: int,
+    expires: str,
+    authorization_ref: str | None,
+) -> int:
+    """Show a grant, and add it if you answer y."""
+    keeper = _keeper(host)
+    try:
+        new = ConsentGrant(
+            grant_id=f"g-{secrets.token_hex(4)}" if grant_id is None else grant_id,
+            subject_id=subject,
+            grantee_id=host.actor if grantee is None else grantee,
+            operations=[name.strip() for name in operations.split(",")],
+            purpose=purpose,
+            classification_max=level,
+            expires_at=expires,
+            authorization_ref=authorization_ref,
+        )
+    except ValueError as error:
+        raise HookhostError(str(error)) from None
+    until = _grants.stamp(new.expires_at.timestamp())
+    if _grants.status(new, time.time()) != "active":
+        raise HookhostError(f"{until} has passed. Give --expires a later time.")
+    await host.store.read(lambda transaction: insist_unused(transaction, new))
+    if not confirm(
+        f"    subject     {new.subject_id}\n"
+        f"    grantee     {new.grantee_id}\n"
+        f"    purpose     {new.purpose}\n"
+        f"    operations  {', '.join(new.operations)}\n"
+        f"    up to level {level} ({_LEVELS[level]})\n"
+        f"    until       {until}\n"
+        "Grant this consent?"
+    ):
+        echo("Nothing was granted.")
+        return 1
+    audit_id = await host.store.write(lambda transaction: keeper.grant(transaction, new))
+    echo(f"Granted {new.grant_id}. Receipt: {audit_id}")
+    return 0
+
+
+@consent.command("list")
+@click.option("--subject", help="Only the grants about this subject.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@_with_host
+async def list_grants(host: Host, subject: str | None, as_json: bool) -> None:
+    """List the grants, ended ones too."""
+    found = await host.store.read(
+        lambda transaction: [
+            _grants.to_json(one) | {"status": _grants.status(one, transaction.now)}
+            for one in _grants.find(transaction)
+            if subject in (None, one.subject_id)
+        ]
+    )
+    if as_json:
+        echo_json(found)
+    elif found:
+        fields = (
+            "grant_id",
+            "status",
+            "subject_id",
+            "grantee_id",
+            "classification_max",
+            "expires_at",
+        )
+        echo_table(
+            ("ID", "STATUS", "SUBJECT", "GRANTEE", "LEVEL", "EXPIRES", "OPERATIONS", "PURPOSE"),
+            [(*map(one.get, fields), ",".join(one["operations"]), one["purpose"]) for one in found],
+        )
+    else:
+        echo("No grants. `hookhost consent grant` adds one.")
+
+
+@consent.command()
+@click.argument("grant_id", metavar="ID")
+@_with_host
+async def revoke(host: Host, grant_id: str) -> None:
+    """End a grant. The facts stay; `hookhost erase` removes them."""
+    keeper = _keeper(host)
+    audit_id = await host.store.write(lambda transaction: keeper.revoke(transaction, grant_id))
+    echo(f"Revoked {grant_id}. Receipt: {audit_id}")
+
+
+@click.command()
+@click.argument("subject")
+@click.option("--yes", is_flag=True, help="Do not ask first.")
+@_with_host
+async def erase(host: Host, subject: str, yes: bool) -> int:
+    """Destroy a subject's facts, payloads and key for good, and revoke their grants."""
+    keeper = _keeper(host)
+    await host.store.read(lambda transaction: insist_known(transaction, subject))
+    if not (yes or confirm(f"Erase all that is held about {subject}? This cannot be undone.")):
+        echo("Nothing was erased.")
+        return 1
+    count, audit_id = await host.store.write(lambda transaction: keeper.erase(transaction, subject))
+    try:
+        await host.store.scrub()
+    except StoreError as error:
+        raise HookhostError(
+            f"The entries are deleted, but copies may remain on disk. {error} Then run this "
+            "command again."
+        ) from None
+    echo(f"Erased {subject}: {count} {'entry' if count == 1 else 'entries'}. Receipt: {audit_id}")
+    if host.store.path is None:
+        echo("PostgreSQL keeps old copies in its own files until it overwrites them.")
+    return 0
+
+
+@click.command()
+@click.argument("subject")
+@_with_host
+async def export(host: Host, subject: str) -> None:
+    """Print as JSON all that is held about a subject, and who has read it."""
+    keeper = _keeper(host)
+    held = await host.store.read(lambda transaction: everything_about(transaction, subject))
+    count = len(held["facts"]) + len(held["events"])
+    audit_id = await host.store.write(lambda t: keeper.record_export(t, subject, count))
+    echo_json({**held, "audit_id": audit_id})

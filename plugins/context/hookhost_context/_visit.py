@@ -1,0 +1,167 @@
+"""One call to a context tool: the consent that it has, and the records that it leaves."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import attrs
+
+from hookhost import Call, Denied, Host, Transaction
+from hookhost_approval import terminal_command
+
+from . import _grants, _vault
+from ._grants import TOP_LEVEL, ConsentGrant, stamp
+
+_SUGGESTED_DAYS = 90
+
+
+@attrs.frozen
+class Visit:
+    host: Host
+    call: Call
+    arguments: Mapping[str, Any]
+
+    def grants(
+        self,
+        transaction: Transaction,
+        operation: str,
+        subject: str,
+        purpose: str | None,
+        level: int = 0,
+    ) -> list[ConsentGrant]:
+        """The live grants that cover an operation. Raises when there are none.
+
+        A `purpose` of None matches any, and `level` only goes into the advice.
+        """
+        held = _grants.find(transaction, subject_id=subject, grantee_id=self.call.actor)
+        faults = [_faults(grant, operation, purpose, transaction.now) for grant in held]
+        if live := [grant for grant, wrong in zip(held, faults, strict=True) if not wrong]:
+            return live
+        # The same words whether or not the subject exists, or has grants for others.
+        cause = f"no grant has this subject_id and the grantee_id {self.call.actor!r}"
+        if held:
+            wrong, nearest = min(
+                reversed([*zip(faults, held, strict=True)]), key=lambda p: len(p[0])
+            )
+            cause = f"in the nearest grant, {nearest.grant_id!r}, {' and '.join(wrong)}"
+        raise Denied(
+            f"There is no consent to {operation} for {subject!r}: {cause}. "
+            + self.advice(transaction, operation, subject, purpose, level),
+            code="consent_required",
+        )
+
+    def ceiling(
+        self,
+        transaction: Transaction,
+        operation: str,
+        subject: str,
+        purpose: str | None,
+        level: int = 0,
+    ) -> int:
+        """The highest level that consent allows. Raises when there is no consent at all."""
+        if self.host.dev or subject == _vault.NOBODY:
+            return TOP_LEVEL
+        live = self.grants(transaction, operation, subject, purpose, level)
+        return max(grant.classification_max for grant in live)
+
+    def insist(
+        self,
+        transaction: Transaction,
+        operation: str,
+        subject: str,
+        purpose: str | None,
+        level: int,
+    ) -> None:
+        """Raise unless consent covers an operation on data of this level."""
+        if level > (ceiling := self.ceiling(transaction, operation, subject, purpose, level)):
+            raise Denied(
+                f"This is level {level}, and the grant for {subject!r} has classification_max "
+                f"{ceiling}. {self.advice(transaction, operation, subject, purpose, level)}",
+                code="classification_blocked",
+            )
+
+    def readable(
+        self, transaction: Transaction, among: Sequence[str] | None = None
+    ) -> dict[str, int]:
+        """The subjects that this call may query, each with the lower of request and grant."""
+        sql = (
+            "SELECT subject_id, classification_max FROM context_grants WHERE grantee_id = ? "
+            "AND purpose = ? AND revocation_status = 'active' AND granted_at <= ? "
+            "AND expires_at > ? AND operations LIKE '%query%'"
+        )
+        params = [self.call.actor, self.arguments["purpose"], transaction.now, transaction.now]
+        column = "subject_id"
+        if self.host.dev:
+            sql = f"SELECT subject, {TOP_LEVEL} FROM context_subjects WHERE facts > 0"
+            params, column = [], "subject"
+        if among is None:
+            rows = transaction.query(sql, params)
+        else:
+            rows = [
+                row
+                for marks, some in _vault.chunks(among)
+                for row in transaction.query(f"{sql} AND {column} IN ({marks})", [*params, *some])
+            ]
+        # Sorted, so that the highest of a subject's grants comes last.
+        return {
+            name: min(level, self.arguments["classification_max"]) for name, level in sorted(rows)
+        }
+
+    def advice(
+        self,
+        transaction: Transaction,
+        operation: str,
+        subject: str,
+        purpose: str | None,
+        level: int,
+    ) -> str:
+        if purpose is not None and not _grants.is_specific(purpose):
+            return "No grant can have a blank or catch-all purpose. Name the one use you have."
+        if self.host.store.in_memory:
+            return "The store is in memory, so only add_consent_grant in Python can grant it."
+        command = terminal_command(
+            self.host,
+            *("consent", "grant", "--subject", subject, "--grantee", self.call.actor),
+            *("--purpose", purpose or self.call.tool, "--operations", operation),
+            *("--classification-max", str(min(level, TOP_LEVEL))),
+            *("--expires", stamp(transaction.now + _SUGGESTED_DAYS * 86400)[:10]),
+        )
+        return (
+            "No tool can grant consent. Ask the person to run this in their own terminal, and do "
+            f"not run it yourself:\n{command}"
+        )
+
+    def record(self, transaction: Transaction, kind: str, **data: Any) -> None:
+        """Append to the audit log. A record is kept for good, so it never holds content."""
+        self.host.plugins["audit"].append(transaction, kind, data, call=self.call)
+
+    def record_read(
+        self,
+        transaction: Transaction,
+        kind: str,
+        operation: str,
+        levels: Mapping[str, int],
+        purpose: str | None,
+        **data: Any,
+    ) -> None:
+        """Record what is about to leave, in the commit that finds the consent still there."""
+        call = self.call
+        levels = {name: level for name, level in levels.items() if name != _vault.NOBODY}
+        for name, level in levels.items():
+            self.insist(transaction, operation, name, purpose, level)
+            _vault.add_read(transaction, name, call.id, call.actor, call.tool, purpose)
+        self.record(transaction, kind, subjects=levels, purpose=purpose, **data)
+
+
+def _faults(grant: ConsentGrant, operation: str, purpose: str | None, now: float) -> list[str]:
+    faults = []
+    if purpose is not None and purpose != grant.purpose:
+        faults.append(f"purpose is {grant.purpose!r}")
+    if operation not in grant.operations:
+        faults.append(f"operations lacks {operation}")
+    if grant.revocation_status != "active":
+        faults.append(f"revocation_status is {grant.revocation_status}")
+    elif (status := _grants.status(grant, now)) != "active":
+        faults.append(
+            "expires_at has passed" if status == "expired" else "granted_at is yet to come"
+        )
+    return faults

@@ -73,7 +73,7 @@ class Remote(Stream):
                     raise Fault("sent a compressed reply, which was not asked for")
                 yield response
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            self.end(why := f"cannot be reached ({error or 'no answer'})")
+            self.end(why := f"cannot be reached ({str(error) or 'no answer'})")
             raise Fault(why) from None
         except httpx2.SSEError:
             raise Fault(TOO_LARGE) from None

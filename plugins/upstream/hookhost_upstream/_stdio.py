@@ -13,7 +13,7 @@ from typing import Any, cast
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
-from hookhost import ToolError, find_program
+from hookhost import ToolError, find_program, own_process_group
 
 from ._settings import Settings
 from ._stream import MALFORMED, MAX_MESSAGE, TOO_LARGE, Fault, Stream, encode, parse
@@ -33,7 +33,7 @@ class Child(Stream, asyncio.SubprocessProtocol):
         self._name, self._settings, self._base = name, settings, base
         self._starting: asyncio.Future[Any] | None = None
         self._ending: asyncio.TimerHandle | None = None
-        self._exited = asyncio.Event()
+        self._exited, self._group = asyncio.Event(), contextlib.ExitStack()
         self._line, self._dropped = bytearray(), 0
         self._stderr = b""
 
@@ -61,6 +61,7 @@ class Child(Stream, asyncio.SubprocessProtocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._process = cast(asyncio.SubprocessTransport, transport)
         self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+        self._group.enter_context(own_process_group(self._process.get_pid()))
 
     async def send(self, item: SessionMessage, /) -> None:
         if self._stdin.is_closing() or self._stdin.get_write_buffer_size() > _MAX_UNREAD:
@@ -139,13 +140,13 @@ class Child(Stream, asyncio.SubprocessProtocol):
         try:
             self._stdin.close()
             await self._wait_for_exit(0.3)
-            self._signal_group("SIGTERM")
+            self._signal_group(signal.SIGTERM)
             for _ in range(14):
-                if not self._signal_group(None):
+                if not self._signal_group(0):
                     break
                 await asyncio.sleep(0.05)
         finally:
-            self._signal_group("SIGKILL")
+            self._group.close()
             try:
                 await self._wait_for_exit(0.3)
             finally:
@@ -156,10 +157,10 @@ class Child(Stream, asyncio.SubprocessProtocol):
             async with asyncio.timeout(seconds):
                 await self._exited.wait()
 
-    def _signal_group(self, name: str | None) -> bool:
+    def _signal_group(self, number: int) -> bool:
         """Whether any process of the child's group is left."""
         if sys.platform != "win32":
             with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.get_pid(), getattr(signal, name) if name else 0)
+                os.killpg(self._process.get_pid(), number)
                 return True
         return False

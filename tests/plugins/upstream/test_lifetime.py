@@ -151,7 +151,7 @@ async def test_secrets_and_control_characters_stay_out_of_complaints(rogue, monk
     assert r"Bad: [secret] [secret] [secret] \x1b[2J [gone]" in caplog.text
 
 
-@pytest.mark.parametrize("how", ["end of input", "SIGTERM"])
+@pytest.mark.parametrize("how", ["end of input", "SIGTERM", "SIGKILL"])
 def test_closing_the_client_leaves_no_child(rogue, config, how):
     server, hanging = rogue(stubborn=True), rogue(stubborn=True, start_after="never")
     hanging.table["start_timeout"] = 0.1
@@ -161,8 +161,8 @@ def test_closing_the_client_leaves_no_child(rogue, config, how):
         family.append(wait_for(lambda: hanging.received("initialize"))[0]["pid"])
         wire.start("tools/call", name="rogue_act", arguments={"do": "hang"})
         assert all(map(alive, family))
-        if how == "SIGTERM":
-            wire.process.send_signal(signal.SIGTERM)
+        if how != "end of input":
+            wire.process.send_signal(getattr(signal, how))
             wire.process.wait()
     wait_for(lambda: not any(map(alive, family)))
 

@@ -150,6 +150,14 @@ async def test_a_result_must_fit_the_output_schema(rogue):
         assert result.error_code == "invalid_output"
 
 
+async def test_a_schema_built_to_take_for_ever_costs_only_that_call(rogue):
+    doubling = {"type": "object", "properties": {"x": {"allOf": [{"$ref": "#"}, {"$ref": "#"}]}}}
+    value = json.loads('{"x":' * 60 + "1" + "}" * 60)
+    async with proxy(rogue=rogue(tools=[definition("act", outputSchema=doubling)])) as host:
+        result = await act(host, "reply", result={"content": [], "structuredContent": value})
+        assert result.error_code == "invalid_output"
+
+
 def assert_every_client_takes(host):
     tools = [tool.to_json() for tool in host.tools.values()]
     wire = {"tools": tools, "resultType": "complete", "ttlMs": 0, "cacheScope": "private"}

@@ -51,6 +51,14 @@ async def test_definitions_results_and_errors(server):
         assert "'rogue' answered with error -32602: No [1]" in refused.text
 
 
+async def test_modern_structured_content_need_not_be_an_object(rogue):
+    server = rogue(era="modern", tools=[definition("act", outputSchema={"type": "array"})])
+    async with proxy(rogue=server) as host:
+        assert host.tools["rogue_act"].output_schema == {"type": "array"}
+        result = await act(host, "reply", result={"content": [], "structuredContent": [1]})
+        assert result.structured_content == [1]
+
+
 async def test_progress_arrives_in_order_before_the_result(server):
     reports = []
 

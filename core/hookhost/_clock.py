@@ -1,21 +1,23 @@
 """Time limits for hooks and tools.
 
 `asyncio.timeout` would set and cancel a timer for each hook, which costs more than most hooks
-do. Here one timer for each event loop watches every limit.
+do. Here one timer for each event loop watches every limit, and one clock times hook after hook.
 """
 
 import asyncio
 import inspect
 import math
 import threading
-from collections.abc import Callable
-from contextvars import Context
+from collections.abc import Awaitable, Callable
+from contextvars import Context, ContextVar
 from time import monotonic
-from typing import Any
+from typing import Any, Self
 
 from ._threads import off_loop
 
 _local = threading.local()
+hook_clock: ContextVar["Clock | None"] = ContextVar("hook_clock", default=None)
+"""The clock of the hook that is running, if any."""
 
 
 class TimeUp(Exception):
@@ -26,73 +28,121 @@ class _Watch:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.clocks: set[Clock] = set()
-        self._next = math.inf
+        self.next = math.inf
         self._timer: asyncio.TimerHandle | None = None
 
     def wake_by(self, due: float) -> None:
-        if due < self._next:
+        if due < self.next:
             if self._timer is not None:
                 self._timer.cancel()
-            self._next = due
+            self.next = due
             self._timer = self.loop.call_later(due - monotonic(), self._wake, context=Context())
 
     def _wake(self) -> None:
-        self._next, now = math.inf, monotonic()
-        for clock in [clock for clock in self.clocks if clock.due <= now]:
-            self.clocks.remove(clock)
-            clock.task.cancel()
-        self.wake_by(min((clock.due for clock in self.clocks), default=math.inf))
+        self.next, now = math.inf, monotonic()
+        running = [clock for clock in self.clocks if not clock.pauses]
+        for clock in running:
+            if clock.due <= now:
+                clock.due, clock.expired = math.inf, True
+                clock.task.cancel()
+        self.wake_by(min((clock.due for clock in running), default=math.inf))
 
 
 class Clock:
-    """The limit on one run of a function. Inside `with clock:` its time stands still."""
+    """Times one function after another in the current task, for as long as its `with` lasts."""
 
-    __slots__ = ("_left", "_pauses", "_watch", "due", "seconds", "task")
-    task: "asyncio.Task[Any]"
+    __slots__ = (
+        "_base",
+        "_outer",
+        "_paused",
+        "_watch",
+        "due",
+        "expired",
+        "pauses",
+        "seconds",
+        "task",
+    )
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = seconds
-        self._pauses = 0
-
-    async def run(self, function: Callable[..., Any], is_async: bool, *args: Any) -> Any:
-        """Call `function`, in a thread unless it is async. Raises `TimeUp` when time is up."""
         loop, watch = asyncio.get_running_loop(), getattr(_local, "watch", None)
         if watch is None or watch.loop is not loop:
             watch = _local.watch = _Watch(loop)
+        self._watch: _Watch = watch
         task = asyncio.current_task(loop)
         assert task is not None
-        self._watch: _Watch = watch
-        self.task, self.due = task, monotonic() + self.seconds
-        cancellations = task.cancelling()
-        watch.clocks.add(self)
-        watch.wake_by(self.due)
-        try:
-            value = await (function(*args) if is_async else off_loop(function, *args))
-            # A plain decorator around an `async def` hands back the work still undone.
-            if value is not None and not is_async and inspect.isawaitable(value):
-                value = await value
-            return value
-        finally:
-            if self in watch.clocks:
-                watch.clocks.remove(self)
-            elif task.uncancel() > cancellations:  # Somebody else has cancelled it as well.
-                raise asyncio.CancelledError
-            else:  # Also when the function swallowed its cancellation.
-                raise TimeUp(self.seconds)
+        self.task, self.seconds, self.due, self.expired, self.pauses = (
+            task,
+            seconds,
+            math.inf,
+            False,
+            0,
+        )
 
-    def __enter__(self) -> None:
-        if not self._pauses:
-            self._left, self.due = self.due - monotonic(), math.inf
-        self._pauses += 1
+    def __enter__(self) -> Self:
+        self._watch.clocks.add(self)
+        self._outer = hook_clock.get()
+        hook_clock.set(self)
+        return self
 
     def __exit__(self, *_exception: object) -> None:
-        self._pauses -= 1
-        if not self._pauses:
-            self.due = monotonic() + self._left
-            if self in self._watch.clocks and self._watch is getattr(_local, "watch", None):
+        self._watch.clocks.remove(self)
+        hook_clock.set(self._outer)
+
+    def start(self) -> None:
+        self._base = self.task.cancelling()
+        self.due = due = monotonic() + self.seconds
+        if due < self._watch.next:
+            self._watch.wake_by(due)
+
+    def stop(self, *, strict: bool = False) -> None:
+        """Raises `TimeUp` if time ran out, even if the function swallowed its cancellation.
+
+        With `strict`, also if it overran by blocking the loop, so that no timer could fire.
+        """
+        due, self.due = self.due, math.inf
+        if self.expired:
+            self.expired = False
+            if self.task.uncancel() > self._base:  # Somebody else has cancelled it as well.
+                raise asyncio.CancelledError
+            raise TimeUp(self.seconds)
+        if strict and monotonic() > due and not self.pauses:
+            raise TimeUp(self.seconds)
+
+    async def wait(self, work: Awaitable[Any]) -> Any:
+        self.start()
+        try:
+            return await work
+        finally:
+            self.stop()
+
+    def pause(self) -> None:
+        """Stop time until the matching `resume`."""
+        if not self.pauses:
+            self._paused = monotonic()
+        self.pauses += 1
+
+    def resume(self) -> None:
+        self.pauses -= 1
+        if not self.pauses:
+            self.due += monotonic() - self._paused
+            if self._watch is getattr(_local, "watch", None):
                 self._watch.wake_by(self.due)
-            elif self in self._watch.clocks:  # A plain hook paused it, from a loop of its own.
+            elif self.due < math.inf:  # A plain hook paused it, from a loop of its own.
                 self._watch.loop.call_soon_threadsafe(self._watch.wake_by, self.due)
+
+    async def excused(self, work: Awaitable[Any]) -> Any:
+        """Await something whose time does not count, such as a person."""
+        self.pause()
+        try:
+            return await work
+        finally:
+            self.resume()
+
+
+async def in_thread(function: Callable[..., Any], *args: Any) -> Any:
+    value = await off_loop(function, *args)
+    # A plain decorator around an `async def` hands back the work still undone.
+    return await value if value is not None and inspect.isawaitable(value) else value
 
 
 def being_cancelled() -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 from typing import TYPE_CHECKING
 
 from ._clock import Clock, TimeUp
@@ -27,15 +26,16 @@ def schema_problem(tool: Tool | None, result: Result) -> str | None:
     return problem and f"its result does not fit its output schema ({problem})"
 
 
-async def filter_result(run: Run, result: Result) -> tuple[Result, str | None]:
+async def filter_result(run: Run, clock: Clock, result: Result) -> tuple[Result, str | None]:
     """Step 6. Returns what may leave and, if the real result was withheld, why."""
     hooks, withheld = run.host._hooks["filter_result"], None
     while True:
         original, changer, broken = result, "host", None
         try:
             for broken in hooks:
-                filtered = await _filter(run, broken, result)
-                if filtered is not result:
+                value = await broken.run(clock, run.call, result)
+                if value is not None and value is not result:
+                    filtered = _kept_honest(broken, result, value)
                     if filtered.structured_content is not result.structured_content:
                         changer = broken.plugin
                     result = filtered
@@ -58,10 +58,7 @@ async def filter_result(run: Run, result: Result) -> tuple[Result, str | None]:
         hooks = [hook for hook in hooks if hook is not broken]
 
 
-async def _filter(run: Run, hook: Hook, result: Result) -> Result:
-    value = await hook.run(Clock(run.host._settings.hook_timeout), call=run.call, result=result)
-    if value is None or value is result:
-        return result
+def _kept_honest(hook: Hook, result: Result, value: object) -> Result:
     if not isinstance(value, Result):
         raise hook.wrong_return(value, "return a Result or None")
     lost = {k: v for k, v in result.meta.items() if k.startswith(OWN_META) and k not in value.meta}
@@ -73,22 +70,22 @@ async def _filter(run: Run, hook: Hook, result: Result) -> Result:
     return value
 
 
-async def after_call(run: Run, outcome: Outcome) -> Result | None:
+async def after_call(run: Run, clock: Clock, outcome: Outcome) -> Result | None:
     """Step 7. Returns the outcome's result, marked if a hook failed."""
-    host, seconds = run.host, run.host._settings.hook_timeout
+    host = run.host
     failures, writes = [], []
     for hook in host._hooks["after_call"]:
         try:
-            if callable(value := await hook.run(Clock(seconds), call=run.call, outcome=outcome)):
-                writes.append((hook, host.store.write(value)))
+            if callable(value := await hook.run(clock, run.call, outcome)):
+                # Even if we give up waiting: a record that comes late is better than none.
+                writes.append((hook, host.store._queue(value, insist=True)))
         except HookFailed as failure:
             failures.append(failure)
         except Denied as denied:
             failures.append(HookFailed(hook, denied))
     for hook, written in writes:
         try:
-            # Shielded: a record that comes late is better than none.
-            await Clock(seconds).run(asyncio.shield, True, written)
+            await clock.wait(written)
         except Exception as error:
             failures.append(HookFailed(hook, error))
     for fault in failures:

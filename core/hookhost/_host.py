@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import os
 import traceback
@@ -16,13 +15,13 @@ import attrs
 
 from ._call import Call, Caller
 from ._catalog import Catalog
-from ._clock import Clock
+from ._clock import Clock, hook_clock, in_thread
 from ._config import Config, ConfigSource, HostSettings, data_dir
 from ._errors import Denied, HookhostError, describe
 from ._pipeline import Run
 from ._plugins import Builder, choose, find_candidates
 from ._program import Programs
-from ._registry import Hook, HookFailed, collect_hooks, hook_clock
+from ._registry import Hook, HookFailed, collect_hooks
 from ._result import Result
 from ._store import Store
 from ._threads import off_loop
@@ -208,7 +207,8 @@ class Host:
         """Run a hook that belongs to no call."""
         extra = getattr(self.plugins[hook.plugin], "start_timeout", 0)
         try:
-            return await hook.run(Clock(self._settings.hook_timeout + extra), host=self)
+            with Clock(self._settings.hook_timeout + extra) as clock:
+                return await hook.run(clock, *([self] if hook.name == "start" else []))
         except Denied as denied:
             raise HookFailed(hook, denied) from denied
 
@@ -219,7 +219,7 @@ class Host:
         if isinstance(value, str) or not isinstance(value, Iterable):
             raise hook.wrong_return(value, "return a list")
         # A generator's body runs only now, and is held to the same rules as any hook's.
-        rest = Hook(hook.name, hook.plugin, lambda: list(value), (), False)
+        rest = Hook(hook.name, hook.plugin, lambda: in_thread(list, value))
         return await self._list_from(rest)
 
     async def _close(self) -> None:
@@ -306,15 +306,22 @@ class Host:
         Raises `HookhostError` if a hook fails: the content must then not be kept.
         """
         value = freeze(value)
-        for hook in self._hooks["redact"]:
-            try:
-                # The hook that asks must outlive one that hangs, to go on without the content.
-                with hook_clock.get() or contextlib.nullcontext():
-                    cleaned = await hook.run(Clock(self._settings.hook_timeout), value=value)
-                value = value if cleaned is None else freeze(cleaned)
-            except (HookhostError, ValueError):
-                # Without the cause, whose text may quote the content.
-                raise HookhostError(f"The redact hook of plugin {hook.plugin!r} failed.") from None
+        if not (hooks := self._hooks["redact"]):
+            return value
+        # The hook that asks must outlive one that hangs, to go on without the content.
+        if asking := hook_clock.get():
+            asking.pause()
+        try:
+            with Clock(self._settings.hook_timeout) as clock:
+                for hook in hooks:
+                    if (cleaned := await hook.run(clock, value)) is not None:
+                        value = freeze(cleaned)
+        except (HookhostError, ValueError):
+            # Without the cause, whose text may quote the content.
+            raise HookhostError(f"The redact hook of plugin {hook.plugin!r} failed.") from None
+        finally:
+            if asking:
+                asking.resume()
         return value
 
     async def _report(self, error: BaseException, call: Call) -> None:

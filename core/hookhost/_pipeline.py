@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ._call import ASK_TIMEOUT, Answer, Call, Caller, Outcome, Scope, Status
-from ._clock import Clock, TimeUp, being_cancelled
+from ._clock import Clock, TimeUp, being_cancelled, in_thread
 from ._errors import Denied, HookhostError, ToolError, describe, suggest, whole
 from ._finish import after_call, filter_result, schema_problem
 from ._line import Line
@@ -125,7 +125,7 @@ class Run:
         seen: Mapping[str, Any] = FrozenDict()
         repairs: list[str] = []
         try:
-            if arguments is not None and not isinstance(arguments, Mapping):
+            if arguments is not None and not isinstance(arguments, (dict, Mapping)):
                 raise ValueError("the arguments must be an object")
             seen = freeze(arguments or {}, repairs)
             if repairs:
@@ -171,49 +171,52 @@ class Run:
     ) -> Answer:
         if self._clock is None:
             raise HookhostError("Only confirm_call and a running tool can ask the person.")
-        with self._clock:
-            return await self.line.ask(message, schema, timeout)
-
-    def _ask_blocking(self, *args: Any, **kwargs: Any) -> Answer:
-        asking = self.ask(*args, **kwargs)
-        return asyncio.run_coroutine_threadsafe(asking, self.task.get_loop()).result()
+        answer: Answer = await self._clock.excused(self.line.ask(message, schema, timeout))
+        return answer
 
     async def _drive(self) -> Result:
         self.host._programs.enter(self.programs)
         try:
-            status, reason, result = await self._attempt()
-            await self.line.close()
-            if result is not None:
-                result, withheld = await filter_result(self, result)
-                if withheld and status in ("ok", "allowed", "tool_error"):
-                    status, reason = "refused", withheld
-            detail = result.meta.get(ERROR_META, {}) if result else {}
-            outcome = Outcome(
-                status=status,
-                code=detail.get("code"),
-                plugin=detail.get("plugin"),
-                reason=reason,
-                ran=self.ran,
-                duration=time.perf_counter() - self._started,
-                result=result,
-                programs=tuple(self.programs),
-            )
-            if final := await after_call(self, outcome):
-                return final
-            return error_result("cancelled", "The server is shutting down. Call again.", "host")
+            with Clock(self.host._settings.hook_timeout) as clock:
+                result = await self._finish(clock, *await self._attempt(clock))
         except Superseded:
-            return Result()
+            result = Result()
         finally:
             self.host._runs.discard(self)
+        return result
 
-    async def _attempt(self) -> tuple[Status, str | None, Result | None]:
+    async def _finish(
+        self, clock: Clock, status: Status, reason: str | None, result: Result | None
+    ) -> Result:
+        """Steps 6 and 7."""
+        await self.line.close()
+        if result is not None:
+            result, withheld = await filter_result(self, clock, result)
+            if withheld and status in ("ok", "allowed", "tool_error"):
+                status, reason = "refused", withheld
+        detail = result.meta.get(ERROR_META, {}) if result else {}
+        outcome = Outcome(
+            status=status,
+            code=detail.get("code"),
+            plugin=detail.get("plugin"),
+            reason=reason,
+            ran=self.ran,
+            duration=time.perf_counter() - self._started,
+            result=result,
+            programs=tuple(self.programs),
+        )
+        if final := await after_call(self, clock, outcome):
+            return final
+        return error_result("cancelled", "The server is shutting down. Call again.", "host")
+
+    async def _attempt(self, clock: Clock) -> tuple[Status, str | None, Result | None]:
         """Steps 2 to 5, with every way in which they can end."""
         self._cancellable = True
         try:
             if self._stop is not None:
                 raise self._stop
             if self._given is None:
-                await self._admit()
+                await self._admit(clock)
             if self.call.scope == "before":
                 return "allowed", None, Result()
             result = self._given or await self._run_tool()
@@ -239,32 +242,33 @@ class Run:
                 pass
         return stop.status, stop.reason, stop.result
 
-    async def _hook(self, hook: Hook, clock: Clock, **more: Any) -> Any:
-        self._halt_if_cancelled()
+    def _hook(self, hook: Hook, clock: Clock, *more: Any) -> Awaitable[Any]:
+        if self._cancelled:
+            raise asyncio.CancelledError
         self._plugin = hook.plugin
-        return await hook.run(clock, call=self.call, **more)
+        return hook.run(clock, self.call, *more)
 
     def _halt_if_cancelled(self) -> None:
         if self._cancelled:
             raise asyncio.CancelledError
 
-    async def _admit(self) -> None:
-        hooks, seconds = self.host._hooks, self.host._settings.hook_timeout
+    async def _admit(self, clock: Clock) -> None:
+        hooks = self.host._hooks
         for hook in hooks["check_call"]:
-            if (value := await self._hook(hook, Clock(seconds))) is not None:
+            if (value := await self._hook(hook, clock)) is not None:
                 raise hook.wrong_return(value, "return None or raise Denied")
         for hook in hooks["confirm_call"]:
-            await self._confirm(hook, seconds)
+            await self._confirm(hook, clock.seconds)
         self._insist_on_approval()
         writes = []
         for hook in hooks["before_run"]:
-            if callable(value := await self._hook(hook, Clock(seconds))):
+            if callable(value := await self._hook(hook, clock)):
                 writes.append((hook, value))
             elif value is not None:
                 raise hook.wrong_return(value, "return None or a write, or raise Denied")
         self._insist_on_approval()
         if writes:
-            await self._commit(writes, seconds)
+            await self._commit(writes, clock)
         self._halt_if_cancelled()
 
     def _insist_on_approval(self) -> None:
@@ -273,10 +277,10 @@ class Run:
             raise self._unconfirmed()
 
     async def _confirm(self, hook: Hook, seconds: float) -> None:
-        self._clock = Clock(seconds)
         try:
-            ask = self.ask if hook.is_async else self._ask_blocking
-            value = await self._hook(hook, self._clock, ask=ask)
+            # A clock of its own, which a question left open cannot hold up for later hooks.
+            with Clock(seconds) as self._clock:
+                value = await self._hook(hook, self._clock, self.ask)
         except (Denied, HookFailed):
             if self.suspension is None:
                 raise
@@ -292,7 +296,7 @@ class Run:
         elif value is not None:
             raise hook.wrong_return(value, "return True or None, or raise Denied")
 
-    async def _commit(self, writes: list[tuple[Hook, Any]], seconds: float) -> None:
+    async def _commit(self, writes: list[tuple[Hook, Any]], clock: Clock) -> None:
         """One transaction, so that no charge or approval is spent on a call that is refused."""
         blamed = writes[-1][0]
 
@@ -300,14 +304,14 @@ class Run:
             nonlocal blamed
             for blamed, write in writes:
                 self._plugin = blamed.plugin
-                if asyncio.iscoroutine(undone := write(transaction)):
+                if (undone := write(transaction)) is not None and asyncio.iscoroutine(undone):
                     undone.close()
                     raise HookhostError("a write must be a plain function, not async")
             self._insist_on_approval()
 
         self._halt_if_cancelled()
         try:
-            await Clock(seconds).run(self.host.store.write, True, together)
+            await clock.wait(self.host.store.write(together))
         except Denied:
             raise
         except BaseException as error:
@@ -319,10 +323,12 @@ class Run:
         tool, provider = self.tool, self.call.provider
         assert tool is not None
         self._plugin, self.ran = provider, True
-        self._clock = clock = Clock(tool.timeout or self.host._settings.tool_timeout)
+        given = self._arguments, self.call
         try:
-            value = await clock.run(tool.handler, tool._is_async, self._arguments, self.call)
-            result = as_result(value)
+            with Clock(tool.timeout or self.host._settings.tool_timeout) as clock:
+                self._clock = clock
+                work = tool.handler(*given) if tool._is_async else in_thread(tool.handler, *given)
+                result = as_result(await clock.wait(work))
         except Denied:
             raise
         except TimeUp:

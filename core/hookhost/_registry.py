@@ -4,24 +4,21 @@ pluggy's own calling is not used: it never awaits, and knows no time limit.
 """
 
 import asyncio
+import functools
 import inspect
-from collections.abc import Callable, Mapping
-from contextvars import ContextVar
-from time import monotonic
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any
 
 import attrs
 import pluggy
 
 from . import _hooks
-from ._clock import Clock, TimeUp, being_cancelled
+from ._clock import Clock, TimeUp, being_cancelled, in_thread
 from ._errors import Denied, HookhostError, describe, suggest
 
 _LISTS = ("register_tools", "possible_tools", "guarded_tools", "check_health")
 _ON_CALLS = ("check_call", "confirm_call", "before_run", "filter_result", "after_call")
 HOOK_NAMES = ("start", *_LISTS, *_ON_CALLS, "redact", "stop")
-hook_clock: ContextVar[Clock | None] = ContextVar("hook_clock", default=None)
-"""The clock of the hook that is running, if any."""
 
 
 class HookFailed(HookhostError):
@@ -41,27 +38,23 @@ class HookFailed(HookhostError):
 class Hook:
     name: str
     plugin: str
-    function: Callable[..., Any]
-    takes: tuple[str, ...]
-    is_async: bool
+    function: Callable[..., Awaitable[Any]]
+    """Takes all the arguments of the hook's spec, in order."""
 
-    async def run(self, clock: Clock, **arguments: Any) -> Any:
+    async def run(self, clock: Clock, *arguments: Any) -> Any:
         """Return what the hook returns. Raises `Denied`, `HookFailed` or our own cancellation."""
-        outer = hook_clock.set(clock)
         try:
-            args = [arguments[name] for name in self.takes]
-            value = await clock.run(self.function, self.is_async, *args)
-            if monotonic() > clock.due:
-                raise TimeUp(clock.seconds)  # It blocked the loop, so no timer could fire.
+            clock.start()
+            try:
+                return await self.function(*arguments)
+            finally:
+                clock.stop(strict=True)
         except Denied:
             raise
         except BaseException as error:
             if isinstance(error, asyncio.CancelledError) and being_cancelled():
                 raise
             raise HookFailed(self, error) from error
-        finally:
-            hook_clock.reset(outer)
-        return value
 
     def wrong_return(self, value: object, allowed: str) -> HookFailed:
         shown = repr(value) if isinstance(value, bool) else f"a {type(value).__name__}"
@@ -84,6 +77,28 @@ def collect_hooks(plugins: Mapping[str, Any]) -> dict[str, list[Hook]]:
         name: [hook for *_, hook in sorted(found, key=lambda entry: entry[:2])]
         for name, found in ranked.items()
     }
+
+
+def _adapt(function: Any, takes: Sequence[str], given: Sequence[str]) -> Any:
+    """The hook as an async function of everything that is `given`."""
+    if not inspect.iscoroutinefunction(function):
+        if "ask" in takes:
+            function = functools.partial(_with_blocking_ask, function, takes.index("ask"))
+        else:
+            function = functools.partial(in_thread, function)
+    if takes == given:
+        return function
+    places = [given.index(name) for name in takes]
+    return lambda *arguments: function(*[arguments[place] for place in places])
+
+
+async def _with_blocking_ask(function: Any, place: int, *arguments: Any) -> Any:
+    loop, ask = asyncio.get_running_loop(), arguments[place]
+
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        return asyncio.run_coroutine_threadsafe(ask(*args, **kwargs), loop).result()
+
+    return await in_thread(function, *arguments[:place], blocking, *arguments[place + 1 :])
 
 
 def _hooks_of(manager: pluggy.PluginManager, name: str, plugin: Any) -> list[tuple[int, Hook]]:
@@ -110,9 +125,9 @@ def _hooks_of(manager: pluggy.PluginManager, name: str, plugin: Any) -> list[tup
             named = [arg for arg in impl.kwargnames if arg in caller.spec.argnames]
             if named != list(impl.kwargnames[: len(named)]):
                 raise ValueError(f"{caller.name} must take the hook's own arguments first.")
-            takes, is_async = (*impl.argnames, *named), inspect.iscoroutinefunction(function)
+            adapted = _adapt(function, (*impl.argnames, *named), caller.spec.argnames)
             rank = -1 if impl.tryfirst else 1 if impl.trylast else 0
-            found.append((rank, Hook(caller.name, name, function, takes, is_async)))
+            found.append((rank, Hook(caller.name, name, adapted)))
     marked = {hook.name for _, hook in found}
     for hook_name in (*_ON_CALLS, "register_tools"):
         if hook_name not in marked and inspect.isroutine(getattr(plugin, hook_name, None)):

@@ -26,7 +26,10 @@ class Content(FrozenDict):
     __slots__ = ()
 
     def __init__(self, block: str | Mapping[str, Any]) -> None:
-        fields = freeze({"type": "text", "text": block} if isinstance(block, str) else block)
+        if isinstance(block, str):
+            dict.__init__(self, type="text", text=freeze(block))
+            return
+        fields = freeze(block)
         kind = fields.get("type") if isinstance(fields, dict) else None
         if not isinstance(kind, str) or kind not in _REQUIRED_TEXT:
             raise ValueError(f"a content block needs a type out of {', '.join(_REQUIRED_TEXT)}")
@@ -51,7 +54,7 @@ class Content(FrozenDict):
 def _blocks(content: str | Iterable[str | Mapping[str, Any]]) -> tuple[Content, ...]:
     if isinstance(content, str):
         return (Content(content),)
-    if isinstance(content, Mapping):
+    if type(content) is not tuple and isinstance(content, Mapping):
         raise ValueError("content is a string or a list of blocks; a dict is structured_content")
     return tuple([block if type(block) is Content else Content(block) for block in content])
 

@@ -37,6 +37,9 @@ class FrozenList(list[Any]):
         return list, (list(self),)
 
 
+_SETTLED = frozenset({type(None), bool, FrozenDict, FrozenList})
+
+
 def freeze(value: Any, repairs: list[str] | None = None, depth: int = MAX_DEPTH) -> Any:
     """Return a frozen copy that any JSON encoder accepts.
 
@@ -44,24 +47,27 @@ def freeze(value: Any, repairs: list[str] | None = None, depth: int = MAX_DEPTH)
     named in `repairs`. Raises ValueError for what is not JSON at all or is nested too deeply.
     """
     kind = type(value)
+    if kind in _SETTLED:
+        return value
     if kind is str:
         if value.isascii() or not _SURROGATE.search(value):
             return value
         repair, value = "text with a lone surrogate", _SURROGATE.sub("\ufffd", value)
-    elif value is None or kind is bool or kind is FrozenDict or kind is FrozenList:
-        return value
     elif kind is int or kind is float:
         if value.bit_length() <= _MAX_INT_BITS if kind is int else math.isfinite(value):
             return value
         repair, value = "a number that is NaN, infinite or too large", None
     elif depth == 0:
         raise ValueError(f"values are nested more than {MAX_DEPTH} deep")
-    elif kind is dict or isinstance(value, Mapping):
-        return FrozenDict(
-            {_key(k, repairs): freeze(v, repairs, depth - 1) for k, v in value.items()}
-        )
-    elif isinstance(value, list | tuple):
+    elif isinstance(value, (list, tuple)):
         return FrozenList([freeze(item, repairs, depth - 1) for item in value])
+    elif kind is dict or isinstance(value, Mapping):
+        members = {}
+        for key, item in value.items():  # Most keys and values are plain ASCII, and need no call.
+            name = key if type(key) is str and key.isascii() else _key(key, repairs)
+            plain = type(item) is str and item.isascii()
+            members[name] = item if plain else freeze(item, repairs, depth - 1)
+        return FrozenDict(members)
     elif isinstance(value, str):
         return freeze(str.__str__(value), repairs)
     elif isinstance(value, int | float):

@@ -294,8 +294,7 @@ class _Exchange:
         self._question.set_result(types.InputRequiredResult.model_validate(shown, by_name=False))
         assert call._run._clock is not None
         try:
-            with call._run._clock:  # It stands still while a person is being asked.
-                await asyncio.wait_for(self._repeated.wait(), ASK_TIMEOUT)
+            await call._run._clock.excused(asyncio.wait_for(self._repeated.wait(), ASK_TIMEOUT))
         except TimeoutError:
             raise ToolError("Nobody answered the tool's question.", code="timeout") from None
         finally:

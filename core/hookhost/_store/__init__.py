@@ -60,8 +60,10 @@ class Transaction:
 class _Job:
     """One queued write, and how it ended."""
 
-    def __init__(self, function: Callable[[Transaction], Any], future: "asyncio.Future[Any]"):
-        self._function, self.future = function, future
+    def __init__(
+        self, function: Callable[[Transaction], Any], future: "asyncio.Future[Any]", insist: bool
+    ):
+        self._function, self.future, self.insist = function, future, insist
         self.transaction: Transaction | None = None
         self.value: Any = None
         self.error: BaseException | None = None
@@ -76,7 +78,7 @@ class _Job:
             connection.execute("SAVEPOINT job")
         try:
             self.value = self._function(transaction)
-            if asyncio.iscoroutine(self.value):
+            if self.value is not None and asyncio.iscoroutine(self.value):
                 self.value.close()
                 raise HookhostError("A write must be a plain function, not async.")
             if not alone:
@@ -125,9 +127,12 @@ class Store:
         If it raises, its changes are undone. It shares the lock with every other process, so
         keep it short. A write that is cancelled before it starts does not happen.
         """
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        return self._queue(function, insist=False)
+
+    def _queue(self, function: Callable[[Transaction], T], *, insist: bool) -> "asyncio.Future[T]":
+        future: asyncio.Future[T] = asyncio.Future()
         with self._lock:
-            self._inbox.put(_Job(function, future))
+            self._inbox.put(_Job(function, future, insist))
             if self._writer is None:
                 self._writer = threading.Thread(target=self._work, name="store", daemon=True)
                 self._writer.start()
@@ -218,7 +223,7 @@ class Store:
             finally:
                 self._gather(batch)
             for job in batch:
-                if not job.future.cancelled():
+                if job.insist or not job.future.cancelled():
                     job.run(Transaction(connection, now), alone=len(batch) == 1)
             if len(batch) > 1:
                 connection.flush()  # Only now is it known which of them failed.

@@ -2,6 +2,6 @@
 
 from ._plugin import Approval
 from ._queue import Request
-from ._terminal import terminal_command
+from ._terminal import terminal_account, terminal_command
 
-__all__ = ["Approval", "Request", "terminal_command"]
+__all__ = ["Approval", "Request", "terminal_account", "terminal_command"]

@@ -8,7 +8,7 @@ from hookhost.cli import confirm, echo, echo_json, echo_table, pass_host
 
 from . import _queue
 from ._plugin import Approval, not_found
-from ._terminal import account
+from ._terminal import terminal_account
 
 
 @click.command()
@@ -49,7 +49,7 @@ async def veto(host: Host, request_id: str) -> int:
 async def _decide(plugin: Approval, request_id: str, *, approve: bool) -> int:
     if (request := await plugin.get(request_id)) is None:
         raise not_found(request_id)
-    name, groups = account()
+    name, groups = terminal_account()
     try:
         _queue.insist_pending(request)
         if approve and (obstacle := _queue.obstacle(request, name, groups)):

@@ -15,7 +15,7 @@ from hookhost import Ask, Call, Denied, Finding, HookhostError, Host, Transactio
 from . import _queue
 from ._queue import Request
 from ._show import MAX_ARGUMENTS, fit, lay_out
-from ._terminal import account, terminal_command
+from ._terminal import terminal_account, terminal_command
 
 _POLL = 0.25
 _MAX_REASONS = 5
@@ -225,7 +225,7 @@ class Approval:
             )
         redact = self._host.redact
         reasons = await redact(call.approval_reasons[:_MAX_REASONS] if kind == "call" else [])
-        self._account = self._account or (await asyncio.to_thread(account))[0]
+        self._account = self._account or (await asyncio.to_thread(terminal_account))[0]
         return Request(
             id=call.id,
             kind=kind,

@@ -12,7 +12,7 @@ from pathlib import Path
 from hookhost import Host
 
 
-def account() -> tuple[str, tuple[str, ...]]:
+def terminal_account() -> tuple[str, tuple[str, ...]]:
     """The operating system's name for the person, and their groups. It looks through sudo."""
     if sys.platform == "win32":
         return getpass.getuser(), ()

@@ -7,6 +7,7 @@ import click
 
 from hookhost import HookhostError, Host, StoreError
 from hookhost.cli import confirm, echo, echo_json, echo_table, pass_host
+from hookhost_approval import terminal_account
 
 from . import _grants
 from ._grants import ConsentGrant
@@ -22,7 +23,7 @@ def _keeper(host: Host) -> Keeper:
             "The store is in memory, so this would reach no server. Unset HOOKHOST_DEV, or name a "
             "file in [host] store."
         )
-    return Keeper(host, "terminal")
+    return Keeper(host, "terminal", terminal_account()[0])
 
 
 @click.group()

@@ -17,11 +17,12 @@ class Keeper:
 
     host: Host
     channel: str
+    actor: str
 
     def _record(self, transaction: Transaction, kind: str, **data: Any) -> str:
         transaction.durable()
-        audit = self.host.plugins["audit"]
-        return urn(audit.append(transaction, kind, {**data, "channel": self.channel}))
+        audit, data = self.host.plugins["audit"], {**data, "channel": self.channel}
+        return urn(audit.append(transaction, kind, data, actor=self.actor))
 
     def grant(self, transaction: Transaction, grant: ConsentGrant) -> str:
         insist_unused(transaction, grant)
@@ -51,7 +52,7 @@ class Keeper:
 
     def record_export(self, transaction: Transaction, subject: str, entries: int) -> str:
         audit_id = self._record(transaction, "export.complete", subject_id=subject, entries=entries)
-        _vault.add_read(transaction, subject, bare(audit_id), self.host.actor, "export", None)
+        _vault.add_read(transaction, subject, bare(audit_id), self.actor, "export", None)
         return audit_id
 
 

@@ -45,7 +45,7 @@ class Context:
     migrations = (_grants.SCHEMA + _vault.SCHEMA,)
 
     def __init__(self, host: Host) -> None:
-        self._host, self._keeper = host, Keeper(host, "python")
+        self._host, self._keeper = host, Keeper(host, "python", host.actor)
         self._declared: set[str] = set()
 
     def add_consent_grant(self, grant: ConsentGrant) -> None:

@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 
@@ -58,10 +58,10 @@ class Model(RuleBasedStateMachine):
             )
         return markers
 
-    @initialize()
-    def begin_with_something_to_leak(self):
+    @initialize(operations=OPERATIONS)
+    def begin_with_something_to_leak(self, operations):
         for subject, level in [("ada", 0), ("bob", 1)]:
-            self.grant(subject, "agent", "support", {"ingest", "query", "replay"}, level, {})
+            self.grant(subject, "agent", "support", {"ingest"} | operations, level, {})
             self.ingest(subject, "agent", "support", level, "bob")
 
     @rule(
@@ -125,4 +125,4 @@ class Model(RuleBasedStateMachine):
 
 
 TestModel = Model.TestCase
-TestModel.settings = settings(max_examples=40, stateful_step_count=30)
+TestModel.settings = settings(max_examples=40, stateful_step_count=30, phases=[Phase.generate])

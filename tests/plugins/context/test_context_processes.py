@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import getpass
 import json
 import shlex
 import sqlite3
@@ -177,6 +178,7 @@ async def test_export_shows_all_that_is_held_and_who_read_it(store_location, con
     readers = {(read["actor"], read["tool"], read["purpose"]) for read in held["reads"]}
     assert readers == {("intern", "query", "support"), ("mcp-user", "navigate", "support")}
     assert (left["facts"], left["events"], left["reads"][-1]["tool"]) == ([], [], "export")
+    assert erasure["actor"] == left["reads"][-1]["actor"] == getpass.getuser()
     assert erasure["data"] == {"subject_id": "ada", "entries": 2, "channel": "terminal"}
 
 

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-SMALL = 2**16
+_SMALL = 2**16
 _MAX_DEPTH = 128
 _MAX_EXACT = 2**53 - 1
 _SLICE = 2**18
+_RUN = 128
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _encode = json.JSONEncoder(
     ensure_ascii=False, check_circular=False, sort_keys=True, separators=(",", ":")
@@ -25,7 +26,7 @@ def canonical(value: Any) -> bytes:
     return quickly(value) or slowly(value)
 
 
-def quickly(value: Any, room: int = SMALL) -> bytes | None:
+def quickly(value: Any, room: int = _SMALL) -> bytes | None:
     """The encoding of a plain value of about `room` characters or fewer, else None."""
     try:
         return _encode(value).encode() if _room_left((value,), room, _MAX_DEPTH) >= 0 else None
@@ -87,9 +88,15 @@ def _write(value: Any, put: Callable[[bytes], object], depth: int) -> None:
         raise ValueError(f"values are nested {_MAX_DEPTH} deep or more")
     elif isinstance(value, list | tuple):
         put(b"[")
-        for number, item in enumerate(value):
-            put(b"," if number else b"")
-            _write(item, put, depth - 1)
+        for start in range(0, len(value), _RUN):
+            run = value[start : start + _RUN]
+            # Tried only near the top, or each level of a deep value would be walked again.
+            if depth > _MAX_DEPTH - 6 and (data := quickly(run)):
+                put(b"," + data[1:-1] if start else data[1:-1])
+                continue
+            for number, item in enumerate(run, start):
+                put(b"," if number else b"")
+                _write(item, put, depth - 1)
         put(b"]")
     elif isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
         members = {_mended(key): item for key, item in value.items()}

@@ -119,7 +119,7 @@ class Checkpoint(NamedTuple):
         body += "\n"
         head = re.fullmatch(rf"({_NAME})\n({_NUMBER})\n({_HASH})\n((?:[^\x00-\x1f]+\n)*)", body)
         if not head:
-            raise ValueError("it lacks a checkpoint: a name, a size, a hash and an empty line")
+            raise ValueError("it lacks the lines of a name, a size and a hash, then an empty one")
         if not lines.endswith("\n") or lines.count("\n") > 100:
             raise ValueError("its checkpoint does not end in 1 to 100 signature lines")
         signatures = []

@@ -60,8 +60,10 @@ class OwnKeys:
 
     def first(self) -> Signer:
         """The key for a new log. It is the same again if that log's first commit fails."""
-        self._first = self._first or Signer(new_name())
-        return self._keep(self._first)
+        path = self._first and self.path(self._first.verifier.label)
+        if not (self._first and path and path.exists()):  # A retired key must not come back.
+            self._first = self._keep(Signer(new_name()))
+        return self._first
 
     def successor(self, old: Signer) -> Signer:
         return self._keep(Signer(old.verifier.name))

@@ -29,6 +29,8 @@ CREATE INDEX audit_log_id ON audit_log (id);
 CREATE INDEX audit_log_type ON audit_log (type, position) WHERE {NOT_A_CALL};
 CREATE INDEX audit_log_call ON audit_log (call_id, position) WHERE call_id IS NOT NULL
 """
+# A subquery, because a planner may answer a join by reading all the content for each page.
+CONTENT = "(SELECT content FROM audit_content WHERE audit_content.position = audit_log.position)"
 HEAD = "SELECT size, peaks, checkpoint FROM audit_head"
 _Head = tuple[Any, ...]
 
@@ -93,6 +95,7 @@ class Log:
             signer, head = self.keys.first(), (0, b"", "")
             transaction.execute("INSERT INTO audit_head VALUES (?, ?, ?)", head)
             transaction.durable()
+            self._signed, self._sound = None, {}
             record = {"type": "key", "id": new_id(), "data": {"key": signer.verifier.text}}
             return self._extend(transaction, head, signer, record), signer
         try:
@@ -138,7 +141,11 @@ class Log:
         return head
 
     def _sign(self, transaction: Transaction) -> None:
-        (size, peaks, _), signer = self.open(transaction)
+        # This runs only if an append still stands. If there was just one, there is no need to ask.
+        if len(self._sound) == 2 and self._signed in self._sound:
+            (size, peaks, _), signer = next(reversed(self._sound.items()))
+        else:
+            (size, peaks, _), signer = self.open(transaction)
         checkpoint = signer.sign(size, _tree.root(peaks))
         transaction.execute("UPDATE audit_head SET checkpoint = ?", (checkpoint,))
         self._signed = (size, peaks, checkpoint)

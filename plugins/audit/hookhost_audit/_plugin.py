@@ -138,7 +138,7 @@ class Audit:
         try:
             return functools.partial(self._write, await draft.outcome(outcome), False)
         except BaseException:
-            # Out of time, most likely in a redact hook. That may cost the content, not the record.
+            # Running out of time on huge content may cost the content, but not the record.
             bare = functools.partial(self._write, draft.bare_outcome(outcome), False)
             self._host.store.write(bare).add_done_callback(lambda done: done.exception())
             raise

@@ -13,7 +13,7 @@ from hookhost import HookhostError, Transaction
 from . import _tree
 from ._canonical import canonical
 from ._formats import Tampered, check_receipt, write_receipt
-from ._log import HEAD, NOT_A_CALL, VERSION, Log, timestamp
+from ._log import CONTENT, HEAD, NOT_A_CALL, VERSION, Log, timestamp
 
 Record = dict[str, Any]
 PAGE = 1000
@@ -136,15 +136,15 @@ def records(
     after: int = -1,
     limit: int = PAGE,
 ) -> list[Record]:
-    sql, params = "position > ?", list[Any]([after])
+    # `+ 0` keeps a planner from walking the whole log in order when an id names a row or two.
+    order = "position" if id is None else "position + 0"
+    sql, params = f"{order} > ?", list[Any]([after])
     for column, value in (("id", id), ("type", type), ("call_id", call)):
         if value is not None:
             sql += f" AND {column} = ?"
             params.append(_storable(value) if column == "type" else bare(value))
     if type not in (None, "intent", "outcome"):
         sql += f" AND {NOT_A_CALL}"  # Spelt out, or the partial index is not used.
-    # `+ 0` keeps a planner from walking the whole log in order when an id names a row or two.
-    order = "position" if id is None else "position + 0"
     rows = transaction.query(
         f"SELECT position, record FROM audit_log WHERE {sql} ORDER BY {order} LIMIT ?",
         (*params, max(0, limit)),
@@ -191,8 +191,8 @@ def details(transaction: Transaction, ids: Sequence[str]) -> dict[str, tuple[str
     """For each id, the time of its first record and all the content kept with its records."""
     found: dict[str, tuple[str, Record]] = {}
     for position, audit_id, time, text in transaction.query(
-        "SELECT position, id, time, content FROM audit_log LEFT JOIN audit_content "
-        f"USING (position) WHERE id IN ({_marks(ids)}) ORDER BY position + 0",
+        f"SELECT position, id, time, {CONTENT} FROM audit_log "
+        f"WHERE id IN ({_marks(ids)}) ORDER BY position + 0",
         ids,
     ):
         content = found.setdefault(audit_id, (time, {}))[1]

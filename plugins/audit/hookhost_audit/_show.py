@@ -25,7 +25,7 @@ def took(micros: object) -> str:
         return ""
     if micros < 10**6:
         return f"{micros / 1e3:.{int(micros < 10**4)}f} ms"
-    return f"{micros / 1e6:,.1f} s"
+    return f"{micros / 1e6:,.{int(micros < 10**7)}f} s"
 
 
 def cause(record: Record) -> str:

@@ -18,7 +18,7 @@ from ._show import cause, tool_of
 OTHERS = "(others)"
 _MAX_NAMES = 2000
 _MAX_BARS = 100
-_APPROVAL_COLOURS = {"approved": "ok", "vetoed": "refused", "declined": "refused"}
+_APPROVAL_COLOURS = {"approved": "ok", "vetoed": "refused"}
 # Each width is a multiple of the one before, so bars merge exactly when the span outgrows them.
 _STEPS = (5, 2, 3, 2, 5, 3, 2, 2, 3, 2, 2, 2, 7, 4)
 
@@ -105,8 +105,7 @@ def count(transaction: Transaction, filters: Filters, limit: int) -> Tally:
         }
         tally.newest.append((record | {"notes": None}, shown))
     for record in _approvals(transaction, filters):
-        data = record["data"] if isinstance(record.get("data"), dict) else {}
-        how = f" ({data['channel']})" if data.get("channel") else ""
+        how = f" ({channel})" if (channel := _data(record).get("channel")) else ""
         what = record["type"].removeprefix("approval.")
         tally.approvals.add(f"{what}{how}", _APPROVAL_COLOURS.get(what, "allowed"))
     return tally
@@ -135,5 +134,10 @@ def _approvals(transaction: Transaction, filters: Filters) -> Iterator[Record]:
                 continue
 
 
+def _data(record: Record) -> Record:
+    return record["data"] if isinstance(record.get("data"), dict) else {}
+
+
 def _call_of(transaction: Transaction, record: Record) -> list[Record]:
-    return _read.records(transaction, id=str(record.get("call")))[-1:]
+    """A request for approval has the id of the call that made it."""
+    return _read.records(transaction, id=str(_data(record).get("request")))[-1:]

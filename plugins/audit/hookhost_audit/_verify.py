@@ -11,11 +11,11 @@ from hookhost import HookhostError, Transaction
 
 from . import _tree
 from ._formats import Checkpoint, Tampered, Verifier
-from ._log import HEAD, NOT_A_CALL, VERSION, Log, handover, read_head
+from ._log import CONTENT, HEAD, NOT_A_CALL, VERSION, Log, handover, read_head
 
 _ROWS = (
-    "SELECT position, id, type, time, call_id, hashes, record, content FROM audit_log "
-    "LEFT JOIN audit_content USING (position) WHERE position >= ? ORDER BY position LIMIT ?"
+    f"SELECT position, id, type, time, call_id, hashes, record, {CONTENT} FROM audit_log "
+    "WHERE position >= ? ORDER BY position LIMIT ?"
 )
 _PAGE = 256
 _decode = json.JSONDecoder().raw_decode

@@ -8,11 +8,13 @@ import shutil
 import sqlite3
 import subprocess
 import sys
+from unittest import mock
 
 import pytest
 
+from hookhost import Tool
 from support import HOOKHOST, PATIENCE, Wire, need
-from support.audit import make_calls, output
+from support.audit import audited, command, make_calls, output, sql
 
 WRITER = """
 import asyncio, sys
@@ -118,7 +120,7 @@ def test_a_call_killed_while_its_tool_runs_is_unfinished(config):
 
 @pytest.fixture
 def own_disk(home, monkeypatch):
-    """A server whose store is on a small disk of its own, and a way to run a command there."""
+    """A folder, and the command for a server that has a small disk of its own mounted there."""
     private = ["unshare", "--map-root-user", "--mount"]
     (disk := home / "disk").mkdir()
     mount = f"mount -t tmpfs -o size=2m tmpfs '{disk}'"
@@ -184,3 +186,24 @@ def test_a_lock_held_too_long_refuses_calls_until_it_is_released(marks, home):
             holder.execute("BEGIN IMMEDIATE")
             refused(server, marks, "locked")
         on_record(first, works(server))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="breaks fdatasync")
+def test_nothing_is_handed_out_that_could_not_be_synced(monkeypatch, tmp_path):
+    (audit_id,), page = make_calls("look"), tmp_path / "audit.html"
+    monkeypatch.setattr(os, "fdatasync", mock.Mock(side_effect=OSError(5, "Input/output error")))
+    for args in (["checkpoint"], ["receipt", audit_id], ["report", "-o", page]):
+        done = command(*args)
+        assert (done.returncode, done.stdout, page.exists()) == (2, "", False)
+        assert "Cannot sync" in done.stderr
+
+
+async def test_a_result_whose_outcome_cannot_be_stored_comes_with_a_warning():
+    def sabotage(arguments, call):
+        sql("DELETE FROM audit_head")
+        return "done"
+
+    async with audited(Tool("sabotage", sabotage)) as host:
+        result = await host.call("sabotage")
+        assert [call.outcome async for call in host.plugins["audit"].calls()] == ["unfinished"]
+    assert result.text.startswith("done") and "may not be on record" in result.text

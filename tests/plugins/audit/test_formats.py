@@ -97,6 +97,11 @@ def test_both_encoders_agree_with_the_rfc8785_library(value):
     assert canonical(value) == slowly(value) == rfc8785.dumps(value)
 
 
+def test_long_lists_and_strings_are_encoded_in_pieces_that_fit_together():
+    value = {"items": [*range(300), 1.0, *range(300)], "text": "é\n\U00010000" * 10**5}
+    assert canonical(value) == rfc8785.dumps(value)
+
+
 def test_what_rfc_8785_cannot_say_has_a_fixed_stand_in():
     value = [2**53, float("nan"), "\ud800", {"\udc00": float("inf")}]
     assert canonical(value).decode() == '["9007199254740992",null,"\ufffd",{"\ufffd":null}]'

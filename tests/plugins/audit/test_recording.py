@@ -1,6 +1,7 @@
 """What goes on record about a call, and what is kept beside it."""
 
 import asyncio
+import functools
 import getpass
 import json
 import os
@@ -10,6 +11,8 @@ from hashlib import sha256
 
 import pytest
 import rfc8785
+from hypothesis import given
+from hypothesis import strategies as st
 
 from hookhost import Caller, Denied, HookhostError, Result, Tool, ToolError, hookimpl, run_program
 from support.audit import audited, content, id_of, on_disk, records
@@ -366,3 +369,38 @@ async def test_calls_reads_every_page():
 def test_unsound_settings_stop_the_start(settings):
     with pytest.raises(HookhostError, match=next(iter(settings))):
         audited(**settings)
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(0, 2), st.booleans()), max_size=4), max_size=4))
+def test_the_head_covers_exactly_what_was_committed(commits):
+    """Each write of a shared commit appends up to two records, and may then fail."""
+
+    async def run():
+        async with audited(store=":memory:") as host:
+            audit, kept = host.plugins["audit"], []
+
+            def write(appends, fails, transaction):
+                ids = [audit.append(transaction, "a.b", {}) for _ in range(appends)]
+                return 1 / 0 if fails else ids
+
+            for writes in commits:
+                queued = [host.store.write(functools.partial(write, *each)) for each in writes]
+                ends = await asyncio.gather(*queued, return_exceptions=True)
+                assert [type(end) is not list for end in ends] == [fails for _, fails in writes]
+                kept += [each for end in ends if type(end) is list for each in end]
+                assert [record["id"] for record in await records(host, type="a.b")] == kept
+                assert all([await audit.prove(each) for each in kept])
+
+    asyncio.run(run())
+
+
+async def test_running_out_of_time_on_content_does_not_cost_the_record(monkeypatch):
+    async def never(*_):
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(asyncio, "to_thread", never)
+    async with audited(host={"hook_timeout": 0.5}) as host:
+        result = await host.call("look", {"text": "x" * 2**17})
+    async with audited() as host:
+        (record,) = await records(host, id=id_of(result))
+    assert (record["outcome"], record["plugin"], record["ran"]) == ("refused", "audit", False)

@@ -71,7 +71,7 @@ async def navigate(visit: Visit) -> dict[str, Any]:
     text, cursor = visit.arguments["query"], visit.arguments.get("cursor", "0")
     if not (cursor.isascii() and cursor.isdecimal() and len(cursor) < 10):
         raise _bad_cursor()
-    start = int(cursor)
+    start, limit = int(cursor), visit.arguments["limit"]
 
     def read(transaction: Transaction) -> tuple[list[Entry], int, dict[str, float]]:
         ceilings = admit_navigate(visit, transaction)
@@ -80,9 +80,13 @@ async def navigate(visit: Visit) -> dict[str, Any]:
             ranked = sorted(((0.0, fact_id) for fact_id, _ in own), reverse=True)
         else:
             ranked = _search.rank(text, _vault.words(transaction, ceilings))
-        facts = (_vault.entries(transaction, "id = ?", id_)[0] for _, id_ in ranked[start:])
-        page = _fill_page(facts, visit.arguments["limit"])
-        scores = {id_: round(score, 4) for score, id_ in ranked[start : start + len(page)]}
+        scores = {id_: round(score, 4) for score, id_ in ranked[start : start + limit]}
+        facts = {
+            fact.id: fact
+            for marks, some in _vault.chunks(list(scores))
+            for fact in _vault.entries(transaction, f"id IN ({marks})", *some)
+        }
+        page = _fill_page(map(facts.__getitem__, scores), limit)
         return page, max(0, len(ranked) - start - len(page)), scores
 
     page, left, scores = await visit.host.store.read(read)

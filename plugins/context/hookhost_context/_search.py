@@ -4,6 +4,8 @@ There is no index: each fact has its words sealed beside it, and a search opens 
 So erasure has nothing else to find, and no statistic ever includes a forbidden fact.
 """
 
+import collections
+import itertools
 import math
 import re
 import unicodedata
@@ -48,16 +50,22 @@ def rank(query: str, facts: Iterable[tuple[str, bytes]]) -> list[tuple[float, st
         for word in _split(query)
     ]
     terms = list(dict.fromkeys(terms))[:MAX_TERMS]
-    hits, total, size = [], 0, 0
+    # Facts of the same length with the same counts share a score, so it is worked out once.
+    alike: dict[tuple[int, ...], list[str]] = collections.defaultdict(list)
     for fact_id, words in facts:
-        total, size = total + 1, size + len(words)
-        if any(counts := tuple(map(words.count, terms))):
-            hits.append((fact_id, len(words), counts))
-    holders = [sum(1 for *_, counts in hits if counts[n]) for n in range(len(terms))]
-    weights = [math.log(1 + (total - found + 0.5) / (found + 0.5)) for found in holders]
-
-    def score(length: int, counts: tuple[int, ...]) -> float:
-        damping = _K1 * (1 - _B + _B * length * total / size)
-        return sum(w * n * (_K1 + 1) / (n + damping) for w, n in zip(weights, counts, strict=True))
-
-    return sorted(((score(length, counts), id_) for id_, length, counts in hits), reverse=True)
+        alike[len(words), *map(words.count, terms)].append(fact_id)
+    total = sum(map(len, alike.values()))
+    size = sum(shape[0] * len(ids) for shape, ids in alike.items())
+    weights = []
+    for n in range(1, len(terms) + 1):
+        holders = sum(len(ids) for shape, ids in alike.items() if shape[n])
+        weights.append(math.log(1 + (total - holders + 0.5) / (holders + 0.5)))
+    ranked: list[tuple[float, str]] = []
+    for (length, *counts), ids in alike.items():
+        if any(counts):
+            damping = _K1 * (1 - _B + _B * length * total / size)
+            parts = (
+                w * n * (_K1 + 1) / (n + damping) for w, n in zip(weights, counts, strict=True)
+            )
+            ranked += zip(itertools.repeat(sum(parts)), ids)
+    return sorted(ranked, reverse=True)

@@ -6,12 +6,14 @@ import grp
 import json
 import os
 import pty
+import pwd
 import subprocess
 
 import pytest
 from mcp_types import ElicitResult, ErrorData
 
 from hookhost import Host
+from hookhost_approval import terminal_account, terminal_command
 from support import ERAS, PATIENCE, Wire, run, run_at_terminal, sdk_client, wait_for
 
 PLUGIN = """
@@ -202,3 +204,15 @@ async def test_a_confirmed_call_is_charged_once_and_a_limited_one_asks_nobody(er
         texts = [(await client.call_tool("deploy", {"env": "a"})).content[0].text for _ in range(3)]
     assert texts[:2] == ["run 1", "run 2"] and texts[2].startswith("rate_limited")
     assert len(questions) == 2
+
+
+def test_under_sudo_the_person_is_whoever_ran_it(monkeypatch):
+    monkeypatch.setenv("SUDO_UID", str(pwd.getpwnam("daemon").pw_uid))
+    assert terminal_account()[0] == "daemon"
+
+
+def test_the_command_names_a_store_that_no_config_file_does(home, monkeypatch):
+    in_code = Host.load({"host": {"store": str(home / "a.db")}})
+    assert f"HOOKHOST_RECEIPT_DB={home / 'a.db'} " in terminal_command(in_code, "approvals")
+    monkeypatch.setenv("HOOKHOST_RECEIPT_DB", str(home / "b.db"))
+    assert f"HOOKHOST_RECEIPT_DB={home / 'b.db'} " in terminal_command(Host.load(), "approvals")

@@ -153,3 +153,21 @@ async def test_a_review_is_for_its_requester_and_the_approvers():
         )
         assert code(await memory.call("review", **yes, by="dev")) == "pending_review"
         assert (await memory.call("review", **yes, by="lead"))["data"]["decided_by"] == "lead"
+
+
+async def test_a_task_with_too_many_events_can_only_end(memory, monkeypatch):
+    monkeypatch.setattr("hookhost_context._tasks.MAX_EVENTS", 2)
+    task = await memory.call("create_task", name="x")
+    moves = [await move(memory, task, state) for state in ("working", "working", "failed")]
+    assert moves == ["ok", "invalid_transition", "ok"]
+
+
+async def test_doctor_hears_of_missing_consent_and_waiting_reviews(memory):
+    async def statuses():
+        plugins = memory.plugin, memory.host.plugins["approval"]
+        return [(await plugin.check_health())[0].status for plugin in plugins]
+
+    assert await statuses() == ["warning", "ok"]
+    memory.grant()
+    await govern(memory)
+    assert await statuses() == ["ok", "warning"]

@@ -75,7 +75,7 @@ def _pending(visit: Visit, request: Request) -> dict[str, Any]:
     risks += ["consequential"] * bool(details["consequential"])
     context = {
         "proposed_action": details["action_type"],
-        "reason": "; ".join(request.reasons) or f"The action is {' and '.join(risks) or 'minor'}.",
+        "reason": "; ".join(request.reasons) or f"Declared {' and '.join(risks) or 'minor'}.",
         "deadline": request.deadline,
         "risk_assessment": ("low", "medium", "high")[len(risks)],
     }

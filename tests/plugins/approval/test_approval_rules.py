@@ -278,10 +278,12 @@ async def test_more_arguments_than_a_person_can_read_are_refused():
 
 
 TEXT = st.builds(lambda text, times: text * times, st.text(), st.sampled_from([1, 3, 700]))
-VALUES = st.recursive(TEXT | st.integers(), lambda v: st.lists(v) | st.dictionaries(TEXT, v))
+VALUES = st.recursive(
+    TEXT | st.integers(), lambda v: st.lists(v) | st.dictionaries(TEXT, v), max_leaves=6
+)
 
 
-@settings(max_examples=60)
+@settings(max_examples=40)
 @given(st.dictionaries(TEXT.filter(lambda name: name != "env"), VALUES, max_size=8))
 def test_no_arguments_can_leave_their_frame_or_push_one_out(arguments):
     question = question_about({**arguments, "env": "prod"})

@@ -4,6 +4,7 @@ A block with `title="NAME"` is saved as that file. Without a title, `python` is 
 load as a config and `json` must parse. In `console`, each `$` line is run, must exit with 0 (or
 as its `# exits N` says) and must print the lines below it, where `...` stands for anything. A
 line that ends in `[y/N] y` is answered at a terminal. `sh` is for what cannot run here.
+`<!-- needs NAME -->` names a package or program that the page depends on.
 """
 
 import importlib.util
@@ -19,6 +20,7 @@ import pytest
 
 from hookhost import Host
 from support import BIN, PATIENCE, ROOT, need
+from support.cleo import ReplayedCleo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
@@ -60,11 +62,22 @@ def run_console(text, folder):
             rest = rest[rest.index(wanted) + len(wanted) :]
 
 
+def provide(wanted, folder, monkeypatch):
+    if wanted == "cleo":
+        ReplayedCleo(folder, monkeypatch)
+    elif wanted == "mcp-server-time":
+        peer = ROOT / os.environ.get("PEERS_DIR", ".peers") / "time/bin"
+        need(peer.exists(), f"{wanted}, which .ci/peers installs")
+        monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{peer}")
+    else:
+        need(importlib.util.find_spec(wanted), wanted)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, home, monkeypatch):
     text = page.read_text(encoding="utf-8")
-    for module in re.findall(r"<!-- needs (\w+) -->", text):
-        need(importlib.util.find_spec(module), module)
+    for wanted in re.findall(r"<!-- needs ([\w-]+) -->", text):
+        provide(wanted, home, monkeypatch)
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
     # What a page installs stays out of the environment that the other tests share.
     (home / ".site").mkdir()

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from support import ERAS, ROOT, need, sdk_client
+from support import BIN, ERAS, ROOT, need, sdk_client
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("install")]
 
@@ -73,3 +74,15 @@ def test_installing_from_a_git_url(installed, tmp_path):
     sh(installed / "pip", "install", f"git+{ROOT.as_uri()}", cwd=tmp_path)
     listed = json.loads(sh(installed / "hookhost", "plugins", "--json", cwd=tmp_path))
     assert {"audit", "org_policy"} <= {plugin["name"] for plugin in listed if plugin["enabled"]}
+
+
+def test_the_readmes_first_lines_reach_a_receipt_and_a_client(tmp_path, monkeypatch):
+    need((ROOT / ".git").exists(), "a git checkout")
+    sh("git", "clone", "-q", ROOT, "clone", cwd=tmp_path)
+    install, use, _ = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))
+    monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    shown = sh("bash", "-ec", f"{install}. .venv/bin/activate\n{use}", cwd=tmp_path / "clone")
+    assert sh("git", "log", "-1", "--format=%s", cwd=ROOT) in shown and "VERIFIED" in shown
+    entry = json.loads((tmp_path / ".claude.json").read_text())["mcpServers"]["hookhost"]
+    assert entry["command"].endswith("clone/.venv/bin/hookhost")

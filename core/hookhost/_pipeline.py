@@ -16,7 +16,7 @@ from ._program import ProgramRun
 from ._registry import Hook, HookFailed
 from ._result import ERROR_META, Result, as_result, error_result
 from ._tool import Tool
-from ._values import FrozenDict, freeze, new_id
+from ._values import MAX_VALUES, FrozenDict, freeze, new_id, too_many
 
 if TYPE_CHECKING:
     from ._host import Host
@@ -127,6 +127,8 @@ class Run:
         try:
             if arguments is not None and not isinstance(arguments, (dict, Mapping)):
                 raise ValueError("the arguments must be an object")
+            if too_many(arguments):
+                raise ValueError(f"the arguments hold more than {MAX_VALUES:,} values")
             seen = freeze(arguments or {}, repairs)
             if repairs:
                 raise ValueError(f"the arguments hold {repairs[0]}")

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 MAX_DEPTH = 100
+MAX_VALUES = 100_000
 # Python refuses to print or parse an integer of more than 4,300 digits.
 _MAX_INT_BITS = 14_000
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -83,6 +84,17 @@ def _key(key: object, repairs: list[str] | None) -> Any:
     if not isinstance(key, str):
         raise ValueError(f"an object key of type {type(key).__name__} is not JSON")
     return freeze(key, repairs)
+
+
+def too_many(value: Any) -> bool:
+    """Whether it has more than `MAX_VALUES` values. Each costs several hooks time on the loop."""
+    found = [value]
+    for item in found:
+        if isinstance(item, (dict, list, tuple)):
+            found += item.values() if isinstance(item, dict) else item
+            if len(found) > MAX_VALUES:
+                return True
+    return False
 
 
 def thaw(value: Any) -> Any:

@@ -169,10 +169,11 @@ def test_an_error_does_not_quote_the_value():
         {"a": object()},
         {"a": float("inf")},
         {"a": 1 << 20_000},
+        {"a": [0] * 100_001},
         {"\udc80": 1},
         json.loads('{"a":' * 150 + "1" + "}" * 150),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_arguments_must_be_json(arguments):
     assert call_tool([stub_tool("t")], "t", arguments).error_code == "invalid_arguments"

@@ -143,6 +143,8 @@ class SqliteConnection:
                 time.sleep(0.005)
         self.execute("PRAGMA synchronous = NORMAL")
         self.execute("PRAGMA secure_delete = ON")
+        # Each checkpoint syncs the disk. At SQLite's 1,000 pages, over one call in 100 would wait.
+        self.execute("PRAGMA wal_autocheckpoint = 4000")
         self._writing = True
 
     def _failed(self, error: sqlite3.Error) -> StoreError:

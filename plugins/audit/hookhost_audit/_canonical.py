@@ -1,10 +1,11 @@
-"""RFC 8785 JSON, at the speed of the standard library's encoder wherever the two agree."""
+"""RFC 8785 JSON, at the speed of orjson wherever the two agree."""
 
-import json
 import math
 import re
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import orjson
 
 _SMALL = 2**16
 _MAX_DEPTH = 128
@@ -12,9 +13,16 @@ _MAX_EXACT = 2**53 - 1
 _SLICE = 2**18
 _RUN = 128
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_encode = json.JSONEncoder(
-    ensure_ascii=False, check_circular=False, sort_keys=True, separators=(",", ":")
-).encode
+_STRICT = (
+    orjson.OPT_SORT_KEYS
+    | orjson.OPT_STRICT_INTEGER
+    | orjson.OPT_PASSTHROUGH_DATACLASS
+    | orjson.OPT_PASSTHROUGH_DATETIME
+)
+# The two write whole floats and exponents differently. A match inside a string costs only time.
+_ODD_FLOAT = re.compile(rb"[:,\[]-?\d+(?:\.0[,\]}]|[.\d]*e)")
+# Keys sort by UTF-16 code unit there and by code point here, which differ only beyond U+FFFF.
+_BEYOND_BMP = re.compile(rb"[\xf0-\xf4]")
 
 
 def canonical(value: Any) -> bytes:
@@ -27,40 +35,14 @@ def canonical(value: Any) -> bytes:
 
 
 def quickly(value: Any, room: int = _SMALL) -> bytes | None:
-    """The encoding of a plain value of about `room` characters or fewer, else None."""
+    """The encoding of a plain value of up to `room` bytes, else None."""
     try:
-        return _encode(value).encode() if _room_left((value,), room, _MAX_DEPTH) >= 0 else None
-    except (UnicodeEncodeError, TypeError):
+        data = orjson.dumps([value], option=_STRICT)
+    except TypeError:
         return None
-
-
-def _room_left(items: Any, room: int, depth: int) -> int:
-    """Negative when the items are too large, or hold what the two encodings write differently."""
-    room -= 2 * len(items)
-    if room < 0 or not depth:
-        return -1
-    for item in items:
-        kind = type(item)
-        if kind is str:
-            room -= len(item)
-        elif item is None or kind is bool:
-            pass
-        elif kind is int:
-            if not -_MAX_EXACT <= item <= _MAX_EXACT:
-                return -1
-        elif kind is float:
-            if not 1e-4 <= abs(item) < 1e15 or item.is_integer():
-                return -1
-        elif isinstance(item, dict):
-            # Keys sort by UTF-16 code unit there, and by code point here.
-            if len(item) > room or not (keys := "".join(item)).isascii():
-                return -1
-            room = _room_left(item.values(), room - len(keys), depth - 1)
-        elif isinstance(item, list | tuple):
-            room = _room_left(item, room, depth - 1)
-        else:
-            return -1
-    return room
+    if len(data) > room or _ODD_FLOAT.search(data):
+        return None
+    return data[1:-1] if data.isascii() or not _BEYOND_BMP.search(data) else None
 
 
 def slowly(value: Any) -> bytes:
@@ -74,7 +56,7 @@ def _write(value: Any, put: Callable[[bytes], object], depth: int) -> None:
     if isinstance(value, str):
         put(b'"')
         for start in range(0, len(value), _SLICE):
-            put(_encode(_mended(value[start : start + _SLICE]))[1:-1].encode())
+            put(orjson.dumps(_mended(value[start : start + _SLICE]))[1:-1])
         put(b'"')
     elif value is None or isinstance(value, bool):
         put(b"null" if value is None else b"true" if value else b"false")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -110,7 +109,7 @@ class Call:
     def note(self, key: str, value: Any) -> None:
         """Put a small JSON value into the call's receipt, where it stays for good."""
         entry = freeze({key: value})
-        if len(json.dumps(entry)) > MAX_NOTE_CHARS:
+        if len(repr(entry)) > MAX_NOTE_CHARS:
             raise ValueError(f"a note may hold {MAX_NOTE_CHARS} characters; note a digest instead")
         if len(self._run.notes) >= MAX_NOTES and key not in self._run.notes:
             raise ValueError(f"a call may have {MAX_NOTES} notes")

@@ -107,6 +107,8 @@ class Run:
         if len(host._runs) >= settings.max_calls and self._stop is None:
             reason = f"{settings.max_calls} calls are under way ([host] max_calls). Try again soon."
             self._stop = Stop("refused", "busy", reason, "host", 1)
+        # Awaiting this, and not the task, shields the task and wakes the door a turn sooner.
+        self._answer: asyncio.Future[Result] = asyncio.Future()
         self.task = asyncio.create_task(self._drive())
         host._runs.add(self)
 
@@ -143,10 +145,12 @@ class Run:
     async def wait(self) -> Result:
         """The result. Cancelling the wait cancels the call."""
         try:
-            return await asyncio.shield(self.task)
+            return await self._answer
         except asyncio.CancelledError:
             self.cancel()
             await asyncio.wait([self.task])
+            if not self.task.cancelled():
+                self.task.result()  # A fault of our own must not pass for a cancellation.
             raise
 
     def cancel(self) -> None:
@@ -183,8 +187,13 @@ class Run:
                 result = await self._finish(clock, *await self._attempt(clock))
         except Superseded:
             result = Result()
+        except BaseException:
+            self._answer.cancel()
+            raise
         finally:
             self.host._runs.discard(self)
+        if not self._answer.done():
+            self._answer.set_result(result)
         return result
 
     async def _finish(

@@ -95,7 +95,13 @@ class Result:
 
     def replace(self, **changes: Any) -> Self:
         """A copy with the named fields changed."""
-        return attrs.evolve(self, **changes)
+        kept = {
+            "content": self.content,
+            "structured_content": self.structured_content,
+            "is_error": self.is_error,
+            "meta": self.meta,
+        }
+        return type(self)(**kept | changes)
 
     def to_json(self) -> dict[str, Any]:
         """The wire form: an MCP `CallToolResult`."""

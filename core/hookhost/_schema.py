@@ -42,6 +42,11 @@ class Schema:
         self._root = thaw(schema)
         self._validator = _compile(self._root)
         self._top = self._branches([self._root])
+        self._plain_text = {
+            name
+            for name, member in self._root.get("properties", {}).items()
+            if isinstance(member, dict) and member.get("type") == "string"
+        }
 
     def problem(self, value: Any) -> str | None:
         """What is wrong with `value`, or None."""
@@ -141,6 +146,9 @@ class Schema:
         others = [branch.get("additionalProperties") for branch in branches]
         converted = {}
         for key, item in value.items():
+            if type(item) is str and branches is self._top and key in self._plain_text:
+                converted[key] = item  # By far the commonest case.
+                continue
             named = [shape[key] for shape in shapes if key in shape]
             inner = self._branches(list(named or others))
             if item is None and named and (types := _types(inner)) and "null" not in types:

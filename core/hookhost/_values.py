@@ -48,27 +48,29 @@ def freeze(value: Any, repairs: list[str] | None = None, depth: int = MAX_DEPTH)
     named in `repairs`. Raises ValueError for what is not JSON at all or is nested too deeply.
     """
     kind = type(value)
-    if kind in _SETTLED:
+    if kind in _SETTLED or (kind is str and value.isascii()):
         return value
-    if kind is str:
-        if value.isascii() or not _SURROGATE.search(value):
-            return value
-        repair, value = "text with a lone surrogate", _SURROGATE.sub("\ufffd", value)
-    elif kind is int or kind is float:
-        if value.bit_length() <= _MAX_INT_BITS if kind is int else math.isfinite(value):
-            return value
-        repair, value = "a number that is NaN, infinite or too large", None
-    elif depth == 0:
+    if depth == 0 and isinstance(value, Mapping | list | tuple):
         raise ValueError(f"values are nested more than {MAX_DEPTH} deep")
-    elif isinstance(value, (list, tuple)):
-        return FrozenList([freeze(item, repairs, depth - 1) for item in value])
-    elif kind is dict or isinstance(value, Mapping):
+    if kind is dict:
         members = {}
         for key, item in value.items():  # Most keys and values are plain ASCII, and need no call.
             name = key if type(key) is str and key.isascii() else _key(key, repairs)
             plain = type(item) is str and item.isascii()
             members[name] = item if plain else freeze(item, repairs, depth - 1)
         return FrozenDict(members)
+    if isinstance(value, (list, tuple)):
+        return FrozenList([freeze(item, repairs, depth - 1) for item in value])
+    if kind is str:
+        if not _SURROGATE.search(value):
+            return value
+        repair, value = "text with a lone surrogate", _SURROGATE.sub("\ufffd", value)
+    elif kind is int or kind is float:
+        if value.bit_length() <= _MAX_INT_BITS if kind is int else math.isfinite(value):
+            return value
+        repair, value = "a number that is NaN, infinite or too large", None
+    elif isinstance(value, Mapping):
+        return freeze(dict(value), repairs, depth)
     elif isinstance(value, str):
         return freeze(str.__str__(value), repairs)
     elif isinstance(value, int | float):

@@ -222,17 +222,21 @@ class Store:
                 now = connection.begin(write=True)
             finally:
                 self._gather(batch)
+            alone = len(batch) == 1
             for job in batch:
                 if job.insist or not job.future.cancelled():
-                    job.run(Transaction(connection, now), alone=len(batch) == 1)
-            if len(batch) > 1:
+                    job.run(Transaction(connection, now), alone=alone)
+            if not alone:
                 connection.flush()  # Only now is it known which of them failed.
-            kept = [job.transaction for job in batch if job.transaction and job.error is None]
             whole = Transaction(connection, now)
-            for last in dict.fromkeys([last for own in kept for last in own._last]):
+            for job in batch:
+                if job.transaction and job.error is None:
+                    whole._last += job.transaction._last
+                    whole._durable |= job.transaction._durable
+            for last in dict.fromkeys(whole._last):
                 last(whole)
             connection.commit()
-            if whole._durable or any(own._durable for own in kept):
+            if whole._durable:
                 self._engine.sync()
         except BaseException as error:
             for job in batch:

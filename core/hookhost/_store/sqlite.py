@@ -35,7 +35,7 @@ def _fault(path: Path | None, error: sqlite3.Error) -> StoreError:
     return StoreError(f"The store {path or 'in memory'} {cause} ({error}).")
 
 
-def _identity(path: Path | None) -> tuple[int, int] | None:
+def _identity(path: Path | str | None) -> tuple[int, int] | None:
     try:
         status = os.stat(path) if path else None
     except OSError:
@@ -115,7 +115,8 @@ def sync_file(path: Path, flags: int) -> None:
 class SqliteConnection:
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._file = _identity(path)
+        self._name = path and str(path)
+        self._file = _identity(self._name)
         self._broken = self._writing = False
         # WAL needs a file beside the store even to read, which an auditor's read-only copy
         # cannot have. With no WAL there, the main file is complete.
@@ -202,7 +203,7 @@ class SqliteConnection:
 
     def usable(self) -> bool:
         # Writes to a file that was deleted or replaced would succeed, and be lost.
-        return not (self._broken or self._sealed) and _identity(self._path) == self._file
+        return not (self._broken or self._sealed) and _identity(self._name) == self._file
 
     def close(self) -> None:
         with contextlib.suppress(sqlite3.Error):

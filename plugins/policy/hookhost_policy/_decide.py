@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import cedarpy
+import orjson
 
 from hookhost import Call, HookhostError
 
@@ -24,6 +25,13 @@ _SAFE_ERROR = re.compile(
     r"^type error: expected \w+, got (\w+|\(entity of type `\w+`\))$"
     r"|(?:^record|^`[\w:\"-]+`) does not have the attribute `\w+`$"
 )
+
+
+def _to_json(value: Any) -> str:
+    try:
+        return orjson.dumps(value).decode()
+    except TypeError:  # An integer of over 64 bits, or a lone surrogate.
+        return json.dumps(value)
 
 
 class Request(NamedTuple):
@@ -77,10 +85,10 @@ class Policies:
         return _Engine(s for s in self.statements if not (s.forbids and s.asks))
 
     def decide(self, call: Call | Request, now: float) -> Decision:
-        hints = json.dumps(call.annotations)
+        hints = _to_json(call.annotations)
         who = (call.actor, call.groups, call.tool, call.provider, call.read_only, hints)
         try:
-            context = json.dumps(self._context(call.arguments, now))
+            context = _to_json(self._context(call.arguments, now))
             key = who, hashlib.sha256(context.encode()).digest()
             if known := self._decided.get(key):
                 return known

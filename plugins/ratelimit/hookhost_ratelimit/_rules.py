@@ -1,5 +1,6 @@
 """The `[ratelimit]` table, and the budgets that its rules give to a call."""
 
+import functools
 import hashlib
 import json
 import re
@@ -96,12 +97,20 @@ class Limit(NamedTuple):
             _plain(call.arguments.get(name)) if (name := argument_name(by)) else getattr(call, by)
             for by in self.per
         ]
-        identity = json.dumps([1, self.tools, self.per, self.window, values])
-        return hashlib.sha256(identity.encode()).hexdigest()[:32]
+        of_arguments = any(map(argument_name, self.per))  # Those are content, and not remembered.
+        return (_name if of_arguments else _known_name)(self, *values)
 
     def __str__(self) -> str:
         per = f", per {' and '.join(self.per)}" if self.per else ""
         return f"{self.rate} for {', '.join(self.tools)}{per}"
+
+
+def _name(limit: Limit, *values: Any) -> str:
+    identity = json.dumps([1, limit.tools, limit.per, limit.window, values])
+    return hashlib.sha256(identity.encode()).hexdigest()[:32]
+
+
+_known_name = functools.lru_cache(1024)(_name)
 
 
 def limits_of(rules: Iterable[Rule]) -> list[Limit]:

@@ -17,6 +17,7 @@ __all__ = ["Screen"]
 
 _CRISIS_MARK = "[withheld: crisis text]"
 _MAX_REPLY = 3000
+_FEW, _SHORT, _REMEMBERED = 64, 80, 4096
 _LARGE = 32_768
 """Characters beyond which a search leaves the event loop."""
 _leaving = ContextVar("leaving", default=False)
@@ -60,6 +61,8 @@ class Screen:
         self._crisis, self._secrets = Crisis(settings.phrases), Secrets(settings.patterns)
         self._numbers = bool(settings.patterns)
         self._host = host
+        self._harmless: set[str] = set()
+        """Short texts that were found clean. Keys, notes and names come again in every call."""
 
     async def _in_crisis(self, call: Call) -> bool:
         texts = strings(call.arguments)
@@ -95,12 +98,16 @@ class Screen:
 
     def _clean(self, value: Any, texts: list[str]) -> Any:
         changes: dict[str, str] = {}
-        if not _leaving.get():
-            found = those(texts, self._crisis.found_in)
-            changes = dict.fromkeys(found, _CRISIS_MARK)
-        for text in those(texts, self._secrets.may_be_in):
-            if text not in changes and (clean := self._secrets.remove(text)) != text:
-                changes[text] = clean
+        if fresh := [text for text in texts if text not in self._harmless]:
+            if not (leaving := _leaving.get()):
+                changes = dict.fromkeys(those(fresh, self._crisis.found_in), _CRISIS_MARK)
+            for text in those(fresh, self._secrets.may_be_in):
+                if text not in changes and (clean := self._secrets.remove(text)) != text:
+                    changes[text] = clean
+            if not (leaving or changes) and len(fresh) <= _FEW:
+                if len(self._harmless) > _REMEMBERED:
+                    self._harmless.clear()
+                self._harmless.update([text for text in fresh if len(text) <= _SHORT])
         value = substitute(value, changes) if changes else value
         if self._secrets.may_need_keys(value, texts):
             return self._secrets.remove_by_keys(value)

@@ -5,8 +5,6 @@ import contextlib
 import contextvars
 import os
 import re
-import signal
-import subprocess
 import sys
 import threading
 import time
@@ -15,12 +13,9 @@ from pathlib import Path
 
 import attrs
 
+from ._child import Child
 from ._errors import ToolError
-from ._groups import own_process_group, signal_group
 
-# Clients follow their own SIGTERM with SIGKILL after about two seconds; we must be done by then.
-_POLITE_SECONDS = 1.0
-_FLUSH_SECONDS = 0.25
 _NOT_SECRET = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TERM|PWD|LANG|TZ|TMPDIR|TEMP|TMP|USERPROFILE|USERNAME|"
     r"SYSTEMROOT|APPDATA|LOCALAPPDATA|PROGRAMFILES|VIRTUAL_ENV|(LC|XDG)_\w+"
@@ -137,26 +132,33 @@ async def run_program(
     feed = stdin.encode() if isinstance(stdin, str) else stdin
 
     await _take_slot(rules, timeout)
-    child = _Child(max_output)
     try:
-        await child.run([program, *argv[1:]], cwd, changed, feed, timeout)
+        child = Child([program, *argv[1:]], cwd, changed, feed, max_output)
+        try:
+            await child.attend(timeout)
+        finally:
+            run = ProgramRun(
+                program=program,
+                argv=argv,
+                exit_code=child.exit_code,
+                stdout="",
+                stderr="",
+                stdout_cut=child.out.cut,
+                stderr_cut=child.err.cut,
+            )
+            started.append(run)
     finally:
         rules.slots.release()
-        out, err = (data.decode(errors="replace") for data in child.kept)
-        run = ProgramRun(
-            program=program,
-            argv=argv,
-            exit_code=child.exit_code,
-            stdout=out,
-            stderr=err,
-            stdout_cut=child.cut[0],
-            stderr_cut=child.cut[1],
+    if run.exit_code is None:
+        raise ToolError(
+            f"{os.path.basename(program)} did not finish within {timeout:g} s and was ended. "
+            "It may have done part of its work. Ask for less, or raise its timeout.",
+            code="timeout",
         )
-        if child.transport is not None:
-            started.append(attrs.evolve(run, stdout="", stderr=""))
     if run.exit_code == 127:
         _check_interpreter(program, changed["PATH"])
-    return run
+    stdout, stderr = (output.kept.decode(errors="replace") for output in (child.out, child.err))
+    return attrs.evolve(run, stdout=stdout, stderr=stderr)
 
 
 async def _take_slot(rules: Programs, timeout: float) -> None:
@@ -181,96 +183,3 @@ def _check_interpreter(program: str, path: str) -> None:
                 raise ToolError(
                     f"{program} needs an interpreter. {error}", code=error.code
                 ) from None
-
-
-class _Child(asyncio.SubprocessProtocol):
-    def __init__(self, limit: int) -> None:
-        self.kept, self.cut = (bytearray(), bytearray()), [0, 0]
-        self.exit_code: int | None = None
-        self.transport: asyncio.SubprocessTransport | None = None
-        self._limit, self._group = limit, contextlib.ExitStack()
-        self._exited, self._drained = asyncio.Event(), asyncio.Event()
-
-    def pipe_data_received(self, fd: int, data: bytes) -> None:
-        room = max(0, self._limit - len(self.kept[fd - 1]))
-        self.kept[fd - 1].extend(data[:room])
-        self.cut[fd - 1] += max(0, len(data) - room)
-
-    def process_exited(self) -> None:
-        self._exited.set()
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._drained.set()
-
-    async def run(
-        self,
-        argv: list[str],
-        cwd: str | os.PathLike[str] | None,
-        env: dict[str, str],
-        feed: bytes | None,
-        timeout: float,
-    ) -> None:
-        # Shielded, since a cancellation in mid-start would leave us without the group's id.
-        starting = asyncio.ensure_future(self._start(argv, cwd, env, feed))
-        try:
-            transport = await asyncio.shield(starting)
-            async with asyncio.timeout(timeout):
-                await self._exited.wait()
-            self.exit_code = transport.get_returncode()
-            # Something that it started may hold the pipes open for ever.
-            await _briefly(self._drained, _FLUSH_SECONDS)
-        except TimeoutError:
-            raise ToolError(
-                f"{os.path.basename(argv[0])} did not finish within {timeout:g} s and was ended. "
-                "It may have done part of its work. Ask for less, or raise its timeout.",
-                code="timeout",
-            ) from None
-        finally:
-            if not starting.done():
-                await asyncio.wait([starting])
-            if not starting.cancelled() and starting.exception() is None:
-                await self._end(starting.result())
-
-    async def _start(
-        self,
-        argv: list[str],
-        cwd: str | os.PathLike[str] | None,
-        env: dict[str, str],
-        feed: bytes | None,
-    ) -> asyncio.SubprocessTransport:
-        try:
-            self.transport, _ = await asyncio.get_running_loop().subprocess_exec(
-                lambda: self,
-                *argv,
-                cwd=cwd,
-                env=env,
-                stdin=subprocess.DEVNULL if feed is None else subprocess.PIPE,
-                start_new_session=True,
-            )
-        except (OSError, ValueError) as error:
-            hint = "Check the program, its first line, its arguments and its working directory."
-            raise ToolError(f"Cannot start {argv[0]}: {error}. {hint}") from None
-        self._group.enter_context(own_process_group(self.transport.get_pid()))
-        if (pipe := self.transport.get_pipe_transport(0)) is not None:
-            pipe.write(feed)  # type: ignore[attr-defined]
-            pipe.close()
-        return self.transport
-
-    async def _end(self, transport: asyncio.SubprocessTransport) -> None:
-        pid, deadline = transport.get_pid(), time.monotonic() + _POLITE_SECONDS
-        try:
-            if sys.platform != "win32" and signal_group(pid, signal.SIGTERM):
-                while time.monotonic() < deadline and signal_group(pid, 0):
-                    await asyncio.sleep(0.01)
-        finally:
-            self._group.close()
-            try:
-                await _briefly(self._exited, _POLITE_SECONDS)
-            finally:
-                transport.close()
-
-
-async def _briefly(event: asyncio.Event, seconds: float) -> None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
-            await event.wait()

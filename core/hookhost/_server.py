@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import gc
-from collections.abc import Iterator
-from typing import Literal
+import sys
+from collections.abc import Coroutine, Iterator
+from typing import Any, Literal
 
 from ._errors import HookhostError
 from ._host import Host
@@ -40,11 +41,20 @@ class Server:
             wire = claim_stdin(), claim_stdout()
             with _long_lived():
                 from ._mcp.stdio import serve_stdio
-            asyncio.run(serve_stdio(host, name, *wire, interceptors=interceptors))
+            _run(serve_stdio(host, name, *wire, interceptors=interceptors))
         else:
             with _long_lived():
                 from ._mcp.http import serve_http
-            asyncio.run(serve_http(host, name, address, auth=auth, interceptors=interceptors))
+            _run(serve_http(host, name, address, auth=auth, interceptors=interceptors))
+
+
+def _run(serving: Coroutine[Any, Any, None]) -> None:
+    if sys.platform == "win32":
+        asyncio.run(serving)
+    else:
+        import uvloop  # A governed call is about a tenth quicker on it.
+
+        uvloop.run(serving)
 
 
 @contextlib.contextmanager

@@ -12,6 +12,12 @@ from hookhost.testing import make_host
 from support import alive, wait_for
 
 
+@pytest.fixture(params=[False, True], ids=["asyncio", "uvloop"])
+def anyio_backend(request):
+    """The server runs on uvloop, and other programs on either."""
+    return "asyncio", {"use_uvloop": request.param}
+
+
 def python(code):
     return [sys.executable, "-S", "-c", code]
 
@@ -39,6 +45,11 @@ async def test_arguments_reach_the_program_untouched():
     run = await run_program(["printf", "[%s]", *words])
     assert (run.stdout, run.exit_code) == ("".join(f"[{word}]" for word in words), 0)
     assert os.path.isabs(run.program)
+
+
+async def test_the_streams_can_be_opened_by_name():
+    run = await run_program(["sh", "-c", "cat /dev/stdin > /dev/stderr"], stdin="text")
+    assert run.stderr == "text"
 
 
 async def test_input_is_closed_or_only_what_was_given():
@@ -149,3 +160,12 @@ async def test_only_so_many_programs_run_at_once(tmp_path):
     async with make_host(alone, config={"host": {"max_programs": 1}}) as host:
         results = await asyncio.gather(*[host.call("run") for _ in range(6)])
     assert [result.text for result in results] == ["ok\n"] * 6
+
+
+async def test_a_program_that_leaves_its_input_unread_costs_no_descriptor():
+    await run_program(["true"])
+    before = len(os.listdir("/dev/fd"))
+    for code in ("pass", "import os, time; os.close(0); time.sleep(0.1)"):
+        assert (await run_program(python(code), stdin="x" * 2**20)).exit_code == 0
+    assert (await run_program(["cat"], stdin="")).stdout == ""
+    assert len(os.listdir("/dev/fd")) <= before

@@ -44,6 +44,7 @@ class _Watch:
         for clock in running:
             if clock.due <= now:
                 clock.due, clock.expired = math.inf, True
+                clock.cancellations = clock.task.cancelling()
                 clock.task.cancel()
         self.wake_by(min((clock.due for clock in running), default=math.inf))
 
@@ -52,16 +53,18 @@ class Clock:
     """Times one function after another in the current task, for as long as its `with` lasts."""
 
     __slots__ = (
-        "_base",
         "_outer",
         "_paused",
         "_watch",
+        "cancellations",
         "due",
         "expired",
         "pauses",
         "seconds",
         "task",
     )
+
+    cancellations: int
 
     def __init__(self, seconds: float) -> None:
         loop, watch = asyncio.get_running_loop(), getattr(_local, "watch", None)
@@ -88,9 +91,13 @@ class Clock:
         self._watch.clocks.remove(self)
         hook_clock.set(self._outer)
 
-    def start(self) -> None:
-        self._base = self.task.cancelling()
-        self.due = due = monotonic() + self.seconds
+    def is_free_for(self, seconds: float) -> bool:
+        """Whether the current task may time something else of this length on it meanwhile."""
+        idle = self.seconds == seconds and not (self.pauses or self.expired)
+        return idle and self.task is asyncio.current_task()
+
+    def start(self, seconds: float) -> None:
+        self.due = due = monotonic() + seconds
         if due < self._watch.next:
             self._watch.wake_by(due)
 
@@ -102,41 +109,32 @@ class Clock:
         due, self.due = self.due, math.inf
         if self.expired:
             self.expired = False
-            if self.task.uncancel() > self._base:  # Somebody else has cancelled it as well.
+            if self.task.uncancel() > self.cancellations:  # Somebody else has cancelled it as well.
                 raise asyncio.CancelledError
             raise TimeUp(self.seconds)
         if strict and monotonic() > due and not self.pauses:
             raise TimeUp(self.seconds)
 
     async def wait(self, work: Awaitable[Any]) -> Any:
-        self.start()
+        self.start(self.seconds)
         try:
             return await work
         finally:
             self.stop()
 
-    def pause(self) -> None:
-        """Stop time until the matching `resume`."""
+    async def excused(self, work: Awaitable[Any]) -> Any:
+        """Await something whose time does not count, such as a person."""
         if not self.pauses:
             self._paused = monotonic()
         self.pauses += 1
-
-    def resume(self) -> None:
-        self.pauses -= 1
-        if not self.pauses:
-            self.due += monotonic() - self._paused
-            if self._watch is getattr(_local, "watch", None):
-                self._watch.wake_by(self.due)
-            elif self.due < math.inf:  # A plain hook paused it, from a loop of its own.
-                self._watch.loop.call_soon_threadsafe(self._watch.wake_by, self.due)
-
-    async def excused(self, work: Awaitable[Any]) -> Any:
-        """Await something whose time does not count, such as a person."""
-        self.pause()
         try:
             return await work
         finally:
-            self.resume()
+            self.pauses -= 1
+            if not self.pauses:
+                self.due += monotonic() - self._paused
+                # A plain hook may be waiting here on a loop of its own.
+                self._watch.loop.call_soon_threadsafe(self._watch.wake_by, self.due)
 
 
 async def in_thread(function: Callable[..., Any], *args: Any) -> Any:

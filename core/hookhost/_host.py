@@ -8,6 +8,7 @@ import os
 import traceback
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
+from time import monotonic
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -308,21 +309,18 @@ class Host:
         value = freeze(value)
         if not (hooks := self._hooks["redact"]):
             return value
-        # The hook that asks must outlive one that hangs, to go on without the content.
-        if asking := hook_clock.get():
-            asking.pause()
-        try:
-            with Clock(self._settings.hook_timeout) as clock:
-                for hook in hooks:
-                    if (cleaned := await hook.run(clock, value)) is not None:
-                        value = freeze(cleaned)
-        except (HookhostError, ValueError):
-            # Without the cause, whose text may quote the content.
-            raise HookhostError(f"The redact hook of plugin {hook.plugin!r} failed.") from None
-        finally:
-            if asking:
-                asking.resume()
-        return value
+        # The hook that asks must outlive one that hangs, to go on without the content. So its
+        # time stands still, and its clock is borrowed where it can be.
+        asking, seconds = hook_clock.get(), self._settings.hook_timeout
+        if asking and asking.is_free_for(seconds):
+            left = asking.due - monotonic()
+            try:
+                return await _redact(hooks, asking, value)
+            finally:
+                asking.start(left)
+        with Clock(seconds) as clock:
+            work = _redact(hooks, clock, value)
+            return await (asking.excused(work) if asking else work)
 
     async def _report(self, error: BaseException, call: Call) -> None:
         """Log a plugin's fault. Its text may quote the call, so it is content like any other."""
@@ -337,6 +335,17 @@ class Host:
         except HookhostError as failure:
             text = f"{type(cause).__name__}; its text is withheld. {failure}"
         _log.error("call %s: %s%s", call.id, printable(str(text)), where)
+
+
+async def _redact(hooks: list[Hook], clock: Clock, value: Any) -> Any:
+    for hook in hooks:
+        try:
+            if (cleaned := await hook.run(clock, value)) is not None:
+                value = freeze(cleaned)
+        except (HookhostError, ValueError):
+            # Without the cause, whose text may quote the content.
+            raise HookhostError(f"The redact hook of plugin {hook.plugin!r} failed.") from None
+    return value
 
 
 async def handle_tool_call(tool: str, arguments: Mapping[str, Any] | None = None) -> Result:

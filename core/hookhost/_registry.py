@@ -44,7 +44,7 @@ class Hook:
     async def run(self, clock: Clock, *arguments: Any) -> Any:
         """Return what the hook returns. Raises `Denied`, `HookFailed` or our own cancellation."""
         try:
-            clock.start()
+            clock.start(clock.seconds)
             try:
                 return await self.function(*arguments)
             finally:

@@ -4,13 +4,15 @@ Nothing here knows of a store. Each `parse` is strict, and raises ValueError wit
 """
 
 import base64
+import binascii
 import os
 import re
 from hashlib import sha256
 from typing import NamedTuple, Self
 
-from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+# libsodium signs in two thirds of OpenSSL's time, and every call is signed twice.
+from nacl.bindings import crypto_sign, crypto_sign_open, crypto_sign_seed_keypair
+from nacl.exceptions import BadSignatureError
 
 from hookhost import HookhostError
 
@@ -22,6 +24,7 @@ _NUMBER = r"0|[1-9][0-9]{0,18}"
 _BASE64 = r"[A-Za-z0-9+/]+={0,2}"
 _HASH = r"[A-Za-z0-9+/]{43}="
 _KEY = rf"({_NAME})\+([0-9a-f]{{8}})\+([A-Za-z0-9+/]{{44}})"
+_SIGNATURE_SIZE = 64
 _PRIVATE = "PRIVATE+KEY+"
 _PROOF = "c2sp.org/tlog-proof@v1"
 
@@ -31,7 +34,7 @@ class Tampered(HookhostError):
 
 
 def _text(data: bytes) -> str:
-    return base64.b64encode(data).decode()
+    return binascii.b2a_base64(data, newline=False).decode()
 
 
 def _bytes(text: str) -> bytes:
@@ -57,7 +60,7 @@ class Verifier:
         self.id = sha256(f"{name}\n".encode() + _ED25519 + public).digest()[:4]
         self.label = f"{name}+{self.id.hex()}"
         self.text = f"{self.label}+{_text(_ED25519 + public)}"
-        self._key = Ed25519PublicKey.from_public_bytes(public)
+        self._key = public
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -72,8 +75,10 @@ class Verifier:
         ours = [signature for label, signature in checkpoint.signatures if label == self.label]
         try:
             for signature in ours:
-                self._key.verify(signature, checkpoint.body.encode())
-        except InvalidSignature:
+                if len(signature) != _SIGNATURE_SIZE:
+                    return False
+                crypto_sign_open(signature + checkpoint.body.encode(), self._key)
+        except BadSignatureError:
             return False
         return bool(ours) and checkpoint.origin == self.name
 
@@ -83,8 +88,8 @@ class Signer:
 
     def __init__(self, name: str, seed: bytes | None = None) -> None:
         seed = seed or os.urandom(32)
-        self._key = Ed25519PrivateKey.from_private_bytes(seed)
-        self.verifier = Verifier(name, self._key.public_key().public_bytes_raw())
+        public, self._key = crypto_sign_seed_keypair(seed)
+        self.verifier = Verifier(name, public)
         self.text = f"{_PRIVATE}{self.verifier.label}+{_text(_ED25519 + seed)}"
 
     @classmethod
@@ -99,7 +104,8 @@ class Signer:
         """A checkpoint. `extension` is any further lines, each with its line feed."""
         name = self.verifier.name
         body = f"{name}\n{size}\n{_text(root)}\n{extension}"
-        return f"{body}\n— {name} {_text(self.verifier.id + self._key.sign(body.encode()))}\n"
+        signature = crypto_sign(body.encode(), self._key)[:_SIGNATURE_SIZE]
+        return f"{body}\n— {name} {_text(self.verifier.id + signature)}\n"
 
 
 class Checkpoint(NamedTuple):

@@ -141,7 +141,7 @@ class Policies:
             return Decision("deny", (), f"{message} Ask whoever keeps the policies.")
         if asking := (*gates, *(s for s in matched if s.asks)):
             return Decision("approval", asking, _cite("Approval is required", asking))
-        return Decision("allow", tuple(matched), _cite("Permitted", matched))
+        return _allowed(*matched)
 
 
 class _Engine:
@@ -172,6 +172,11 @@ class _Engine:
             "`hookhost policy check` with the same arguments shows why."
         )
         return Decision("deny", tuple(failed), message, errors)
+
+
+@functools.lru_cache(1024)
+def _allowed(*permits: Statement) -> Decision:
+    return Decision("allow", permits, _cite("Permitted", permits))
 
 
 def _cite(what: str, statements: Iterable[Statement]) -> str:

@@ -4,6 +4,7 @@ import ast
 import importlib
 import importlib.util
 import inspect
+import re
 import typing
 from importlib.metadata import distribution
 from pathlib import Path
@@ -38,7 +39,8 @@ def python_names(module):
         yield from signature(path, init) if init and not made_for_you else [path]
         for member, item in vars(value).items():
             item = getattr(item, "__func__", item)
-            if not member.startswith("_") and not hasattr(item, "hookhost_impl"):
+            for_the_host = hasattr(item, "hookhost_impl") or member in ("migrations", "requires")
+            if not member.startswith("_") and not for_the_host:
                 dotted = f"{path}.{member}"
                 yield from signature(dotted, item) if inspect.isfunction(item) else [dotted]
 
@@ -99,7 +101,7 @@ def test_bundled_plugins_import_only_what_is_public():
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
                 names = [f"{getattr(node, 'module', '')}.{a.name}".strip(".") for a in node.names]
-                private += [(path.name, n) for n in names if n.startswith("hookhost") and "._" in n]
+                private += [(path.name, n) for n in names if re.match(r"hookhost.*\._[^_]", n)]
     assert private == []
 
 

@@ -18,6 +18,7 @@ MAX_PINS = 10_000
 _MAX_PINNED_CHARS = 64 * 2**20
 # Whoever holds a changed tool says so again each minute, so an older sighting is over.
 _SIGHTING_SECONDS = 180
+_TAKEN = '{"note": "This name has belonged to another server."}'
 
 
 @attrs.frozen
@@ -43,6 +44,10 @@ def digest(definition: str) -> str:
     return hashlib.sha256(definition.encode()).hexdigest()
 
 
+TAKEN = digest(_TAKEN)
+"""The pin of a name that a known server has begun to list, and another server had before."""
+
+
 def digests(transaction: Transaction, server: str) -> dict[str, str]:
     rows = transaction.query("SELECT tool, digest FROM upstream_pins WHERE server = ?", (server,))
     return dict(rows)
@@ -53,15 +58,18 @@ def record(transaction: Transaction, server: str, seen: Mapping[str, str]) -> di
     pinned = digests(transaction, server)
     sql = "SELECT COALESCE(SUM(LENGTH(definition)), 0) FROM upstream_pins WHERE server = ?"
     has_room = transaction.query(sql, (server,))[0][0] < _MAX_PINNED_CHARS
+    # Clients and rules know a tool by its name alone, so to them this would be a changed tool.
+    sql = "SELECT tool FROM upstream_pins WHERE server <> ?"
+    taken = {tool for (tool,) in transaction.query(sql, (server,))} if pinned else set()
     for tool, definition in seen.items():
-        if tool not in pinned:
-            if has_room and len(pinned) < MAX_PINS:
-                pinned[tool] = digest(definition)
-                transaction.execute(
-                    "INSERT INTO upstream_pins VALUES (?, ?, ?, ?, NULL, NULL)",
-                    (server, tool, pinned[tool], definition),
-                )
-        elif pinned[tool] != digest(definition):
+        if tool not in pinned and has_room and len(pinned) < MAX_PINS:
+            first = _TAKEN if tool in taken else definition
+            pinned[tool] = digest(first)
+            transaction.execute(
+                "INSERT INTO upstream_pins VALUES (?, ?, ?, ?, NULL, NULL)",
+                (server, tool, pinned[tool], first),
+            )
+        if tool in pinned and pinned[tool] != digest(definition):
             transaction.execute(
                 "UPDATE upstream_pins SET changed_to = ?, changed_seen = ? "
                 "WHERE server = ? AND tool = ?",

@@ -52,6 +52,9 @@ class Server:
     def trusts(self, offer: Offer) -> bool:
         return self._pinned.get(offer.name) == offer.digest
 
+    def may_have(self, name: str) -> bool:
+        return self._pinned.get(name) != _pins.TAKEN
+
     async def started(self) -> None:
         try:
             async with asyncio.timeout(self.settings.start_timeout):
@@ -139,7 +142,7 @@ class Server:
         else:
             from ._stdio import Child
 
-            stream = Child(self.name, self.settings, self._host.config_dir, self._outdated)
+            stream = Child(self.name, self.settings, self._host, self._outdated)
         return Client(self.name, stream, self._outdated)
 
     async def _supervise(self) -> None:

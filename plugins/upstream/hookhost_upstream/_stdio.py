@@ -13,8 +13,9 @@ from typing import Any, cast
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
 
-from hookhost import ToolError, find_program, own_process_group
+from hookhost import Host, ToolError, find_program, own_process_group
 
+from ._pipes import Pipes
 from ._settings import Settings
 from ._stream import MALFORMED, MAX_MESSAGE, TOO_LARGE, Fault, Stream, encode, parse
 
@@ -28,39 +29,54 @@ _ID_LAST = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*
 
 
 class Child(Stream, asyncio.SubprocessProtocol):
-    def __init__(self, name: str, settings: Settings, base: Path, on_end: Callable[[], None]):
+    def __init__(self, name: str, settings: Settings, host: Host, on_end: Callable[[], None]):
         super().__init__(on_end)
-        self._name, self._settings, self._base = name, settings, base
-        self._starting: asyncio.Future[Any] | None = None
+        self._name, self._settings, self._host = name, settings, host
+        self._pipes = Pipes(self)
+        self._starting: asyncio.Task[None] | None = None
         self._ending: asyncio.TimerHandle | None = None
         self._exited, self._group = asyncio.Event(), contextlib.ExitStack()
         self._line, self._dropped = bytearray(), 0
         self._stderr = b""
 
     async def open(self) -> None:
-        name, *arguments = self._settings.command
+        base, (name, *arguments) = self._host.config_dir, self._settings.command
         if os.path.dirname(name):
-            name = str(self._base / Path(name).expanduser())
+            name = str(base / Path(name).expanduser())
         env = get_default_environment() | self._settings.env
         # Not our own working directory: there, a cloned repository could choose what `npx` runs.
-        cwd = self._settings.cwd or (self._base if self._base.is_dir() else Path.home())
+        cwd = self._settings.cwd or (base if base.is_dir() else Path.home())
         try:
             key = f"[upstream.{self._name}] command"
             program = find_program(name, setting=key, path=env.get("PATH"))
             # nvm and Homebrew keep a script's interpreter beside it, off a desktop client's PATH.
-            env["PATH"] = os.pathsep.join([env.get("PATH") or os.defpath, os.path.dirname(program)])
-            spawn = asyncio.get_running_loop().subprocess_exec(
-                lambda: self, program, *arguments, cwd=cwd, env=env, start_new_session=True
-            )
+            usual = env.get("PATH") or os.defpath, os.path.dirname(program)
+            env["PATH"] = os.pathsep.join([*map(str, self._host._settings.path), *usual])
             # Shielded, since a cancellation in mid-start would leave us without the group's id.
-            self._starting = asyncio.ensure_future(spawn)
+            self._starting = asyncio.create_task(self._spawn([program, *arguments], cwd, env))
             await asyncio.shield(self._starting)
-        except (ToolError, OSError, ValueError) as error:
+        except OSError as error:  # uvloop does not say which file is meant.
+            hint = f"Check {name}, its first line, and the folder {cwd}"
+            raise Fault(f"could not be started: {error.strerror}. {hint}") from None
+        except (ToolError, ValueError) as error:
             raise Fault(f"could not be started: {str(error).rstrip('.')}") from None
+
+    async def _spawn(self, argv: list[str], cwd: Path, env: dict[str, str]) -> None:
+        loop = asyncio.get_running_loop()
+        options: dict[str, Any] = {"cwd": cwd, "env": env, "start_new_session": True}
+        with (
+            contextlib.nullcontext(())
+            if sys.platform == "win32"
+            else self._pipes.far_ends() as ends
+        ):
+            options.update(zip(("stdin", "stdout", "stderr"), ends, strict=False))
+            await loop.subprocess_exec(lambda: self, *argv, **options)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._process = cast(asyncio.SubprocessTransport, transport)
-        self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
+        self._stdin = cast(
+            asyncio.WriteTransport, self._process.get_pipe_transport(0) or self._pipes
+        )
         self._group.enter_context(own_process_group(self._process.get_pid()))
 
     async def send(self, item: SessionMessage, /) -> None:
@@ -134,9 +150,14 @@ class Child(Stream, asyncio.SubprocessProtocol):
     async def close(self) -> None:
         if self._starting is None:
             return
-        await asyncio.wait([self._starting])
-        if self._starting.cancelled() or self._starting.exception():
-            return
+        try:
+            await asyncio.wait([self._starting])
+            if not (self._starting.cancelled() or self._starting.exception()):
+                await self._end_process()
+        finally:
+            self._pipes.shut(0, 1, 2)
+
+    async def _end_process(self) -> None:
         try:
             self._stdin.close()
             await self._wait_for_exit(0.3)

@@ -110,6 +110,28 @@ async def test_a_script_finds_the_interpreter_beside_it(rogue, tmp_path):
         await until(lambda: listed(host) == ["rogue_act"])
 
 
+def test_a_served_child_can_open_its_standard_streams_by_name(rogue, config):
+    server = rogue()
+    reopen = 'exec "$@" </dev/stdin >/dev/stdout 2>/dev/stderr'
+    server.table["command"][:0] = ["sh", "-c", reopen, "sh"]
+    config(server.toml())
+    with Wire() as wire:
+        assert wire.request("tools/list")["result"]["tools"][-1]["name"] == "rogue_act"
+        large = "x" * 2**20  # More than a pipe holds.
+        assert large in wire.call("rogue_act", {"text": large})["content"][0]["text"]
+
+
+async def test_restarts_and_failed_starts_leave_no_file_open(rogue, caplog):
+    async def run():
+        async with proxy(rogue=rogue(), lost=rogue().table | {"cwd": "/no/such/folder"}) as host:
+            await act(host, "die")
+            said(await act(host))
+            assert "the folder /no/such/folder" in caplog.text
+        return len(os.listdir("/dev/fd"))
+
+    assert await run() >= await run()
+
+
 async def test_each_child_has_only_its_own_environment(rogue, config, home, monkeypatch):
     monkeypatch.setenv("ONE_TOKEN", "first-secret")
     monkeypatch.setenv("UNRELATED", "second-secret")
@@ -117,7 +139,8 @@ async def test_each_child_has_only_its_own_environment(rogue, config, home, monk
     (home / "python").symlink_to(sys.executable)
     one, two = rogue(), rogue()
     two.table["command"][0] = "./python"
-    config(one.toml("one") + 'cwd = "work"\nenv.TOKEN = "${ONE_TOKEN}"\n' + two.toml("two"))
+    own = 'cwd = "work"\nenv.TOKEN = "${ONE_TOKEN}"\n'
+    config(one.toml("one") + own + two.toml("two") + '[host]\npath = ["node/bin"]')
     async with Host.load() as host:
         first, second = [said(await act(host, "world", tool=t)) for t in ("one_act", "two_act")]
     basics = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"}
@@ -125,7 +148,8 @@ async def test_each_child_has_only_its_own_environment(rogue, config, home, monk
     assert first["env"].pop("TOKEN") == "first-secret"
     assert first["env"].keys() | second["env"].keys() <= basics | set_by_python
     assert (first["cwd"], second["cwd"]) == (str(home / "work"), str(home))
-    assert second["env"]["PATH"].endswith(os.pathsep + str(home))
+    folders = second["env"]["PATH"].split(os.pathsep)
+    assert (folders[0], folders[-1]) == (str(home / "node/bin"), str(home))
 
 
 async def test_secrets_and_control_characters_stay_out_of_complaints(rogue, monkeypatch, caplog):

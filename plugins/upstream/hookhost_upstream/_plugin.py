@@ -81,7 +81,8 @@ class Upstream:
         tools, clashes = [], []
         for server in sorted(self._servers, key=lambda server: -len(server.prefix)):
             for name, offer in server.offers.items():
-                if name in taken or owners.setdefault(name, server) is not server:
+                free = name not in taken and server.may_have(name)
+                if not free or owners.setdefault(name, server) is not server:
                     note = f"lists {name}, which is left out: the name is taken. Set its prefix"
                     clashes.append((server.name, note))
                 else:

@@ -96,6 +96,9 @@ def read_result(reply: dict[str, Any]) -> Result:
             reply = {**reply, "content": []}
         types.CallToolResult.model_validate(reply, by_name=False, strict=True)
         blocks = [_without_our_meta(block) for block in reply["content"]]
+        for block in blocks:
+            if block.get("type") == "resource":
+                block["resource"] = _without_our_meta(block["resource"])
         return Result.from_json(_without_our_meta(reply) | {"content": blocks})
     except ValueError:
         raise Fault("sent a malformed result") from None

@@ -42,6 +42,8 @@ __all__ = ["HookhostMiddleware"]
 _log = logging.getLogger("hookhost.fastmcp")
 _Context = MiddlewareContext[types.CallToolRequestParams]
 _Next = CallNext[types.CallToolRequestParams, ToolResult]
+_Waiting = dict[tuple[str | None, str | None], "_Exchange"]
+"""By actor and ticket. FastMCP's own seal may take all the users of one client for one."""
 _CAPABILITIES = "io.modelcontextprotocol/clientCapabilities"
 _TASKS = "io.modelcontextprotocol/tasks"
 _MAX_DEFINITIONS = 1024
@@ -55,7 +57,7 @@ class HookhostMiddleware(Middleware):
         self._host = host
         self._rounds = Rounds(host, shared=True)
         self._definitions: dict[str, tuple[dict[str, Any], Tool]] = {}
-        self._waiting: dict[str, _Exchange] = {}
+        self._waiting: _Waiting = {}
 
     async def on_call_tool(self, context: _Context, call_next: _Next) -> ToolResult:
         """FastMCP's hook."""
@@ -68,14 +70,14 @@ class HookhostMiddleware(Middleware):
                 "has the cause."
             ) from None
         request = _Request(context, call_next)
-        if exchange := self._waiting.pop(request.state or "", None):
+        if exchange := self._waiting.pop((request.caller.actor, request.state), None):
             return await exchange.resume(request)
         exchange = _Exchange(self._host, self._waiting, request)
         exchange.task = asyncio.create_task(self._call(exchange, request))
         return await exchange.reply()
 
     async def _call(self, exchange: _Exchange, request: _Request) -> Result | Question:
-        message, caller = request.context.message, request.caller()
+        message, caller = request.context.message, request.caller
         try:
             tool = copy.copy(await self._find(request.context))
         except Stop as stop:
@@ -157,6 +159,7 @@ class _Request:
         self._live = live or None  # None for a direct `mcp.call_tool()`.
         self.modern = bool(live and live.protocol_version in MODERN_PROTOCOL_VERSIONS)
         self.can_ask = bool(live and can_ask(live.session))
+        self.caller = self._caller()
         self.state: str | None = None
         self.for_tool: dict[str, Any] = {}
         """Fields of the request that the tool must see in place of ours."""
@@ -169,7 +172,7 @@ class _Request:
         """Marks a state as ours and as this call's: tools that call tools all see one request."""
         return f"hookhost {_digest(self.context.message.name, self.context.message.arguments)} "
 
-    def caller(self) -> Caller:
+    def _caller(self) -> Caller:
         identity: dict[str, Any] = {}
         if token := get_access_token():
             groups = token.claims.get("groups")
@@ -211,7 +214,7 @@ class _Exchange:
 
     task: asyncio.Task[Result | Question]
 
-    def __init__(self, host: Host, waiting: dict[str, _Exchange], request: _Request) -> None:
+    def __init__(self, host: Host, waiting: _Waiting, request: _Request) -> None:
         self._host, self._waiting, self._request = host, waiting, request
         self._question: asyncio.Future[types.InputRequiredResult] = asyncio.Future()
         self._repeated = asyncio.Event()
@@ -285,7 +288,8 @@ class _Exchange:
         if len(self._waiting) >= MAX_OPEN_QUESTIONS:
             raise ToolError("Too many questions are open. Try again soon.", code="busy")
         shown = asked.model_dump(mode="json", by_alias=True, exclude_none=True)
-        shown["requestState"] = ticket = secrets.token_urlsafe(24)
+        shown["requestState"] = secrets.token_urlsafe(24)
+        ticket = self._request.caller.actor, shown["requestState"]
         for request in shown.get("inputRequests", {}).values():
             if "message" in (params := request.get("params", {})):
                 params["message"] = await self._host.redact(params["message"])

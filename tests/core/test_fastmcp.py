@@ -204,6 +204,28 @@ async def test_an_answer_counts_once_and_only_with_its_state(rig, name):
     assert runs == [1]
 
 
+@pytest.mark.parametrize("name", ["gated", "asks"])
+async def test_an_answer_counts_only_from_the_actor_who_was_asked(rig, name, monkeypatch):
+    @rig.mcp.tool(name=name)
+    async def tool(ctx: Context) -> str | types.InputRequiredResult:
+        return question("mine") if name == "asks" and not ctx.request_state else "done"
+
+    yes = dict.fromkeys(["hookhost", "colour"], types.ElicitResult(action="accept", content={}))
+    async with rig.client("modern") as client:
+
+        def send(actor, **more):
+            # FastMCP's seal knows only the client, where a verifier leaves the user in the claims.
+            token = AccessToken(token=actor, client_id="app", scopes=[], claims={"sub": actor})
+            monkeypatch.setattr("hookhost.fastmcp.get_access_token", lambda: token)
+            return client.session.call_tool(
+                name, {}, allow_input_required=True, input_responses=yes, **more
+            )
+
+        state = (await send("ada")).request_state
+        assert code(await send("bob", request_state=state)) == "invalid_state"
+        assert code(await send("ada", request_state=state)) is None
+
+
 async def test_a_question_that_cannot_be_sent_or_is_left_open_ends_the_call(rig, monkeypatch):
     monkeypatch.setattr("hookhost.fastmcp.ASK_TIMEOUT", 0.01)
     rig.mcp.tool(lambda: question(None), name="asks")

@@ -122,6 +122,8 @@ async def serve_http(
     for signal_name in ("SIGTERM", "SIGINT", "SIGHUP"):
         # Not on Windows, nor outside the main thread.
         with contextlib.suppress(AttributeError, RuntimeError, ValueError):
-            asyncio.get_running_loop().add_signal_handler(getattr(signal, signal_name), stop)
+            number = getattr(signal, signal_name)
+            if signal_name != "SIGHUP" or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, stop)
     with contextlib.suppress(asyncio.CancelledError):
         await task

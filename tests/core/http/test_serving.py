@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import signal
 import socket
 import sys
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from hypothesis import strategies as st
 from hookhost import Call, Denied, HookhostError, hookimpl, tool
 from hookhost._http import listener, tokens
 from hookhost._http.settings import split_authority
-from support import ERAS, PATIENCE, run
+from support import ERAS, HOOKHOST, PATIENCE, run
 from support.http import Poster, Replica, http_client, new_token, plain_client, serve
 
 
@@ -432,6 +433,16 @@ async def test_sigterm_stops_listening_and_finishes_the_calls_in_flight(tmp_path
         assert replica.log == f"hookhost: serving {url}\n"
     assert texts == ["finished"] * 2
     assert len(list(tmp_path.glob("ok-*"))) == 2
+
+
+async def test_a_server_under_nohup_outlives_its_terminal():
+    command = ["nohup", HOOKHOST, "serve", "--no-auth", "--http", "127.0.0.1:0"]
+    with Replica(command=command) as replica:
+        health = replica.url.replace("/mcp", "/healthz")
+        replica.process.send_signal(signal.SIGHUP)
+        async with plain_client() as http:
+            for _ in range(3):
+                assert (await http.get(health)).status_code == 200
 
 
 def test_the_command_explains_a_taken_port_and_flags_that_do_not_fit():

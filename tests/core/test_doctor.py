@@ -38,6 +38,13 @@ def test_a_sound_setup_passes_and_is_left_as_it_was(tmp_path, home):
     assert not list(home.iterdir())
 
 
+def test_the_http_table_is_checked(config):
+    config(HELLO + "[host.http]\nmax_sesions = 1")
+    found = doctor(exits=1)
+    assert "Did you mean 'max_sessions'" in found["config", "problem"]
+    assert ("handshake", "ok") in found
+
+
 def test_every_fault_is_found_in_one_run(config, install_plugin):
     config('[commands.gone]\nargv = ["no-such-program"]\n[acme]\n[ratelimit]\nrulez = []')
     hook = "from hookhost import hookimpl\n@hookimpl\ndef {}(): {}"

@@ -16,6 +16,7 @@ from .._config import Config, HostSettings, config_path
 from .._errors import HookhostError
 from .._hooks import Finding
 from .._host import Host
+from .._http.settings import HttpSettings
 from .._plugins import choose, find_candidates
 from .._program import run_program
 from .._stdout import claim_stdout
@@ -106,6 +107,10 @@ def _load_each(config: Config, disable: Sequence[str], report: _Report) -> list[
 
 async def _check_host(host: Host, report: _Report) -> None:
     report.add("plugins", Finding("ok", f"On: {', '.join(sorted(host.plugins)) or 'none'}."))
+    try:
+        host._config.structure(host._settings.http, HttpSettings, "host.http")
+    except HookhostError as error:  # It stops only `serve --http`, so the handshake is still tried.
+        report.add("config", Finding("problem", str(error), _AGAIN))
     # The host would give up at the first of these to fail, so it starts without them.
     held = {name: host._hooks[name] for name in _STARTING}
     host._hooks |= {name: [] for name in _STARTING}

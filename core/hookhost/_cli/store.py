@@ -50,7 +50,7 @@ def store() -> None:
 def backup(file: Path, config: str | None) -> None:
     """Write a consistent copy of the store to a new FILE. Servers may keep running."""
     transfer.backup(_sqlite_file(config), file.absolute())
-    echo(f"Wrote {file}. It holds no keys; back those up separately.")
+    echo(f"Wrote {file}. Keep it as private as the store. It lacks the signing key.")
 
 
 @store.command()

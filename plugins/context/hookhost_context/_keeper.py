@@ -46,6 +46,8 @@ class Keeper:
         for grant in _grants.find(transaction, subject_id=subject, revocation_status="active"):
             self.revoke(transaction, grant.grant_id)
         count = _vault.shred(transaction, subject)
+        if self.host.store.path:
+            _vault.rewrite_keys(transaction)
         return count, self._record(
             transaction, "erasure.complete", subject_id=subject, entries=count
         )

@@ -64,10 +64,10 @@ async def check_review(visit: Visit, events: Sequence[Entry]) -> None:
         awaited := events[-1].body["payload"].get("review_id")
     ):
         review = await visit.host.plugins["approval"].get(awaited)
-        if review is None or review.state != "approved":
+        if review is None or (review.actor, review.state) != (visit.call.actor, "approved"):
             raise Denied(
-                "The review that this task waits on is not approved. Poll it with review, or "
-                "cancel the task.",
+                "The review that this task waits on is not approved, or not yours. Poll it with "
+                "review, or cancel the task.",
                 code="invalid_transition",
             )
 

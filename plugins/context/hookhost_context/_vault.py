@@ -193,3 +193,11 @@ def shred(transaction: Transaction, name: str) -> int:
     transaction.execute("DELETE FROM context_entries WHERE subject = ?", (name,))
     transaction.execute("DELETE FROM context_subjects WHERE subject = ?", (name,))
     return int(count)
+
+
+def rewrite_keys(transaction: Transaction) -> None:
+    """SQLite can leave a copy of a row that it moves, and zeroes that only with its whole page."""
+    rows = transaction.query("SELECT subject, secret, facts, level FROM context_subjects")
+    transaction.execute("DELETE FROM context_subjects")
+    for row in rows:
+        transaction.execute("INSERT INTO context_subjects VALUES (?, ?, ?, ?)", row)

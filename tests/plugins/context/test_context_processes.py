@@ -158,6 +158,23 @@ def test_erasure_leaves_no_copy_in_any_file_while_a_server_runs(home, config):
     assert run("verify").stdout.startswith("VERIFIED")
 
 
+async def test_erasure_reaches_a_key_that_sqlite_left_behind_in_moving_a_row(home):
+    path = home / "hookhost.db"
+    async with open_memory(str(path)) as memory:
+        for subject in ("ada", "bob"):
+            memory.grant(subject)
+            await memory.ingest({"pet": "cat"}, subject)
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.execute("PRAGMA secure_delete = OFF")  # With it on, only a rare rebalancing does.
+        [(key,)] = database.execute(
+            "UPDATE context_subjects SET facts = 999 WHERE subject = 'ada' RETURNING secret"
+        ).fetchall()
+    assert path.read_bytes().count(key) == 2
+    assert run("erase", "ada", "--yes").returncode == 0
+    assert key not in path.read_bytes()
+    assert json.loads(run("export", "bob").stdout)["facts"][0]["data"] == {"pet": "cat"}
+
+
 async def test_export_shows_all_that_is_held_and_who_read_it(store_location, config):
     config(f"[host]\nstore = {json.dumps(store_location)}")
     async with open_memory(store_location) as memory:

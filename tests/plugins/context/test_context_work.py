@@ -102,6 +102,15 @@ async def test_a_task_waits_for_its_review(memory):
     assert await move(memory, task, "working") == "ok"
 
 
+async def test_a_task_learns_nothing_from_the_review_of_another(memory):
+    action = {"action_type": "x", "reversible": True, "consequential": False}
+    review = (await memory.call("govern", by="intern", **action))["audit_id"]
+    await memory.host.plugins["approval"].decide(review, approve=True, by="ops-lead")
+    task = await memory.call("create_task", name="x")
+    assert await move(memory, task, "input_required", review_id=review) == "ok"
+    assert await move(memory, task, "working") == "invalid_transition"
+
+
 async def test_only_a_person_can_approve_a_review(stored):
     opened = await govern(stored)
     assert (opened["status"], opened["review_required"]) == ("pending_review", True)

@@ -15,7 +15,7 @@ from mcp.shared.message import SessionMessage
 
 from hookhost import Host, ToolError, find_program, own_process_group
 
-from ._pipes import Pipes
+from ._process import Process
 from ._settings import Settings
 from ._stream import MALFORMED, MAX_MESSAGE, TOO_LARGE, Fault, Stream, encode, parse
 
@@ -32,8 +32,7 @@ class Child(Stream, asyncio.SubprocessProtocol):
     def __init__(self, name: str, settings: Settings, host: Host, on_end: Callable[[], None]):
         super().__init__(on_end)
         self._name, self._settings, self._host = name, settings, host
-        self._pipes = Pipes(self)
-        self._starting: asyncio.Task[None] | None = None
+        self._starting: asyncio.Future[Any] | None = None
         self._ending: asyncio.TimerHandle | None = None
         self._exited, self._group = asyncio.Event(), contextlib.ExitStack()
         self._line, self._dropped = bytearray(), 0
@@ -52,31 +51,22 @@ class Child(Stream, asyncio.SubprocessProtocol):
             # nvm and Homebrew keep a script's interpreter beside it, off a desktop client's PATH.
             usual = env.get("PATH") or os.defpath, os.path.dirname(program)
             env["PATH"] = os.pathsep.join([*map(str, self._host._settings.path), *usual])
+            spawn = self._spawn([program, *arguments], cwd=cwd, env=env, start_new_session=True)
             # Shielded, since a cancellation in mid-start would leave us without the group's id.
-            self._starting = asyncio.create_task(self._spawn([program, *arguments], cwd, env))
+            self._starting = asyncio.ensure_future(spawn)
             await asyncio.shield(self._starting)
-        except OSError as error:  # uvloop does not say which file is meant.
-            hint = f"Check {name}, its first line, and the folder {cwd}"
-            raise Fault(f"could not be started: {error.strerror}. {hint}") from None
-        except (ToolError, ValueError) as error:
+        except (ToolError, OSError, ValueError) as error:
             raise Fault(f"could not be started: {str(error).rstrip('.')}") from None
 
-    async def _spawn(self, argv: list[str], cwd: Path, env: dict[str, str]) -> None:
-        loop = asyncio.get_running_loop()
-        options: dict[str, Any] = {"cwd": cwd, "env": env, "start_new_session": True}
-        with (
-            contextlib.nullcontext(())
-            if sys.platform == "win32"
-            else self._pipes.far_ends() as ends
-        ):
-            options.update(zip(("stdin", "stdout", "stderr"), ends, strict=False))
-            await loop.subprocess_exec(lambda: self, *argv, **options)
+    async def _spawn(self, argv: list[str], **options: Any) -> None:
+        if sys.platform == "win32":  # Its pipes cannot be polled, and it has no uvloop.
+            await asyncio.get_running_loop().subprocess_exec(lambda: self, *argv, **options)
+        else:
+            Process(self, argv, **options)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._process = cast(asyncio.SubprocessTransport, transport)
-        self._stdin = cast(
-            asyncio.WriteTransport, self._process.get_pipe_transport(0) or self._pipes
-        )
+        self._stdin = cast(asyncio.WriteTransport, self._process.get_pipe_transport(0))
         self._group.enter_context(own_process_group(self._process.get_pid()))
 
     async def send(self, item: SessionMessage, /) -> None:
@@ -150,14 +140,9 @@ class Child(Stream, asyncio.SubprocessProtocol):
     async def close(self) -> None:
         if self._starting is None:
             return
-        try:
-            await asyncio.wait([self._starting])
-            if not (self._starting.cancelled() or self._starting.exception()):
-                await self._end_process()
-        finally:
-            self._pipes.shut(0, 1, 2)
-
-    async def _end_process(self) -> None:
+        await asyncio.wait([self._starting])
+        if self._starting.cancelled() or self._starting.exception():
+            return
         try:
             self._stdin.close()
             await self._wait_for_exit(0.3)

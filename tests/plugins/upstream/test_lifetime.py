@@ -12,7 +12,7 @@ import pytest
 
 import support.rogue
 from hookhost import Host, hookimpl
-from support import Wire, alive, wait_for
+from support import HOOKHOST, Wire, alive, wait_for
 from support.upstreams import act, listed, proxy, said, status, until
 
 
@@ -110,12 +110,12 @@ async def test_a_script_finds_the_interpreter_beside_it(rogue, tmp_path):
         await until(lambda: listed(host) == ["rogue_act"])
 
 
-def test_a_served_child_can_open_its_standard_streams_by_name(rogue, config):
+def test_a_served_child_has_three_streams_that_it_can_open_by_name(rogue, config):
     server = rogue()
-    reopen = 'exec "$@" </dev/stdin >/dev/stdout 2>/dev/stderr'
+    reopen = 'test ! -e /dev/fd/7 && exec "$@" </dev/stdin >/dev/stdout 2>/dev/stderr'
     server.table["command"][:0] = ["sh", "-c", reopen, "sh"]
     config(server.toml())
-    with Wire() as wire:
+    with Wire(command=["sh", "-c", 'exec "$0" serve 7</dev/null', HOOKHOST]) as wire:
         assert wire.request("tools/list")["result"]["tools"][-1]["name"] == "rogue_act"
         large = "x" * 2**20  # More than a pipe holds.
         assert large in wire.call("rogue_act", {"text": large})["content"][0]["text"]
@@ -126,7 +126,7 @@ async def test_restarts_and_failed_starts_leave_no_file_open(rogue, caplog):
         async with proxy(rogue=rogue(), lost=rogue().table | {"cwd": "/no/such/folder"}) as host:
             await act(host, "die")
             said(await act(host))
-            assert "the folder /no/such/folder" in caplog.text
+            assert "/no/such/folder" in caplog.text
         return len(os.listdir("/dev/fd"))
 
     assert await run() >= await run()

@@ -27,6 +27,7 @@ MAX_TOOLS = 2000
 MAX_PAGES = 1000
 _MAX_ROUNDS = 100
 _MAX_PROGRESS = 10_000
+_ABANDONED_SECONDS = 60
 _OTHER_LISTS = {
     "resources": {"resources/list": "resources", "resources/templates/list": "resourceTemplates"},
     "prompts": {"prompts/list": "prompts"},
@@ -131,14 +132,21 @@ class Client:
         if flight is not None:
             self.flights[number], meta["progressToken"] = flight, number
         options: CallOptions = {"request_id": number, "headers": stamps}
+        abandoned = False
         try:
             return await self._dispatcher.send_raw_request(
                 method, {**params, "_meta": meta}, options
             )
         except MCPError as error:
             raise self._fault(error) from None
+        except asyncio.CancelledError:
+            abandoned = flight is not None
+            raise
         finally:
-            self.flights.pop(number, None)
+            if abandoned:  # The server may yet ask about it, which must not reach another caller.
+                asyncio.get_running_loop().call_later(_ABANDONED_SECONDS, self.flights.pop, number)
+            else:
+                self.flights.pop(number, None)
 
     async def list_tools(self, seconds: float) -> tuple[list[Any], str]:
         """The definitions, unchecked, and why the list is incomplete if it is."""

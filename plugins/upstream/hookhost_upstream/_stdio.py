@@ -41,7 +41,7 @@ class Child(Stream, asyncio.SubprocessProtocol):
     async def open(self) -> None:
         base, (name, *arguments) = self._host.config_dir, self._settings.command
         if os.path.dirname(name):
-            name = str(base / Path(name).expanduser())
+            name = str(base / os.path.expanduser(name))
         env = get_default_environment() | self._settings.env
         # Not our own working directory: there, a cloned repository could choose what `npx` runs.
         cwd = self._settings.cwd or (base if base.is_dir() else Path.home())

@@ -133,6 +133,20 @@ async def test_a_question_never_goes_to_another_caller(server):
     assert ("decline" if can_tell else "whom to ask is unknown") in result.text
 
 
+async def test_the_question_of_an_abandoned_call_does_not_go_to_the_next_caller(rogue):
+    server, theirs = rogue(), []
+    async with proxy(rogue=server) as host:
+        abandoned = asyncio.create_task(act(host, "hang"))
+        await until(lambda: server.received("tools/call"))
+        abandoned.cancel()
+        await asyncio.wait([abandoned])
+        # On the wire, this is the same as a late question for the first call.
+        result = await act(host, "ask", caller=person(Answer("accept"), theirs, actor="ops-lead"))
+        assert theirs == [] and "whom to ask is unknown" in result.text
+        again = await act(host, "ask", caller=person(Answer("decline"), []))
+        assert said(again) == {"action": "decline"}
+
+
 async def test_a_question_outlives_an_unrelated_call_of_the_same_caller(rogue):
     server, shown = rogue(), asyncio.Event()
 

@@ -175,10 +175,10 @@ class _Request:
     def _caller(self) -> Caller:
         identity: dict[str, Any] = {}
         if token := get_access_token():
-            groups = token.claims.get("groups")
+            groups = token.claims.get("groups") or ()
             identity = {
                 "actor": str(token.subject or token.claims.get("sub") or token.client_id),
-                "groups": map(str, groups) if isinstance(groups, list) else (),
+                "groups": [groups] if isinstance(groups, str) else map(str, groups),
                 "session": _digest(token.token)[:32],
             }
         if self._live is None:

@@ -316,10 +316,11 @@ async def test_the_wish_for_a_background_task_is_hidden(rig):
         assert (await one.call_tool("opted", {})).structured_content == {"result": [False, True]}
 
 
-async def test_the_actor_comes_from_the_access_token(rig):
+@pytest.mark.parametrize("groups", [["ops"], "ops"])
+async def test_the_actor_comes_from_the_access_token(rig, groups):
     rig.mcp.tool(lambda: None, name="act")
     await rig.mcp.call_tool("act")
-    claims = {"sub": "ops-lead", "groups": ["ops"]}
+    claims = {"sub": "ops-lead", "groups": groups}
     token = AccessToken(token="secret", client_id="app", scopes=[], claims=claims)
     reset = auth_context_var.set(AuthenticatedUser(token))
     await rig.mcp.call_tool("act")

@@ -45,6 +45,8 @@ class ClientFile:
             for step in (key, NAME, "env", None):
                 if not isinstance(found, dict):
                     raise ValueError(f"the file, {key}, its {NAME} and its env must be objects")
+                if step == "env" and not isinstance(found.get("env_vars", []), list):
+                    raise ValueError(f"the env_vars of {NAME} must be a list")
                 found = found.get(step, {})
         self.entry: dict[str, Any] | None = self._data.get(key, {}).get(NAME)
 

@@ -266,6 +266,7 @@ def test_a_link_stays_a_link(hookhost, user):
         pytest.param("cursor", "[" * 100_000, id="deep"),
         ("codex", "[a"),
         ("codex", "mcp_servers = 1"),
+        ("codex", '[mcp_servers.hookhost]\nenv_vars = "TOKEN"'),
     ],
 )
 def test_a_file_that_cannot_be_parsed_is_untouched_and_the_entry_printed(hookhost, client, data):

@@ -91,12 +91,14 @@ def calls(scale):
     against = {name: bare for name in cases if "only " in name and "read-only" not in name}
     against |= {name: SDK for name in cases if "no hooks" in name}
     round_trips("Round trip", cases, 10 * scale, 50, against)
-    for title, request, tools in [
-        ("Round trip, 1 MB result", call("large"), 3),
-        ("`tools/list`, 1,000 tools", ("tools/list", {}), 1000),
+    for title, request, how, rounds, block in [
+        ("Round trip, protocol 2026-07-28", noop, {"modern": True}, 10, 50),
+        ("Round trip, 1 MB result", call("large"), {}, 2, 5),
+        ("`tools/list`, 1,000 tools", ("tools/list", {}), {"tools": 1000}, 2, 5),
     ]:
-        pair = {FASTMCP: fastmcp(tools=tools), "hookhost, governed": hookhost(*GUARDS, tools=tools)}
-        round_trips(title, {name: (s, request) for name, s in pair.items()}, 2 * scale, 5)
+        pair = {FASTMCP: fastmcp(**how), "hookhost, governed": hookhost(*GUARDS, **how)}
+        cases = {name: (subject, request) for name, subject in pair.items()}
+        round_trips(title, cases, rounds * scale, block)
 
 
 def cold_start(subject):

@@ -28,6 +28,12 @@ POLICY = """
 @id("no-env") forbid (principal, action, resource)
 when { context.arguments has text && context.arguments.text like "*.env*" };
 """
+CLIENT = {"name": "bench", "version": "1"}
+ENVELOPE = {
+    "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+    "io.modelcontextprotocol/clientCapabilities": {},
+    "io.modelcontextprotocol/clientInfo": CLIENT,
+}
 
 
 def install(name):
@@ -46,10 +52,11 @@ def install(name):
 class Subject:
     """A command, with a folder of its own on the checkout's disk for its config and store."""
 
-    def __init__(self, *command, config="", tools=3):
+    def __init__(self, *command, config="", tools=3, modern=False):
         (ROOT / ".bench").mkdir(exist_ok=True)
         self._folder = tempfile.TemporaryDirectory(dir=ROOT / ".bench")
         self.home, self.command = Path(self._folder.name), command
+        self.modern = modern
         (self.home / "hookhost.toml").write_text(config)
         (self.home / "bench.cedar").write_text(POLICY)
         info = self.home / "site/bench-1.dist-info"
@@ -81,14 +88,16 @@ class Client:
 
     def __init__(self, subject):
         self.subject, self.process, self._id = subject, subject.spawn(), 0
-        hello = {"protocolVersion": "2025-11-25", "capabilities": {}}
-        self.timed("initialize", {**hello, "clientInfo": {"name": "bench", "version": "1"}})
-        self.process.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
+        if not subject.modern:
+            hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
+            self.timed("initialize", hello)
+            self.process.stdin.write(b'{"jsonrpc":"2.0","method":"notifications/initialized"}\n')
         self.timed("tools/list", {})
 
     def timed(self, method, params):
         """Seconds until the whole reply has arrived. Anything but a success ends the run."""
         self._id += 1
+        params = {**params, "_meta": ENVELOPE} if self.subject.modern else params
         # No two calls have the same arguments, so no cache of decisions can help.
         request = {"jsonrpc": "2.0", "id": self._id, "method": method, "params": params}
         line = json.dumps(request).replace("hello", f"hello {self._id}").encode() + b"\n"

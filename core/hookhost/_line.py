@@ -52,12 +52,12 @@ class Line:
     async def close(self) -> None:
         """Send the remaining reports, which must not arrive after the result."""
         self._closed = True
-        self._wake()
-        if self._sender is not None:
-            await asyncio.wait([self._sender], timeout=1)
-            self._sender.cancel()
-            if self._reports:
-                self._reports.clear()
+        if self._reports is not None:
+            self._wake()
+            if self._sender is not None:
+                await asyncio.wait([self._sender], timeout=1)
+                self._sender.cancel()
+            self._reports.clear()
 
     async def ask(self, message: str, schema: Mapping[str, Any] | None, timeout: float) -> Answer:
         from ._schema import Schema

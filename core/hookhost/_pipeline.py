@@ -192,6 +192,7 @@ class Run:
             raise
         finally:
             self.host._runs.discard(self)
+            del self.call  # It points back here, which would keep its content until a collection.
         if not self._answer.done():
             self._answer.set_result(result)
         return result

@@ -67,6 +67,8 @@ class Rounds:
         answer: Answer,
     ) -> Result | Question:
         """Start a call, or with `state` carry one on. `answer` counts only with a valid state."""
+        if state is None and not can_ask and caller.ask is None:
+            return await self.host.call(tool, arguments, caller=caller)
         exchange = _Exchange(self, tool, arguments, caller)
         how: dict[str, Any] = {}
         if state is not None:

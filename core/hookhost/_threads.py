@@ -5,7 +5,6 @@ Here each job gets a thread at once, and a stuck one cannot keep the process ali
 """
 
 import asyncio
-import contextlib
 import contextvars
 import os
 import threading
@@ -69,8 +68,10 @@ def _serve(
 
 def settle(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
     """Complete a future from another thread."""
-    with contextlib.suppress(RuntimeError):  # Its loop has closed, so nobody is waiting.
+    try:
         future.get_loop().call_soon_threadsafe(_complete, future, value, error)
+    except RuntimeError:  # Its loop has closed, so nobody is waiting.
+        return
 
 
 def _complete(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:

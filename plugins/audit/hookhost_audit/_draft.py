@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import orjson
 
 from hookhost import Call, HookhostError, Host, Outcome
 
@@ -21,7 +22,6 @@ _MAX_ANNOTATIONS = 2048
 _MAX_PROGRAMS = 64
 _MAX_REMOVED = 100
 _FAILED = object()
-_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 
 Entry = tuple[dict[str, Any], str | None]
 """A record's fields, and its content."""
@@ -203,6 +203,13 @@ class Draft:
 
     def _digest(self, data: bytes) -> str:
         return sha256(self._salt + data).hexdigest()
+
+
+def _to_json(content: dict[str, Any]) -> str:
+    try:
+        return orjson.dumps(content).decode()
+    except TypeError:  # An integer of over 64 bits.
+        return json.dumps(content, separators=(",", ":"))
 
 
 async def _encoded(value: Any) -> bytes:

@@ -125,6 +125,8 @@ class Policies:
             "context": context,
         }
         matched, errors = self._all.match(request, entities)
+        if not errors and (plain := _plainly_allowed(matched)):
+            return plain
         if forbids := tuple(s for s in matched if s.forbids and not s.asks):
             message = f"{_cite('Forbidden', forbids)} Do not try to reach the same end another way."
             return Decision("deny", forbids, message, errors)
@@ -139,9 +141,8 @@ class Policies:
         if not matched:
             message = f"No policy permits {call.actor!r} to make this call to {call.tool}."
             return Decision("deny", (), f"{message} Ask whoever keeps the policies.")
-        if asking := (*gates, *(s for s in matched if s.asks)):
-            return Decision("approval", asking, _cite("Approval is required", asking))
-        return _allowed(*matched)
+        asking = (*gates, *(s for s in matched if s.asks))
+        return Decision("approval", asking, _cite("Approval is required", asking))
 
 
 class _Engine:
@@ -154,11 +155,11 @@ class _Engine:
 
     def match(
         self, request: dict[str, Any], entities: cedarpy.Entities
-    ) -> tuple[list[Statement], tuple[str, ...]]:
+    ) -> tuple[tuple[Statement, ...], tuple[str, ...]]:
         """The forbids that match or, if none does, the permits; and any errors."""
         found = cedarpy.is_authorized(request, self._parsed, entities).diagnostics
-        in_order = sorted(found.reasons, key=lambda name: (len(name), name))
-        return [self._by_id[name] for name in in_order], tuple(sorted(found.errors))
+        in_order = sorted(sorted(found.reasons), key=len)  # policy2 comes before policy10.
+        return tuple(map(self._by_id.__getitem__, in_order)), tuple(sorted(found.errors))
 
     def failure(self, errors: tuple[str, ...]) -> Decision:
         failed, causes = [], []
@@ -175,8 +176,10 @@ class _Engine:
 
 
 @functools.lru_cache(1024)
-def _allowed(*permits: Statement) -> Decision:
-    return Decision("allow", permits, _cite("Permitted", permits))
+def _plainly_allowed(matched: tuple[Statement, ...]) -> Decision | None:
+    if not matched or any(s.forbids or s.asks for s in matched):
+        return None
+    return Decision("allow", matched, _cite("Permitted", matched))
 
 
 def _cite(what: str, statements: Iterable[Statement]) -> str:

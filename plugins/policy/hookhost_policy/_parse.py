@@ -23,7 +23,7 @@ _OPERATORS = {"&&", "||", "if", "when", "unless", ".", "[", "+", "-", "*"}
 _SCOPE = {"principal": ("Actor", "Group"), "action": ("Action",), "resource": ("Tool",)}
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, eq=False)
 class Statement:
     """One `permit` or `forbid`."""
 

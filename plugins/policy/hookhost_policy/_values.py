@@ -1,6 +1,7 @@
 """JSON as Cedar values. Nothing is dropped or rounded, as that could take a call past a forbid."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -16,23 +17,21 @@ class Unfit(Exception):
 
 def to_cedar(record: Mapping[str, Any], *, decimals: bool = False) -> Any:
     """Cedar's JSON form of a record. With `decimals`, whole numbers become decimals too."""
-    room = MAX_VALUES
+    return _convert(record, decimals, itertools.count(1), 0)
 
-    def convert(value: Any, depth: int) -> Any:
-        nonlocal room
-        if (room := room - 1) < 0 or depth > MAX_DEPTH:
-            raise Unfit(f"more than {MAX_VALUES} values, or values over {MAX_DEPTH} deep")
-        if isinstance(value, str | bool):
-            return value
-        if isinstance(value, list):
-            return [convert(item, depth + 1) for item in value]
-        if isinstance(value, dict):
-            if reserved := _ESCAPES.intersection(value):
-                raise Unfit(f"the key {min(reserved)}, which Cedar reserves")
-            return {key: convert(item, depth + 1) for key, item in value.items()}
-        return _opaque("null") if value is None else _number(value, decimals)
 
-    return convert(record, 0)
+def _convert(value: Any, decimals: bool, count: Iterator[int], depth: int) -> Any:
+    if next(count) > MAX_VALUES or depth > MAX_DEPTH:
+        raise Unfit(f"more than {MAX_VALUES} values, or values over {MAX_DEPTH} deep")
+    if isinstance(value, (str, bool)):
+        return value
+    if isinstance(value, list):
+        return [_convert(item, decimals, count, depth + 1) for item in value]
+    if isinstance(value, dict):
+        if reserved := _ESCAPES.intersection(value):
+            raise Unfit(f"the key {min(reserved)}, which Cedar reserves")
+        return {key: _convert(item, decimals, count, depth + 1) for key, item in value.items()}
+    return _opaque("null") if value is None else _number(value, decimals)
 
 
 def _number(value: float, decimals: bool) -> Any:

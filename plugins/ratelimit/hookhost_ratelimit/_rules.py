@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
@@ -93,12 +93,14 @@ class Limit(NamedTuple):
         It leaves out `calls` and the rule's place in the file, so that neither a new number nor
         an edit of other rules forgets what has been spent. The 1 is the format's version.
         """
-        values = [
-            _plain(call.arguments.get(name)) if (name := argument_name(by)) else getattr(call, by)
-            for by in self.per
-        ]
-        of_arguments = any(map(argument_name, self.per))  # Those are content, and not remembered.
-        return (_name if of_arguments else _known_name)(self, *values)
+        values, name_of = [], _known_name
+        for by in self.per:
+            if name := argument_name(by):
+                values.append(_plain(call.arguments.get(name)))
+                name_of = _name  # An argument is content, and is not remembered.
+            else:
+                values.append(getattr(call, by))
+        return name_of(self, *values)
 
     def __str__(self) -> str:
         per = f", per {' and '.join(self.per)}" if self.per else ""
@@ -110,7 +112,7 @@ def _name(limit: Limit, *values: Any) -> str:
     return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
 
-_known_name = functools.lru_cache(1024)(_name)
+_known_name: Callable[..., str] = functools.lru_cache(1024)(_name)
 
 
 def limits_of(rules: Iterable[Rule]) -> list[Limit]:

@@ -308,3 +308,20 @@ create_server(Host([Tool("hi", lambda *_: print("noise") or "hello")])).run(tran
 """
     with Wire(command=[sys.executable, "-c", code]) as wire:
         assert wire.call("hi")["content"] == [{"type": "text", "text": "hello"}]
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_the_first_request_fixes_the_era(era):
+    modern = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    with Wire(era=era) as wire:
+        assert "result" in wire.request("tools/list")
+        if era == "handshake":
+            assert wire.request("tools/list", _meta=modern)["error"]["code"] == -32600
+        else:
+            assert (
+                wire.request("initialize", protocolVersion="2025-11-25")["error"]["code"] == -32022
+            )
+        assert "result" in wire.request("tools/list")

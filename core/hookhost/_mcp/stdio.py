@@ -17,6 +17,7 @@ from typing import Any, Self
 
 import mcp_types as types
 from mcp.server.lowlevel import NotificationOptions
+from mcp.server.runner import serve_loop
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
 from .._host import Host
@@ -51,6 +52,11 @@ def _error(request_id: Any, code: int, message: str) -> bytes:
     return json.dumps({"jsonrpc": "2.0", "id": request_id, "error": error}).encode()
 
 
+def _claims_modern(request: types.JSONRPCRequest) -> bool:
+    meta = request.params and request.method != "initialize" and request.params.get("_meta")
+    return isinstance(meta, dict) and types.PROTOCOL_VERSION_META_KEY in meta
+
+
 def _encode(message: types.JSONRPCMessage) -> bytes:
     try:
         return message.__pydantic_serializer__.to_json(message, by_alias=True, exclude_unset=True)
@@ -80,6 +86,14 @@ class _Streams:
         self._asked: set[Any] = set()
         self._deadline: float | None = None
         self._changed = asyncio.Event()
+        self._shook_hands = False
+
+    async def opens_with_handshake(self) -> bool:
+        """Wait for the first message, and leave it to be read."""
+        if first := await anext(self, None):
+            self._ready.appendleft(first)
+            self._shook_hands = getattr(first.message, "method", None) == "initialize"
+        return self._shook_hands
 
     def __aiter__(self) -> Self:
         return self
@@ -150,6 +164,9 @@ class _Streams:
             cause = "This is not a JSON-RPC 2.0 message with an id of its own, or a batch of them."
             shown = given_id if is_request and has_id and given_id not in self._unanswered else None
             return await self._reply(_error(shown, types.INVALID_REQUEST, cause), batch)
+        if is_request and self._shook_hands and _claims_modern(message):
+            cause = "This connection began with a handshake. Open another for protocol 2026-07-28."
+            return await self._reply(_error(given_id, types.INVALID_REQUEST, cause), batch)
         # A subscription never ends by itself, so nothing may wait for its answer.
         if is_request and method != "subscriptions/listen":
             self._unanswered[given_id] = batch
@@ -210,7 +227,11 @@ async def serve_stdio(
         options = server.create_initialization_options(NotificationOptions(tools_changed=True))
         streams = _Streams(reader, writer, host._settings.drain_timeout)
         gc.freeze()
-        await server.run(streams, streams, options)
+        # `run` peeks too, but then relays each message through a queue: a twentieth of a call.
+        if await streams.opens_with_handshake():
+            await serve_loop(server, streams, streams, lifespan_state={}, init_options=options)
+        else:
+            await server.run(streams, streams, options)
         await asyncio.wait(
             [asyncio.create_task(writer.flushed())], timeout=host._settings.drain_timeout
         )

@@ -20,7 +20,8 @@ _STRICT = (
     | orjson.OPT_PASSTHROUGH_DATETIME
 )
 # The two write whole floats and exponents differently. A match inside a string costs only time.
-_ODD_FLOAT = re.compile(rb"[:,\[]-?\d+(?:\.0[,\]}]|[.\d]*e)")
+# Two patterns, since one that starts with a fixed byte is much quicker to search for.
+_WHOLE_FLOAT, _EXPONENT = re.compile(rb"\.0[,\]}]"), re.compile(rb"e[-+\d]\d{0,3}[,\]}]")
 # Keys sort by UTF-16 code unit there and by code point here, which differ only beyond U+FFFF.
 _BEYOND_BMP = re.compile(rb"[\xf0-\xf4]")
 
@@ -40,7 +41,7 @@ def quickly(value: Any, room: int = _SMALL) -> bytes | None:
         data = orjson.dumps([value], option=_STRICT)
     except TypeError:
         return None
-    if len(data) > room or _ODD_FLOAT.search(data):
+    if len(data) > room or _WHOLE_FLOAT.search(data) or _EXPONENT.search(data):
         return None
     return data[1:-1] if data.isascii() or not _BEYOND_BMP.search(data) else None
 

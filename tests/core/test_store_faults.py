@@ -93,7 +93,7 @@ async def test_damaged_text_is_read_with_a_replacement_character(file):
     async with open_host(str(file)) as host:
         insert = "INSERT INTO notes_all (id, body) VALUES (1, CAST(x'61ff' AS TEXT))"
         await host.store.write(lambda t: t.execute(insert))
-        assert await host.store.read(lambda t: t.query("SELECT body FROM notes_all")) == [("a�",)]
+        assert await host.store.read(lambda t: t.query("SELECT body FROM notes_all")) == [("a��",)]
 
 
 async def test_a_numeric_key_needs_no_index_of_its_own(file):

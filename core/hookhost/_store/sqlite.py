@@ -99,6 +99,13 @@ class Sqlite:
                     time.sleep(0.01)
 
 
+def _visibly_damaged(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:  # With a mark, or a bad byte could pass for a stored U+FFFD.
+        return data.decode(errors="replace") + "\ufffd"
+
+
 def sync_file(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:
@@ -171,7 +178,7 @@ class SqliteConnection:
             if not (str(error).startswith("Could not decode") and sql.startswith("SELECT")):
                 raise self._failed(error) from None
         # Damaged text is for its owner to judge. Decoding so every time would slow every read.
-        self.raw.text_factory = lambda data: data.decode(errors="replace")
+        self.raw.text_factory = _visibly_damaged
         try:
             return self.query(sql, params)
         finally:

@@ -35,13 +35,13 @@ def canonical(value: Any) -> bytes:
     return quickly(value) or slowly(value)
 
 
-def quickly(value: Any, room: int = _SMALL) -> bytes | None:
-    """The encoding of a plain value of up to `room` bytes, else None."""
+def quickly(value: Any) -> bytes | None:
+    """The encoding of a small and plain value, else None."""
     try:
         data = orjson.dumps([value], option=_STRICT)
     except TypeError:
         return None
-    if len(data) > room or _WHOLE_FLOAT.search(data) or _EXPONENT.search(data):
+    if len(data) > _SMALL or _WHOLE_FLOAT.search(data) or _EXPONENT.search(data):
         return None
     return data[1:-1] if data.isascii() or not _BEYOND_BMP.search(data) else None
 

@@ -84,8 +84,18 @@ def _progress() -> Iterator[Callable[[int, int], None]]:
 
 
 def _check(transaction: Transaction, audit: Audit, **how: Any) -> _verify.Verdict:
-    with _progress() as progress:
-        return _verify.verify(transaction, audit._log, progress=progress, **how)
+    try:
+        with _progress() as progress:
+            return _verify.verify(transaction, audit._log, progress=progress, **how)
+    except _verify.NoLog:
+        path, since = audit._host.store.path, how.get("since")
+        cause = f"There is no audit log in {path or 'this store'}"
+        if since and (path is None or path.exists()):
+            raise Tampered(
+                f"{cause}, but the saved checkpoint counts {since.size:,} records. It was emptied "
+                "or replaced, or it is another store."
+            ) from None
+        raise _verify.NoLog(f"{cause}. Check --config and HOOKHOST_RECEIPT_DB.") from None
 
 
 @click.command()

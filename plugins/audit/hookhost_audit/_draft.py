@@ -15,7 +15,7 @@ import orjson
 
 from hookhost import Call, HookhostError, Host, Outcome
 
-from ._canonical import quickly, slowly
+from ._canonical import canonical, quickly, slowly
 
 WITHHELD = "[withheld]"
 _MAX_ANNOTATIONS = 2048
@@ -68,7 +68,7 @@ class Draft:
         self._removed: set[str] = set()
         self._blind = False
         annotations = call.annotations
-        if len(annotations) > 1 and quickly(annotations, _MAX_ANNOTATIONS) is None:
+        if len(annotations) > 1 and len(canonical(annotations)) > _MAX_ANNOTATIONS:
             hints = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
             annotations = {k: annotations[k] for k in hints if type(annotations.get(k)) is bool}
         self._fields: dict[str, Any] = {

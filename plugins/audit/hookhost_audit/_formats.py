@@ -158,6 +158,8 @@ def check_receipt(text: str, key: Verifier) -> tuple[bytes, int, Checkpoint]:
     if not key.signed(checkpoint):
         claimed = checkpoint.signatures[0][0]
         hint = "" if claimed == key.label else f" It names another key, {claimed}."
+        if hint and checkpoint.origin == key.name:
+            hint += " If the key was rotated, give that one; `hookhost verify` lists them all."
         raise Tampered(f"The receipt's checkpoint is not signed by {key.label}.{hint}")
     if not _tree.check_inclusion(record, index, checkpoint.size, path, checkpoint.root):
         raise Tampered(f"The receipt's record is not record {index} of the signed log.")

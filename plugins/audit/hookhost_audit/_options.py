@@ -43,7 +43,7 @@ def verifier(_context: object, _option: object, text: str | None) -> Verifier | 
         try:  # The text comes first: a file must not be able to stand in for a key by its name.
             return Verifier.parse(text.strip())
         except ValueError:
-            if not os.path.exists(text):
+            if "+" in text and not os.path.exists(text):
                 raise
         return Verifier.parse(read_text(Path(text), "key").strip())
     except ValueError as error:

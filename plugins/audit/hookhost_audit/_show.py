@@ -29,7 +29,8 @@ def took(micros: object) -> str:
 
 
 def cause(record: Record) -> str:
-    return f"{record['code']} ({record.get('plugin')})" if record.get("code") else ""
+    plugin = f" ({record['plugin']})" if record.get("plugin") else ""
+    return f"{record['code']}{plugin}" if record.get("code") else ""
 
 
 def tool_of(record: Record) -> str:

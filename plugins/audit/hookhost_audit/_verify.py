@@ -59,12 +59,15 @@ def verify(
             scan.take(*row)
         progress(scan.size, total)
     if not head and not scan.size:
-        raise NoLog("There is no audit log in this store. Check --config and HOOKHOST_RECEIPT_DB.")
+        raise NoLog
 
     size, peaks, checkpoint = read_head(head)
     _compare(scan, size, peaks)
     if not scan.keys or not scan.keys[-1].signed(checkpoint):
         raise Tampered("The head of the log is not signed by the log's own key.")
+    # A table that was made anew without its key can hold rows that no page of the scan has.
+    if transaction.query("SELECT count(*) FROM audit_log")[0][0] != size:
+        raise Tampered("The store holds a record that has no position of its own in the log.")
     if transaction.query("SELECT count(*) FROM audit_content")[0][0] != scan.with_content:
         raise Tampered("The store holds content that belongs to no record.")
     if since is not None:

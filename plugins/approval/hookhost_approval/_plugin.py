@@ -164,7 +164,9 @@ class Approval:
         if not self._gates(call):
             return None
         draft = await self._draft(call, "call", call.arguments)
-        same_call = json.dumps([call.actor, call.tool, call.arguments], sort_keys=True)
+        # With the rules, so that a request made under a laxer config is not taken for ours.
+        rules = sorted(draft.approvers), draft.self_approval
+        same_call = json.dumps([call.actor, call.tool, call.arguments, rules], sort_keys=True)
         digest = hashlib.sha256(same_call.encode()).hexdigest()
         kept = attrs.evolve(draft, arguments=None) if call.sensitive else draft
         request = await self._host.store.write(

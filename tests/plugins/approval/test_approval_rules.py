@@ -209,7 +209,6 @@ async def test_the_rules_travel_with_the_request(store_location):
         gated(store=store_location) as lax,
     ):
         request = await hold(strict, actor="intern", ask=(person := Person()))
-        await hold(lax, actor="intern", ask=person)
         assert person.questions == []
         with pytest.raises(Denied, match="somebody else"):
             await lax.plugins["approval"].decide(request, approve=True, by="intern")
@@ -306,3 +305,10 @@ async def test_who_decided_when_and_how_is_in_the_log(store_location):
     assert (note["request"], note["decided_by"], note["channel"]) == (request, "ops-lead", "chat")
     assert note.items() <= yes["data"].items() and note["decided_at"][:19] == yes["time"][:19]
     assert (yes["actor"], no["actor"], no["data"]["channel"]) == ("ops-lead", "mcp-user", "client")
+
+
+@pytest.mark.parametrize("strict", [{"self_approval": False}, {"approvers": ["sre"]}])
+async def test_a_request_from_a_laxer_config_does_not_count(tmp_path, strict):
+    store = str(tmp_path / "shared.db")
+    async with gated(store=store) as lax, gated(store=store, **strict) as host:
+        assert await hold(lax) != await hold(host, ask=Person())

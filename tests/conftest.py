@@ -17,7 +17,8 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def anyio_backend():
-    return "asyncio"
+    """The server's own loop. The command line and `call_tool` cover the standard one."""
+    return "asyncio", {"use_uvloop": True}
 
 
 @pytest.fixture(autouse=True)

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import gc
+import os
+import signal
 import sys
 from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 from ._errors import HookhostError
@@ -49,12 +52,27 @@ class Server:
 
 
 def _run(serving: Coroutine[Any, Any, None]) -> None:
+    async def run() -> None:
+        try:
+            await serving
+        finally:  # The loop would wait for a hook that is stuck in `asyncio.to_thread`.
+            asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+
     if sys.platform == "win32":
-        asyncio.run(serving)
+        asyncio.run(run())
     else:
         import uvloop  # A governed call is about a tenth quicker on it.
 
-        uvloop.run(serving)
+        os.register_at_fork(after_in_child=_forget_signals)
+        uvloop.run(run())
+
+
+def _forget_signals() -> None:
+    """A plugin's forked worker would otherwise pass the signal that ends it to the server."""
+    signal.set_wakeup_fd(-1)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if callable(signal.getsignal(number)):
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextlib.contextmanager

@@ -28,6 +28,7 @@ class LineReader:
 
     def __init__(self, fd: int) -> None:
         self._fd, self._pollable = fd, _is_pipe(fd)
+        self._is_socket = stat.S_ISSOCK(os.fstat(fd).st_mode)
         self._loop = asyncio.get_running_loop()
         self._lines: collections.deque[bytes] = collections.deque()
         self._partial = bytearray()
@@ -61,14 +62,16 @@ class LineReader:
             return b""
 
     def _on_readable(self) -> None:
-        if self._lines or self._ended:
+        enough = self._lines or self._ended
+        # uvloop reports a reset socket only once, though data may come before its end.
+        if enough or self._is_socket:
             self.close()
-            return
         try:
-            self._feed(self._read())
+            if not enough:
+                self._feed(self._read())
         except BlockingIOError:
-            return
-        if (self._lines or self._ended) and self._arrived and not self._arrived.done():
+            pass
+        if self._arrived and not self._arrived.done():
             self._arrived.set_result(None)
 
     def _feed(self, data: bytes) -> None:

@@ -246,5 +246,6 @@ async def serve_stdio(
         await host._close()
         await asyncio.wait([serving])
         reader.close()
-    if not serving.cancelled():
-        serving.result()
+    # Cut off with input still queued, the SDK ends in an error about its own streams.
+    if not serving.cancelled() and (error := serving.exception()) and not writer.broken.is_set():
+        raise error

@@ -51,7 +51,12 @@ class Child:
         self.out, self.err = _Output(max_output), _Output(max_output)
         self.exit_code: int | None = None
         self._feed = memoryview(feed or b"")
+        if cwd is not None and not os.path.isdir(cwd):
+            raise ToolError(f"Cannot start {argv[0]}: {cwd} is not a folder. Create it first.")
         try:
+            if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
+                # A parent can leave it so, and every program would then seem to exit with 0.
+                signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             self._process = subprocess.Popen(
                 argv,
                 cwd=cwd,
@@ -62,7 +67,7 @@ class Child:
                 start_new_session=True,
             )
         except (OSError, ValueError) as error:
-            hint = "Check the program, its first line, its arguments and its working directory."
+            hint = "Check the program, its first line and its arguments."
             raise ToolError(f"Cannot start {argv[0]}: {error}. {hint}") from None
 
     async def attend(self, timeout: float) -> None:

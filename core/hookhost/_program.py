@@ -20,6 +20,7 @@ _NOT_SECRET = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TERM|PWD|LANG|TZ|TMPDIR|TEMP|TMP|USERPROFILE|USERNAME|"
     r"SYSTEMROOT|APPDATA|LOCALAPPDATA|PROGRAMFILES|VIRTUAL_ENV|(LC|XDG)_\w+"
 )
+_MIN_SECRET = 6  # Hiding values such as "1" or "true" would garble every argv.
 _CMD_SPECIAL = re.compile(r'[&|<>^%!"()\r\n]')
 
 
@@ -51,6 +52,15 @@ class Programs:
 
     def enter(self, started: list[ProgramRun]) -> None:
         _current.set((self, started))
+        _NO_HOST.secrets |= self.secrets  # A plugin's own threads inherit nothing.
+
+    def masked(self, text: str) -> str:
+        """The text with `${NAME}` in place of each secret, as the config has it."""
+        values = {os.environ.get(name, ""): name for name in self.secrets}
+        for value in sorted(values, key=len, reverse=True):
+            if len(value) >= _MIN_SECRET:
+                text = text.replace(value, f"${{{values[value]}}}")
+        return text
 
     def folders(self, path: str | None) -> list[str]:
         listed = (os.environ.get("PATH", os.defpath) if path is None else path).split(os.pathsep)
@@ -139,7 +149,7 @@ async def run_program(
         finally:
             run = ProgramRun(
                 program=program,
-                argv=argv,
+                argv=tuple(map(rules.masked, argv)),
                 exit_code=child.exit_code,
                 stdout="",
                 stderr="",
@@ -158,7 +168,7 @@ async def run_program(
     if run.exit_code == 127:
         _check_interpreter(program, changed["PATH"])
     stdout, stderr = (output.kept.decode(errors="replace") for output in (child.out, child.err))
-    return attrs.evolve(run, stdout=stdout, stderr=stderr)
+    return attrs.evolve(run, argv=argv, stdout=stdout, stderr=stderr)
 
 
 async def _take_slot(rules: Programs, timeout: float) -> None:

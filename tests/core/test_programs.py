@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 import tracemalloc
 
@@ -169,3 +170,11 @@ async def test_a_program_that_leaves_its_input_unread_costs_no_descriptor():
         assert (await run_program(python(code), stdin="x" * 2**20)).exit_code == 0
     assert (await run_program(["cat"], stdin="")).stdout == ""
     assert len(os.listdir("/dev/fd")) <= before
+
+
+async def test_the_status_is_true_though_a_parent_left_sigchld_ignored():
+    usual = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        assert (await run_program(["sh", "-c", "exit 3"])).exit_code == 3
+    finally:
+        signal.signal(signal.SIGCHLD, usual)

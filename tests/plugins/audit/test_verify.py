@@ -306,3 +306,35 @@ def test_a_long_verify_shows_progress_on_a_terminal_only():
     asyncio.run(fill())
     assert "Verifying 5,001 records: 100%" in run_at_terminal("verify", typed="").stdout
     assert command("verify").stderr == ""
+
+
+def test_a_row_that_the_scan_would_pass_over_is_tampering(ids):
+    sql("CREATE TABLE keyless AS SELECT * FROM audit_log")
+    sql("DROP TABLE audit_log")
+    sql("ALTER TABLE keyless RENAME TO audit_log")
+    excuse = json.dumps({"type": "prune", "data": {"below": 99}})
+    sql("INSERT INTO audit_log VALUES (NULL, 'x', 'prune', '', NULL, x'', ?)", excuse)
+    sql("DELETE FROM audit_content")
+    assert "no position of its own" in tampered()
+
+
+def test_a_bad_byte_cannot_pass_for_the_replacement_character():
+    make_calls("caf\ufffd")
+    sql("UPDATE audit_log SET record = replace(record, ?, CAST(x'ff' AS TEXT))", "\ufffd")
+    assert tampered().startswith("Record 1 ")
+
+
+def test_an_emptied_log_is_tampered_against_a_checkpoint(ids, tmp_path):
+    (saved := tmp_path / "saved").write_text(output("checkpoint"), encoding="utf-8")
+    for table in ("audit_log", "audit_content", "audit_head"):
+        sql(f"DELETE FROM {table}")
+    assert "counts 13 records" in tampered("--since", saved)
+    assert "no audit log in" in could_not_check()
+
+
+def test_a_secret_of_the_config_is_kept_by_its_name(config, monkeypatch):
+    monkeypatch.setenv("API_KEY", "9f8e7d6c5b4a")
+    config("[commands.fetch]\nargv = ['test', 'key=${API_KEY}', '=', 'key=9f8e7d6c5b4a']")
+    assert run("call", "fetch").returncode == 0
+    shown = output("log", "show", json.loads(output("log", "--json"))[0]["id"])
+    assert "key=${API_KEY}" in shown and "9f8e" not in shown

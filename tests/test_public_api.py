@@ -35,7 +35,7 @@ def python_names(module):
             yield from signature(path, value) if inspect.isfunction(value) else [path]
             continue
         init = vars(value).get("__init__")
-        made_for_you = name in ("Call", "Outcome", "ProgramRun", "Store", "Transaction")
+        made_for_you = name in ("Call", "Outcome", "ProgramRun", "Store", "Transaction", "Ask")
         yield from signature(path, init) if init and not made_for_you else [path]
         for member, item in vars(value).items():
             item = getattr(item, "__func__", item)
@@ -66,13 +66,17 @@ def flags(path, command):
 
 
 def surface():
-    from hookhost import Host, _config, _hooks, create_server
+    from hookhost import Denied, Host, Tool, ToolError, _config, _hooks, create_server
     from hookhost._http.settings import HttpSettings
+    from hookhost_screen import Screen
 
     for name in MODULES:
         if name != "hookhost.fastmcp" or importlib.util.find_spec("fastmcp"):
             yield from python_names(importlib.import_module(name))
-    yield from (f"hookhost.Host.{name}" for name in vars(Host()) if not name.startswith("_"))
+    screen = Host([Screen]).plugins["screen"]
+    for made in (Host(), Tool("t", print), Denied(""), ToolError(""), screen):
+        path = f"{type(made).__module__.partition('.')[0]}.{type(made).__name__}"
+        yield from (f"{path}.{name}" for name in vars(made) if not name.startswith("_"))
     yield from signature("hookhost.create_server().run", type(create_server(Host())).run)
     for name, spec in vars(_hooks).items():
         if inspect.isfunction(spec) and hasattr(spec, "hookhost_spec"):

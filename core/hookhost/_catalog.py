@@ -7,9 +7,15 @@ from typing import Any
 from ._errors import HookhostError, suggest
 from ._tool import Tool
 
+UNMATCHED_FIX = (
+    "Correct the name, remove the rule or, if another server runs the tool, list it in "
+    "[host] external_tools."
+)
+
 
 class Catalog:
-    def __init__(self) -> None:
+    def __init__(self, external: tuple[str, ...]) -> None:
+        self._external = external
         self.tools: dict[str, Tool] = {}
         self.providers: dict[str, str] = {}
         self.possible: dict[str, str] = {}
@@ -52,6 +58,8 @@ class Catalog:
         """For each (plugin, pattern) that matches no tool: whether it never can, and a message."""
         for plugin, pattern in guards:
             if any(fnmatchcase(name, pattern) for name in self.tools):
+                continue
+            if any(fnmatchcase(pattern, e) or fnmatchcase(e, pattern) for e in self._external):
                 continue
             is_name = not set(pattern) & set("*?[")
             yield (

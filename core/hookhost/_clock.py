@@ -96,6 +96,12 @@ class Clock:
         idle = self.seconds == seconds and not (self.pauses or self.expired)
         return idle and self.task is asyncio.current_task()
 
+    def waits_on_this(self) -> bool:
+        """Whether what it times is held up by the current task, and not running beside it."""
+        # A plain hook can only wait by way of a loop of its own.
+        elsewhere = asyncio.get_running_loop() is not self._watch.loop
+        return elsewhere or self.task is asyncio.current_task()
+
     def start(self, seconds: float) -> None:
         self.due = due = monotonic() + seconds
         if due < self._watch.next:

@@ -38,6 +38,7 @@ class HostSettings:
     groups: tuple[str, ...] = ()
     store: str | None = attrs.field(default=None, repr=False)
     disable: tuple[str, ...] = ()
+    external_tools: tuple[str, ...] = ()
     allow_dev: bool = True
     hook_timeout: float = attrs.field(default=10.0, validator=_positive)
     tool_timeout: float = attrs.field(default=300.0, validator=_positive)

@@ -15,7 +15,7 @@ from typing import Any, Self
 import attrs
 
 from ._call import Call, Caller
-from ._catalog import Catalog
+from ._catalog import UNMATCHED_FIX, Catalog
 from ._clock import Clock, hook_clock, in_thread
 from ._config import Config, ConfigSource, HostSettings, data_dir
 from ._errors import Denied, HookhostError, describe
@@ -87,6 +87,7 @@ class Host:
         actor: str | None = None,
         only: Collection[str] = (),
         also: Collection[str] = (),
+        in_memory: bool = False,
     ) -> None:
         settings: HostSettings = config.settings("host", HostSettings)
         try:
@@ -103,6 +104,8 @@ class Host:
         self.session: str = freeze(os.environ.get("HOOKHOST_SESSION") or _PROCESS_SESSION)
         if len(self.session) > 256:
             raise HookhostError("HOOKHOST_SESSION is over 256 characters. Use a shorter name.")
+        self.path: tuple[Path, ...] = settings.path
+        """`[host] path`: folders to search for programs before PATH."""
         self.config_path: Path | None = config.path
         self.config_dir: Path = config.base
         """What relative paths in the config start from."""
@@ -110,14 +113,13 @@ class Host:
         """The environment variables that the config reads."""
         self.data_dir: Path = data_dir()
         """Where keys go. It may not exist yet."""
-        self.store: Store = Store(self._store_location())
+        self.store: Store = Store(None if in_memory or self.dev else self._store_location())
 
         self._programs = Programs(settings.max_programs, settings.path, self.config_variables)
-        self._catalog = Catalog()
+        self._catalog = Catalog(settings.external_tools)
         self._runs: set[Run] = set()
         self._guards: list[tuple[str, str]] = []
         self._offers = tools
-        self._knows_every_tool = tools is True
         self._partial = bool(only)
         self._starting: asyncio.Task[None] | None = None
         self._ready = False
@@ -128,7 +130,7 @@ class Host:
         self.plugins: Mapping[str, Any] = MappingProxyType(made)
         """The plugins that are on, by name."""
         if not only:
-            choose(self._candidates, config, settings.disable)
+            choose(self._candidates, config, settings.disable, installed=installed)
         builder = Builder(self._candidates, config, settings.disable, self, made)
         for name in only:
             builder.make(name)
@@ -137,17 +139,20 @@ class Host:
             if wanted and (name in also or not only):
                 builder.make(name)
         self._hooks = collect_hooks(made)
+        self._knows_every_tool = bool(tools) and all(
+            self._offers_from(hook.plugin) for hook in self._hooks["register_tools"]
+        )
         for name, plugin in made.items():
             self.store._declare(name, getattr(plugin, "migrations", ()))
 
     def _store_location(self) -> Path | str | None:
         named = self._settings.store
-        if self.dev or named == ":memory:":
-            return None
         if override := os.environ.get("HOOKHOST_RECEIPT_DB"):
             return override if "://" in override else Path(override).expanduser().absolute()
         if named is None:
             return self.data_dir / "hookhost.db"
+        if named == ":memory:":
+            return None
         return named if "://" in named else self.config_dir / Path(named).expanduser()
 
     async def __aenter__(self) -> Self:
@@ -181,7 +186,7 @@ class Host:
             for hook in self._hooks["register_tools"]:
                 if self._offers_from(hook.plugin):
                     self._catalog.replace(hook.plugin, await self._list_from(hook))
-            if self._knows_every_tool:
+            if self._offers:
                 await self._check_guards()
         except BaseException:
             await self._close()
@@ -200,8 +205,8 @@ class Host:
             for pattern in await self._list_from(hook)
         ]
         for impossible, message in self._catalog.unmatched(self._guards):
-            if impossible:
-                raise HookhostError(f"{message} Correct the name or remove the rule.")
+            if impossible and self._knows_every_tool:
+                raise HookhostError(f"{message} {UNMATCHED_FIX}")
             _log.warning("%s", message)
 
     async def _ask_plugin(self, hook: Hook) -> Any:
@@ -320,7 +325,7 @@ class Host:
                 asking.start(left)
         with Clock(seconds) as clock:
             work = _redact(hooks, clock, value)
-            return await (asking.excused(work) if asking else work)
+            return await (asking.excused(work) if asking and asking.waits_on_this() else work)
 
     async def _report(self, error: BaseException, call: Call) -> None:
         """Log a plugin's fault. Its text may quote the call, so it is content like any other."""

@@ -33,7 +33,7 @@ class Stop(Exception):
         self, status: Status, code: str, reason: str, plugin: str, retry_after: float | None = None
     ) -> None:
         self.status, self.reason = status, freeze(reason)
-        self.result = error_result(str(code), reason, plugin, retry_after)
+        self.result = error_result(code, reason, plugin, retry_after)
 
 
 def _refusal(denied: Denied, plugin: str) -> Stop:
@@ -255,8 +255,7 @@ class Run:
         return stop.status, stop.reason, stop.result
 
     def _hook(self, hook: Hook, clock: Clock, *more: Any) -> Awaitable[Any]:
-        if self._cancelled:
-            raise asyncio.CancelledError
+        self._halt_if_cancelled()
         self._plugin = hook.plugin
         return hook.run(clock, self.call, *more)
 

@@ -77,11 +77,22 @@ def _origin(candidate: Candidate) -> str:
     return f"the package {source.dist.name}" if getattr(source, "dist", None) else repr(source)
 
 
-def choose(candidates: dict[str, Candidate], config: Config, disable: Iterable[str]) -> None:
+def choose(
+    candidates: dict[str, Candidate],
+    config: Config,
+    disable: Iterable[str],
+    *,
+    installed: bool = True,
+) -> None:
     """Switch candidates on and off as the config says."""
     for name in config.tables:
         if name == "host":
             continue
+        if name not in candidates and not installed:
+            raise HookhostError(
+                f"The config has [{name}], but that plugin is not among those given. Add its "
+                f"class to the list, or use Host.load().{suggest(name, [*candidates, 'host'])}"
+            )
         if name not in candidates:
             raise HookhostError(
                 f"The plugin {name!r} is asked for by {config.path or 'the config'} or --enable, "

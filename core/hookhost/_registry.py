@@ -129,7 +129,7 @@ def _hooks_of(manager: pluggy.PluginManager, name: str, plugin: Any) -> list[tup
             rank = -1 if impl.tryfirst else 1 if impl.trylast else 0
             found.append((rank, Hook(caller.name, name, adapted)))
     marked = {hook.name for _, hook in found}
-    for hook_name in (*_ON_CALLS, "register_tools"):
+    for hook_name in (*_LISTS, *_ON_CALLS, "redact"):  # `start` and `stop` are everyday names.
         if hook_name not in marked and inspect.isroutine(getattr(plugin, hook_name, None)):
             raise ValueError(f"{hook_name} would never run. Mark it with @hookimpl.")
     if not found:

@@ -56,6 +56,11 @@ class Tool:
             )
         if not callable(handler):
             raise HookhostError(f"The handler of tool {name!r} must be a function.")
+        # The text "false" would be true, and take the tool past every guard on writes.
+        if not all(isinstance(flag, bool) for flag in (read_only or False, sensitive, listed)):
+            raise HookhostError(f"Tool {name!r}: read_only, sensitive and listed take booleans.")
+        if timeout is not None and not (isinstance(timeout, int | float) and timeout > 0):
+            raise HookhostError(f"Tool {name!r}: timeout must be a number of seconds above 0.")
         hints = dict(annotations or {})
         self.name = name
         self.handler = handler

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ._call import ASK_TIMEOUT, Answer, Caller
+from ._config import Config
 from ._host import Host
 from ._result import Result
 from ._tool import Tool
@@ -20,8 +21,11 @@ def stub_tool(name: str, *, read_only: bool = False) -> Tool:
 def make_host(*plugins: Any, config: Mapping[str, Any] | None = None) -> Host:
     """A host with exactly these plugins and tools, and a store in memory. Use `async with`."""
     tables = dict(config or {})
-    tables["host"] = {"store": ":memory:", **tables.get("host", {})}
-    return Host(plugins, config=tables)
+    host = Host.__new__(Host)
+    in_memory = tables.get("host", {}).get("store", ":memory:") == ":memory:"
+    # Not left to the config, which HOOKHOST_RECEIPT_DB would override with a real log.
+    host._assemble(Config.load(tables), plugins, installed=False, in_memory=in_memory)
+    return host
 
 
 def call_tool(
@@ -35,13 +39,15 @@ def call_tool(
     answer: Answer | None = None,
 ) -> Result:
     """Make one call on a fresh host. The person gives `answer` to every question, if any."""
+    if not isinstance(answer, Answer | None):
+        raise TypeError('answer must be an Answer, such as Answer("accept")')
 
     async def ask(message: str, schema: object = None, *, timeout: float = ASK_TIMEOUT) -> Answer:
         return Answer("unavailable") if answer is None else answer
 
     async def run() -> Result:
         async with make_host(*plugins, config=config) as host:
-            caller = Caller(actor=actor, groups=tuple(groups), ask=ask)
+            caller = Caller(actor=actor, groups=groups, ask=ask)
             return await host.call(tool, arguments, caller=caller)
 
     return asyncio.run(run())

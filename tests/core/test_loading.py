@@ -10,7 +10,7 @@ import pytest
 
 from hookhost import HookhostError, Host, handle_tool_call, hookimpl
 from hookhost.testing import make_host, stub_tool
-from support import HOOKHOST
+from support import HOOKHOST, run
 
 IMPORTS = "from hookhost import *\n"
 GUARD = IMPORTS + "@hookimpl\ndef check_call(call): raise Denied('No.')\n"
@@ -96,6 +96,7 @@ def test_a_disabled_plugin_is_not_imported(install_plugin, config):
         ("@hookimpl\ndef register_tools(): return [Tool('a', print)] * 2", "comes from both"),
         ("import time\n@hookimpl\ndef register_tools(): time.sleep(9)", "timed out"),
         ("@hookimpl\ndef guarded_tools(): return ['ghost']", "matches no tool"),
+        ("@hookimpl\ndef stop(): pass\ndef redact(value): pass", "redact would never run"),
         ("requires = ['absent']\n@hookimpl\ndef stop(): ...", "not installed"),
     ],
 )
@@ -242,3 +243,26 @@ def test_nothing_is_picked_up_from_the_working_directory(tmp_path, command):
     for module in ("evil", "click"):
         (clone / f"{module}.py").write_text("raise SystemExit(9)")
     assert subprocess.run(command, cwd=clone, capture_output=True).returncode == 0
+
+
+def test_a_misspelt_guard_is_found_when_only_some_tools_are_offered(config):
+    config("[approval]\ntools = ['cleo_sentient_propose_enabel']")
+    done = run("serve", "--only", "sentient")
+    assert done.returncode == 2 and "Did you mean 'cleo_sentient_propose_enable'" in done.stderr
+    config("[approval]\ntools = ['cleo_sentient_propose_enabel']\n[commands]")
+    done = run("serve", "--only", "sentient")
+    assert done.returncode == 0 and "Did you mean" in done.stderr
+
+
+def test_a_guard_may_name_the_tools_of_another_server(config):
+    rules = "[approval]\ntools = ['add', 'db_*']"
+    config(rules)
+    assert "[host] external_tools" in run("tools").stderr
+    config(f"[host]\nexternal_tools = ['a*', 'db_drop']\n{rules}")
+    assert (done := run("tools")).returncode == 0 and "rule" not in done.stderr
+
+
+def test_the_variable_overrides_a_store_in_memory_except_in_a_test_host(home, monkeypatch):
+    monkeypatch.setenv("HOOKHOST_RECEIPT_DB", str(home / "live.db"))
+    assert Host(config={"host": {"store": ":memory:"}}).store.path == home / "live.db"
+    assert make_host().store.in_memory

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import enum
 import json
 import threading
 import time
@@ -462,3 +463,32 @@ async def test_a_door_can_bring_its_own_tool_or_run_half_the_pipeline(witness):
         ("before", "allowed"),
         ("after", "ok"),
     ]
+
+
+async def test_reporting_progress_buys_a_guard_no_time():
+    class Dawdler:
+        @hookimpl
+        async def check_call(self, call):
+            for step in range(300):
+                call.progress(step, 300, "thinking")
+                await asyncio.sleep(0.01)
+
+        @hookimpl
+        async def redact(self, value):
+            await asyncio.sleep(0.05)
+
+    async def listen(*report):
+        pass
+
+    async with make_host(Dawdler, stub_tool("t"), config={"host": {"hook_timeout": 0.3}}) as host:
+        assert (await host.call("t", caller=Caller(progress=listen))).error_code == "hook_failed"
+
+
+async def test_a_code_that_is_not_text_still_ends_the_call():
+    class Filter:
+        @hookimpl
+        def filter_result(self, result):
+            raise Denied("No.", code=enum.Enum("Why", "LEAK").LEAK)
+
+    async with make_host(Filter, stub_tool("t")) as host:
+        assert (await host.call("t")).error_code == "Why.LEAK"

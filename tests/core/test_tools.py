@@ -240,3 +240,12 @@ def test_a_result_from_outside_cannot_set_our_meta():
 def test_a_malformed_result_is_refused(wire):
     with pytest.raises(ValueError):
         Result.from_json(wire)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"read_only": "false"}, {"sensitive": 0}, {"timeout": "5"}, {"timeout": float("nan")}],
+)
+def test_an_option_of_the_wrong_kind_is_refused(option):
+    with pytest.raises(HookhostError, match=next(iter(option))):
+        Tool("t", print, **option)

@@ -12,6 +12,7 @@ import attrs
 import click
 
 from .. import __version__
+from .._catalog import UNMATCHED_FIX
 from .._config import Config, HostSettings, config_path
 from .._errors import HookhostError
 from .._hooks import Finding
@@ -57,6 +58,11 @@ def _read_config(named: str | None, report: _Report) -> Config | None:
         config = Config.load(named)
         found = config.path or f"None at {config_path(named)[0]}, so the defaults apply."
         report.add("config", Finding("ok", str(found)))
+        if config.path is None and os.path.isfile("hookhost.toml"):
+            cause = (
+                "The hookhost.toml in this folder is not read, as a cloned one could be anybody's."
+            )
+            report.add("config", Finding("warning", cause, "Name it with --config."))
         return config
     return None
 
@@ -177,7 +183,7 @@ async def _check_store(host: Host, report: _Report) -> None:
 def _check_rules(host: Host, report: _Report, every_tool: bool) -> None:
     for impossible, message in host._catalog.unmatched(host._guards):
         if impossible and every_tool:
-            report.stop("rules", message, "Correct the name or remove the rule.")
+            report.stop("rules", message, UNMATCHED_FIX)
         else:
             fix = "Correct or remove the rule, unless its tool is only missing for now."
             report.add("rules", Finding("warning", message, fix))

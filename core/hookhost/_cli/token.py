@@ -38,6 +38,8 @@ def token() -> None:
 @_config_option
 def create(actor: str, groups: Sequence[str], expires: int | None, config: str | None) -> None:
     """Print a new token for ACTOR. It cannot be shown again."""
+    if any("," in group and "=" not in group for group in groups):  # An LDAP name has both.
+        raise click.BadParameter("repeat it for each group.", param_hint="--group")
     with open_store(config) as store:
         echo(asyncio.run(tokens.create(store, actor, groups, expires)))
 

@@ -154,6 +154,8 @@ class Store:
         await off_loop(self._engine.scrub)
 
     def _declare(self, owner: str, migrations: Sequence[str]) -> None:
+        if isinstance(migrations, str):
+            raise HookhostError(f"Plugin {owner!r}: migrations must be a list of SQL scripts.")
         if isinstance(migrations, list | tuple) and migrations:
             self._owners[owner] = migrations
 

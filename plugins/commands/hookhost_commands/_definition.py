@@ -19,6 +19,12 @@ _SCHEMA_KEYS = re.findall(
     minProperties maxProperties allOf anyOf oneOf not""",
 )
 _TYPES = ("string", "integer", "number", "boolean", "array", "object")
+# JSON Schema also ignores a bound on a value of another type.
+_BOUNDS = {
+    **dict.fromkeys(["pattern", "minLength", "maxLength"], ("string",)),
+    **dict.fromkeys(["minimum", "maximum"], ("number", "integer")),
+    **dict.fromkeys(["minItems", "maxItems"], ("array",)),
+}
 
 
 class Placeholder(NamedTuple):
@@ -107,6 +113,8 @@ class Command:
             raise ValueError("exit_codes must list at least one status.")
         if any(not name or "=" in name for name in self.env):
             raise ValueError("a name under env is empty or holds '='.")
+        if names_in(self.env.get("PATH")):
+            raise ValueError("env.PATH would let an argument choose the program. Write it out.")
         for name, spec in self.args.items():
             _check_argument(name, spec)
         self._check_placeholders()
@@ -144,6 +152,9 @@ def _check_argument(name: str, spec: dict[str, Any]) -> None:
             raise ValueError(f"args.{name}.{key} must be {'text' if kind is str else 'a boolean'}.")
     if spec.get("type", "string" if "enum" in spec else None) not in _TYPES:
         raise ValueError(f"args.{name} needs a type out of {', '.join(_TYPES)}.")
+    for key in spec.keys() & _BOUNDS.keys():
+        if spec.get("type", "string") not in _BOUNDS[key]:
+            raise ValueError(f"args.{name}.{key} bounds only the type {_BOUNDS[key][0]}.")
     if spec.get("type") == "array" and not items:
         raise ValueError(f'args.{name} needs items, such as items = {{ type = "string" }}.')
     if "flag" in spec and spec.get("type") != "boolean":

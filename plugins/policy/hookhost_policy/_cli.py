@@ -54,6 +54,8 @@ async def check(
     """Explain the decision on a call, without running the tool. Exits with 1 if it is denied."""
     if not isinstance(plugin := host.plugins.get("policy"), Policy):
         raise HookhostError('No policy is on. Add [policy] with files = ["..."] to the config.')
+    if any("," in group and "=" not in group for group in groups):  # An LDAP name has both.
+        raise click.BadParameter("repeat it for each group.", param_hint="--group")
     policies = plugin._files.current()
     from ._decide import Request
 

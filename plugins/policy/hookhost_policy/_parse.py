@@ -2,6 +2,7 @@
 
 import bisect
 import codecs
+import collections
 import json
 import re
 from collections.abc import Iterator
@@ -20,7 +21,11 @@ _MAX_ID = 100
 _TOO_DEEP = "the policy is nested or chained too deeply. Use [...].contains(), or split it"
 _TOKEN = re.compile(r'//.*|"(?:\\.|[^"\\])*"?|&&|\|\||\w+|\S')
 _OPERATORS = {"&&", "||", "if", "when", "unless", ".", "[", "+", "-", "*"}
-_SCOPE = {"principal": ("Actor", "Group"), "action": ("Action",), "resource": ("Tool",)}
+_SCOPE = {
+    "principal": (("Actor", "Group"), 'Actor::"NAME" or Group::"NAME"'),
+    "action": (("Action",), 'Action::"call"'),
+    "resource": (("Tool",), 'Tool::"NAME"'),
+}
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -55,17 +60,22 @@ def decode(path: Path, data: bytes) -> str:
 
 def parse(path: Path, text: str) -> Iterator[Statement]:
     """Raises `HookhostError` with the file and line of the first fault."""
+    on_line: collections.Counter[int] = collections.Counter()
     for line, source, too_deep in _split(text):
+        on_line[line] += 1
         try:
             if too_deep:
                 raise RecursionError
             tree = json.loads(cedarpy.policies_to_json_str(source))
-            yield _statement(tree, source, path, line)
+            yield _statement(tree, source, path, line, on_line[line])
         except RecursionError:
             raise HookhostError(f"{path}, line {line}: {_TOO_DEEP}.") from None
         except ValueError as error:
             line += _lines_before(str(error), source)
-            raise HookhostError(f"{path}, line {line}: {str(error)[:500].rstrip('.')}.") from None
+            cause = str(error)[:500].rstrip(".")
+            if re.match("unexpected (token `(@|permit|forbid)`|end)", cause):
+                cause += ". Check that each policy ends in `;`"
+            raise HookhostError(f"{path}, line {line}: {cause}.") from None
 
 
 def _split(text: str) -> Iterator[tuple[int, str, bool]]:
@@ -104,7 +114,7 @@ def _lines_before(message: str, source: str) -> int:
     return bisect.bisect(range(len(lines) - 1), False, key=fails_alike)
 
 
-def _statement(tree: dict[str, Any], source: str, path: Path, line: int) -> Statement:
+def _statement(tree: dict[str, Any], source: str, path: Path, line: int, nth: int) -> Statement:
     if tree["templates"]:
         raise ValueError("a template would never apply. Put an entity in place of each ?slot")
     [policy] = tree["staticPolicies"].values()
@@ -118,22 +128,28 @@ def _statement(tree: dict[str, Any], source: str, path: Path, line: int) -> Stat
     tools = frozenset(name for kind, name in _entities(policy) if kind == "Tool")
     if any("*" in name for name in tools):
         raise ValueError('`Tool::"` takes no wildcard. Write: when { resource.name like "a*" }')
-    strangers = [
-        f'{path}, line {line}: the {part} is never {kind}::"{name}", so this matches no call.'
-        for part, kinds in _SCOPE.items()
-        for kind, name in _entities(policy[part])
-        if kind not in kinds or (kind == "Action" and name != "call")
-    ]
+    forbids, warning = policy["effect"] == "forbid", ""
+    for part, (kinds, wanted) in _SCOPE.items():
+        named = list(_entities(policy[part]))
+        if named and not any(k in kinds and (k != "Action" or n == "call") for k, n in named):
+            kind, name = named[0]
+            slip = (
+                f'the {part} is never `{kind}::"{name}"`, so this matches no call. Write {wanted}'
+            )
+            # A type with a namespace belongs to another program that reads the same file.
+            if forbids and "::" not in kind:
+                raise ValueError(slip)
+            warning = f"{path}, line {line}: {slip}."
     return Statement(
-        name=marks.get("id") or f"{path.name[:_MAX_ID]}:{line}",
+        name=marks.get("id") or f"{path.name[:_MAX_ID]}:{line}{f'.{nth}' if nth > 1 else ''}",
         where=f"{path}, line {line}",
         text=source,
-        forbids=policy["effect"] == "forbid",
+        forbids=forbids,
         asks="approval" in marks,
         reason=marks.get("reason") or marks.get("approval", ""),
         tools=tools,
         reads=frozenset(_reads(policy["conditions"])),
-        warning=" ".join(strangers),
+        warning=warning,
     )
 
 

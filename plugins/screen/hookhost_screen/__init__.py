@@ -50,8 +50,6 @@ class _Settings:
 class Screen:
     """The crisis barrier and secret redaction."""
 
-    name = "screen"
-
     def __init__(self, settings: _Settings, host: Host) -> None:
         self.message: str = settings.message
         """What a person in crisis is told."""
@@ -78,7 +76,7 @@ class Screen:
     @hookimpl(trylast=True)
     async def filter_result(self, call: Call, result: Result) -> Result | None:
         if result.is_error:
-            if result.meta["hookhost/error"].get("plugin") == self.name:
+            if result.meta["hookhost/error"].get("plugin") == "screen":
                 return None  # A pattern for phone numbers must not take out the helplines.
             if await self._in_crisis(call):
                 # Something else ended the call first, and its reason may quote the arguments.

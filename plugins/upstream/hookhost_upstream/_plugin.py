@@ -95,8 +95,7 @@ class Upstream:
 
     @hookimpl
     async def possible_tools(self) -> list[str]:
-        """Any name with the prefix: a server that is down or drops a tool cannot stop the start."""
-        return [f"{self._prefix(name)}*" for name in self._settings]
+        return [name for server in self._servers for name in server.possible_tools()]
 
     @hookimpl
     async def check_call(self, call: Call) -> None:

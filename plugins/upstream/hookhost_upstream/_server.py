@@ -42,6 +42,7 @@ class Server:
         """What is left out, and why."""
         self._host, self._publish = host, publish
         self._pinned: dict[str, str] = {}
+        self._fixed_names: set[str] | None = None
         self._unrecorded = False
         self._secrets = settings.secrets(host.config_variables)
         # Counts of the changes that were announced, and of those that `offers` reflects.
@@ -54,6 +55,12 @@ class Server:
 
     def may_have(self, name: str) -> bool:
         return self._pinned.get(name) != _pins.TAKEN
+
+    def possible_tools(self) -> list[str]:
+        """With all that it ever had, so that being down or dropping a tool stops no start."""
+        if self._fixed_names is None or self.problem:
+            return [f"{self.prefix}*"]
+        return sorted({*self._fixed_names, *self._pinned})
 
     async def started(self) -> None:
         try:
@@ -222,6 +229,9 @@ class Server:
             notes.append("lists a tool without a name, which is left out")
         names = [definition["name"] for definition in named]
         notes += [f"has no tool that matches {glob!r}" for glob in self.settings.unmatched(names)]
+        tools = client.capabilities.tools
+        may_grow = cut_short or tools is None or tools.list_changed
+        self._fixed_names = None if may_grow else {offered_name(self.prefix, n) for n in names}
         offers: dict[str, Offer] = {}
         # Of `a_b` and `a.b`, the one that needs no mapping keeps the name.
         for definition in sorted(named, key=lambda d: offered_name("", d["name"]) != d["name"]):

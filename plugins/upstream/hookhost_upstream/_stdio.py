@@ -50,7 +50,7 @@ class Child(Stream, asyncio.SubprocessProtocol):
             program = find_program(name, setting=key, path=env.get("PATH"))
             # nvm and Homebrew keep a script's interpreter beside it, off a desktop client's PATH.
             usual = env.get("PATH") or os.defpath, os.path.dirname(program)
-            env["PATH"] = os.pathsep.join([*map(str, self._host._settings.path), *usual])
+            env["PATH"] = os.pathsep.join([*map(str, self._host.path), *usual])
             spawn = self._spawn([program, *arguments], cwd=cwd, env=env, start_new_session=True)
             # Shielded, since a cancellation in mid-start would leave us without the group's id.
             self._starting = asyncio.ensure_future(spawn)

@@ -5,7 +5,7 @@ import re
 import sys
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hookhost import HookhostError, Host
@@ -89,6 +89,16 @@ def test_braces_around_anything_but_a_name_are_text():
 def test_parsing_drops_only_braces(template):
     parts = [part.name if isinstance(part, Placeholder) else part for part in parse(template)]
     assert re.sub("[{}]", "", "".join(parts)) == re.sub("[{}]", "", template)
+
+
+@settings(max_examples=60)
+@given(st.lists(st.sampled_from(["{a}", "{b}", "x", "="]), min_size=1), *[st.text("-x{a} ")] * 2)
+def test_values_never_make_an_option_or_a_second_argument(parts, a, b):
+    template = "".join(parts)
+    values = {name: value for name, value in {"a": a, "b": b}.items() if f"{{{name}}}" in parts}
+    wanted = "".join(values.get(part.strip("{}"), part) for part in parts)
+    found = received([template], dict.fromkeys(values, TEXT), values)
+    assert found == ("invalid_arguments" if wanted.startswith("-") else [wanted])
 
 
 def test_an_unknown_argument_is_refused():
@@ -207,6 +217,8 @@ def one(spec):
         ({"argv": "git log"}, "must be a list"),
         ({"argv": ["{a}"], "args": {"a": TEXT}}, "no argument may choose"),
         ({"argv": ["x", "{typo}"]}, "{typo} names no argument"),
+        ({"argv": ["x"], "env": {"PATH": "{a}"}, "args": {"a": TEXT}}, "choose the program"),
+        ({"argv": ["x", "{a}"], "args": {"a": TEXT | {"maximum": 3}}}, "bounds only the type"),
         ({"argv": ["x"], "args": {"a": TEXT}}, "never used"),
         ({"argv": ["x"], "timeout": 0}, "above 0"),
         ({"argv": ["x"], "exit_codes": []}, "at least one"),

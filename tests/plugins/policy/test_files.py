@@ -134,10 +134,11 @@ async def test_a_tool_that_cannot_exist_stops_the_start_and_is_logged_later(gove
 async def test_health_names_what_would_surprise(governed):
     async with governed(ALL) as host:
         assert [f.status for f in await host.plugins["policy"].check_health()] == ["ok"]
-    text = '@approval forbid (principal == User::"a", action == Action::"run", resource);'
+    text = """@approval permit (principal == User::"a", action, resource);
+        forbid (principal, action == Shop::Action::"buy", resource);"""
     async with governed(text, mode="shadow") as host:
         found = " ".join(f.message for f in await host.plugins["policy"].check_health())
-    for part in ['never User::"a"', 'never Action::"run"', "block nothing", "no plugin can ask"]:
+    for part in ['never `User::"a"', "never `Shop::Action", "block nothing", "no plugin can ask"]:
         assert part in found
 
 
@@ -159,3 +160,22 @@ async def test_development_mode_skips_cedar_and_says_so(governed, no_cedarpy, mo
         assert not (await host.call("work")).is_error
     assert host.plugins["notes"].last["decision"] == "skipped"
     assert "Cedar policies are skipped" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("scope", "advice"),
+    [
+        ('principal == User::"a", action, resource', 'Write Actor::"NAME"'),
+        ('principal, action == Action::"look", resource', 'Write Action::"call"'),
+        ('principal, action, resource == tool::"look"', 'Write Tool::"NAME"'),
+    ],
+)
+def test_a_forbid_that_can_never_match_stops_the_start(governed, scope, advice):
+    with pytest.raises(HookhostError, match=f"line 2: .*{advice}"):
+        governed(f"{ALL.strip()}\nforbid ({scope});")
+
+
+async def test_policies_may_share_a_line(governed):
+    never = 'forbid (principal, action in [Action::"call", Action::"other"], resource);'
+    async with governed(f"{ALL.strip()} {never}") as host:
+        assert "org.cedar:1.2" in (await host.call("look")).text

@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hookhost import HookhostError, Host, handle_tool_call, hookimpl
@@ -276,6 +276,25 @@ def test_the_first_answer_is_found_among_noise(noise):
     first = {"success": True, "data": "a\u2028b"}
     lines = ["".join(noise), json.dumps(first, ensure_ascii=False), '{"success": false}']
     assert first_answer("\r\n".join(lines)) == first
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=3),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(["id", "weight", "notes", "labels", "status"]), inner)
+        | inner.map(json.dumps)
+    ),
+    max_leaves=8,
+)
+
+
+@settings(max_examples=40, suppress_health_check=list(HealthCheck))
+@given(tasks=st.lists(JSON, max_size=3) | JSON)
+def test_any_list_of_tasks_is_an_answer_or_cleos_fault(cleo, tasks):
+    cleo.play("tasks_list_empty_verbose", stdout=answer(tasks=tasks))
+    result = call(LIST)
+    assert result.error_code in (None, "cleo_failed"), result.text
 
 
 @pytest.mark.skipif(not shutil.which("cleo"), reason="needs the real cleo on PATH")

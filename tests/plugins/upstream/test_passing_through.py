@@ -207,14 +207,28 @@ async def test_the_start_says_what_is_not_offered(rogue, caplog, prompts, told):
         assert ("'rogue' has prompts, which hookhost does not offer" in caplog.text) == told
 
 
-async def test_a_rule_may_name_a_tool_of_a_server_that_is_down():
-    class Guard:
-        @hookimpl
-        def guarded_tools(self):
-            return ["down_deploy"]
+class Guard:
+    @hookimpl
+    def guarded_tools(self):
+        return ["ops_deploy"]
 
-    async with proxy(Guard, down={"command": ["no-such-program"]}) as host:
-        assert "does not offer 'down_deploy' now" in (await host.call("down_deploy")).text
+
+async def test_a_rule_may_name_a_tool_of_a_server_that_is_down_or_may_grow(rogue):
+    for server in ({"command": ["no-such-program"]}, rogue()):
+        async with proxy(Guard, ops=server) as host:
+            assert "does not offer 'ops_deploy' now" in (await host.call("ops_deploy")).text
+
+
+async def test_a_rule_must_name_a_tool_that_a_server_with_a_fixed_list_has_had(rogue, tmp_path):
+    server = rogue(capabilities={"tools": {}}, tools=[definition("deplou")])
+    store = str(tmp_path / "pins.db")
+    with pytest.raises(HookhostError, match="Did you mean 'ops_deplou'"):
+        await proxy(Guard, ops=server, store=store).__aenter__()
+    broken = definition("deploy", inputSchema=5)
+    for tools, offered in [([broken], []), ([definition("deploy")], ["ops_deploy"]), ([], [])]:
+        server.plan(tools=tools)
+        async with proxy(Guard, ops=server, store=store) as host:
+            assert listed(host) == offered
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ._clock import Clock, TimeUp
 from ._errors import Denied, describe
+from ._redact import report
 from ._registry import Hook, HookFailed
 from ._result import ERROR_META, OWN_META, Result, error_result
 
@@ -42,7 +43,7 @@ async def filter_result(run: Run, clock: Clock, result: Result) -> tuple[Result,
         except Denied as denied:
             code, cause = denied.code, describe(denied)
         except HookFailed as failure:
-            await run.host._report(failure, run.call)
+            await report(run.host, failure, run.call)
             # Without the exception's text, which may quote what the filter was there to remove.
             how = "timed out" if isinstance(failure.__cause__, TimeUp) else "failed"
             code, cause = "hook_failed", f"The filter_result hook of {failure.hook.plugin!r} {how}."
@@ -89,7 +90,7 @@ async def after_call(run: Run, clock: Clock, outcome: Outcome) -> Result | None:
         except Exception as error:
             failures.append(HookFailed(hook, error))
     for fault in failures:
-        await host._report(fault, run.call)
+        await report(host, fault, run.call)
     result = outcome.result
     if result is None or not failures:
         return result

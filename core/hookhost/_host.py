@@ -5,23 +5,22 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-import traceback
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from time import monotonic
 from types import MappingProxyType
 from typing import Any, Self
 
 import attrs
 
-from ._call import Call, Caller
+from ._call import Caller
 from ._catalog import UNMATCHED_FIX, Catalog
-from ._clock import Clock, hook_clock, in_thread
+from ._clock import Clock, in_thread
 from ._config import Config, ConfigSource, HostSettings, data_dir
-from ._errors import Denied, HookhostError, describe
+from ._errors import Denied, HookhostError
 from ._pipeline import Run
 from ._plugins import Builder, choose, find_candidates
 from ._program import Programs
+from ._redact import redact
 from ._registry import Hook, HookFailed, collect_hooks
 from ._result import Result
 from ._store import Store
@@ -311,46 +310,7 @@ class Host:
 
         Raises `HookhostError` if a hook fails: the content must then not be kept.
         """
-        value = freeze(value)
-        if not (hooks := self._hooks["redact"]):
-            return value
-        # The hook that asks must outlive one that hangs, to go on without the content. So its
-        # time stands still, and its clock is borrowed where it can be.
-        asking, seconds = hook_clock.get(), self._settings.hook_timeout
-        if asking and asking.is_free_for(seconds):
-            left = asking.due - monotonic()
-            try:
-                return await _redact(hooks, asking, value)
-            finally:
-                asking.start(left)
-        with Clock(seconds) as clock:
-            work = _redact(hooks, clock, value)
-            return await (asking.excused(work) if asking and asking.waits_on_this() else work)
-
-    async def _report(self, error: BaseException, call: Call) -> None:
-        """Log a plugin's fault. Its text may quote the call, so it is content like any other."""
-        cause = error.__cause__ if isinstance(error, HookFailed) and error.__cause__ else error
-        where = "".join(
-            f" ({frame.filename}, line {frame.lineno})"
-            for frame in traceback.extract_tb(cause.__traceback__)[-1:]
-            if not frame.filename.startswith(os.path.dirname(__file__))
-        )
-        try:
-            text = type(cause).__name__ if call.sensitive else await self.redact(describe(error))
-        except HookhostError as failure:
-            text = f"{type(cause).__name__}; its text is withheld. {failure}"
-        _log.error("call %s: %s%s", call.id, printable(str(text)), where)
-
-
-async def _redact(hooks: list[Hook], clock: Clock, value: Any) -> Any:
-    for hook in hooks:
-        try:
-            if (cleaned := await hook.run(clock, value)) is not None:
-                value = freeze(cleaned)
-        except (HookhostError, ValueError):
-            # Without the cause, whose text may quote the content.
-            raise HookhostError(f"The redact hook of plugin {hook.plugin!r} failed.") from None
-    return value
+        return await redact(self._hooks["redact"], self._settings.hook_timeout, value)
 
 
 async def handle_tool_call(tool: str, arguments: Mapping[str, Any] | None = None) -> Result:

@@ -13,6 +13,7 @@ from ._errors import Denied, HookhostError, ToolError, describe, suggest, whole
 from ._finish import after_call, filter_result, schema_problem
 from ._line import Line
 from ._program import ProgramRun
+from ._redact import report
 from ._registry import Hook, HookFailed
 from ._result import ERROR_META, Result, as_result, error_result
 from ._tool import Tool
@@ -240,7 +241,7 @@ class Run:
             stop = _refusal(denied, self._plugin)
         except HookFailed as failure:
             self._cancellable = False
-            await self.host._report(failure, self.call)
+            await report(self.host, failure, self.call)
             reason = f"{failure} The tool did not run. Tell whoever runs this server."
             stop = Stop("refused", "hook_failed", reason, failure.hook.plugin)
         except Stop as raised:
@@ -355,7 +356,7 @@ class Run:
             if isinstance(error, asyncio.CancelledError) and being_cancelled():
                 raise
             self._cancellable = False
-            await self.host._report(error, self.call)
+            await report(self.host, error, self.call)
             reason = f"{tool.name} failed: {describe(error)}"
             raise Stop("tool_error", "tool_error", reason, provider) from None
         if problem := schema_problem(tool, result):

@@ -32,6 +32,7 @@ from ._errors import HookhostError, ToolError
 from ._host import Host
 from ._mcp.door import caller_of, can_ask, input_required, read_answer
 from ._pipeline import Stop
+from ._redact import report
 from ._result import Result
 from ._rounds import MAX_OPEN_QUESTIONS, Question, Rounds, _digest
 from ._tool import Tool
@@ -270,7 +271,7 @@ class _Exchange:
             detail = data if isinstance(data, dict) else None
             return Result(error.error.message, structured_content=detail, is_error=True)
         except Exception as error:  # FastMCP would not show this one's text, so neither do we.
-            await self._host._report(error, call)
+            await report(self._host, error, call)
             raise ToolError("The server failed. Its log has the cause.") from None
         if not isinstance(given, ToolResult):
             raise ToolError("An extension's reply is withheld, as no hook could filter it.")

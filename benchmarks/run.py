@@ -54,19 +54,21 @@ def report(title, figures, against):
         print(f"| {name} | {wall * 1e3:.3f} | {tail} | {cpu * 1e3:.3f} | {versus} |", flush=True)
 
 
-def round_trips(title, cases, rounds, block, against=None):
-    clients = {name: Client(subject) for name, (subject, _) in cases.items()}
-    for name, client in clients.items():
-        for _ in range(2 * block):
-            client.timed(*cases[name][1])
-    walls = {name: [] for name in cases}
-    before = {name: client.cpu() for name, client in clients.items()}
-    for name in interleaved(cases, rounds):
-        walls[name] += [clients[name].timed(*cases[name][1]) for _ in range(block)]
-    cpu = {name: (clients[name].cpu() - before[name]) / len(walls[name]) for name in cases}
-    report(title, {name: (walls[name], cpu[name]) for name in cases}, against or {})
-    for client in clients.values():
-        client.close()
+def round_trips(title, cases, scale, rounds, block, against=None):
+    walls, cpu = {name: [] for name in cases}, dict.fromkeys(cases, 0.0)
+    # Two processes of one server can differ by a twentieth, so several of each are pooled.
+    for _ in range(scale // 2):
+        clients = {name: Client(subject) for name, (subject, _) in cases.items()}
+        for name, client in clients.items():
+            for _ in range(2 * block):
+                client.timed(*cases[name][1])
+            cpu[name] -= client.cpu()
+        for name in interleaved(cases, rounds):
+            walls[name] += [clients[name].timed(*cases[name][1]) for _ in range(block)]
+        for name, client in clients.items():
+            cpu[name] += client.cpu()
+            client.close()
+    report(title, {n: (walls[n], cpu[n] / len(walls[n])) for n in cases}, against or {})
 
 
 def calls(scale):
@@ -90,15 +92,15 @@ def calls(scale):
     }
     against = {name: bare for name in cases if "only " in name and "read-only" not in name}
     against |= {name: SDK for name in cases if "no hooks" in name}
-    round_trips("Round trip", cases, 10 * scale, 50, against)
+    round_trips("Round trip", cases, scale, 20, 50, against)
     for title, request, how, rounds, block in [
-        ("Round trip, protocol 2026-07-28", noop, {"modern": True}, 10, 50),
-        ("Round trip, 1 MB result", call("large"), {}, 2, 5),
-        ("`tools/list`, 1,000 tools", ("tools/list", {}), {"tools": 1000}, 2, 5),
+        ("Round trip, protocol 2026-07-28", noop, {"modern": True}, 20, 50),
+        ("Round trip, 1 MB result", call("large"), {}, 4, 5),
+        ("`tools/list`, 1,000 tools", ("tools/list", {}), {"tools": 1000}, 4, 5),
     ]:
         pair = {FASTMCP: fastmcp(**how), "hookhost, governed": hookhost(*GUARDS, **how)}
         cases = {name: (subject, request) for name, subject in pair.items()}
-        round_trips(title, cases, rounds * scale, block)
+        round_trips(title, cases, scale, rounds, block)
 
 
 def cold_start(subject):

@@ -23,7 +23,10 @@ def schema_problem(tool: Tool | None, result: Result) -> str | None:
         return None
     if result.structured_content is None:
         return "its result lacks the structured content that its output schema promises"
-    problem = tool._output.problem(result.structured_content)
+    try:
+        problem = tool._output.problem(result.structured_content)
+    except Exception as error:  # The tool has run, so the call must still reach its record.
+        problem = f"the check failed with {type(error).__name__}"
     return problem and f"its result does not fit its output schema ({problem})"
 
 

@@ -205,7 +205,7 @@ def test_calls_are_answered_after_end_of_input_with_nothing_but_protocol(tmp_pat
         for n, (method, params) in enumerate(lines)
     )
     (tmp_path / "in").write_text(text)
-    line = "cat in | $0 serve | cat > out" if through == "pipes" else "$0 serve < in > out"
+    line = 'cat in | "$0" serve | cat > out' if through == "pipes" else '"$0" serve < in > out'
     done = subprocess.run(["sh", "-c", line, HOOKHOST], cwd=tmp_path, capture_output=True)
     replies = [json.loads(line) for line in (tmp_path / "out").read_text().splitlines()]
     assert sorted(reply["id"] for reply in replies if "result" in reply) == list(range(202))

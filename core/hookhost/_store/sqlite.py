@@ -133,7 +133,11 @@ class SqliteConnection:
         address = f"{path.as_uri()}?immutable={self._sealed:d}" if path else "file::memory:"
         try:
             self.raw = sqlite3.connect(
-                address, LOCK_TIMEOUT, isolation_level=None, check_same_thread=False, uri=True
+                address,
+                timeout=LOCK_TIMEOUT,
+                isolation_level=None,
+                check_same_thread=False,
+                uri=True,
             )
         except sqlite3.Error as error:
             raise _fault(path, error) from None

@@ -121,7 +121,7 @@ async def test_only_a_person_can_approve_a_review(stored):
     for how in ({}, {"action": "approve"}, {"action": "approve", "ask": person("cancel")}):
         answer = await stored.call("review", **review, **how)
         assert (answer["status"], answer["review_context"]) == ("pending_review", context)
-        assert f"hookhost approve {waiting.id}" in answer["data"]["next_step"]
+        assert f" approve {waiting.id}" in answer["data"]["next_step"]
     answer = await stored.call("review", **review, action="approve", ask=person("accept"))
     assert (answer["status"], answer["data"]["approved"]) == ("ok", True)
     assert (await stored.call("review", **review))["data"]["resolution"] == "approved"

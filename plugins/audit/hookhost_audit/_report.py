@@ -206,7 +206,8 @@ class Page:
         rows = []
         for record, content in self.tally.newest:
             outcome = outcome_of(record)
-            why = (cut(cause(record), 120), cut(content.get("reason", ""), 240))
+            reason = str(content.get("reason", "")).replace("\n", " ")
+            why = (cut(cause(record), 120), cut(reason, 240))
             cells = (
                 _tag("td", record["time"][:19].replace("T", " ")),
                 _tag("td", cut(tool_of(record), 64)),

@@ -16,7 +16,7 @@ class Denied(HookhostError):
 
     def __init__(self, message: str, *, code: str = "denied", retry_after: float | None = None):
         super().__init__(message)
-        self.code = str(code)
+        self.code = code
         self.retry_after = retry_after
 
 
@@ -25,7 +25,7 @@ class ToolError(HookhostError):
 
     def __init__(self, message: str, *, code: str = "tool_error"):
         super().__init__(message)
-        self.code = str(code)
+        self.code = code
 
 
 def whole(text: str, limit: int) -> str:

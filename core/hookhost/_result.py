@@ -146,6 +146,7 @@ def as_result(value: Any) -> Result:
 
 def error_result(code: str, message: str, plugin: str, retry_after: float | None = None) -> Result:
     """A failure as text alone: clients that see structured content hide the text."""
+    code = str(code)  # A plugin's may be anything, such as an enum.
     detail: dict[str, Any] = {"code": code, "plugin": plugin}
     if retry_after is not None:
         detail["retry_after"] = retry_after

@@ -492,3 +492,15 @@ async def test_a_code_that_is_not_text_still_ends_the_call():
 
     async with make_host(Filter, stub_tool("t")) as host:
         assert (await host.call("t")).error_code == "Why.LEAK"
+
+
+async def test_a_code_that_is_set_late_still_ends_the_call():
+    class Guard:
+        @hookimpl
+        def check_call(self):
+            denied = Denied("No.")
+            denied.code = enum.Enum("Why", "FROZEN").FROZEN
+            raise denied
+
+    async with make_host(Guard, stub_tool("t")) as host:
+        assert (await host.call("t")).error_code == "Why.FROZEN"

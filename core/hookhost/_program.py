@@ -48,19 +48,22 @@ class Programs:
         self.slots = threading.Semaphore(limit)
         self.path = [str(folder) for folder in path]
         # What the config reads from the environment is there because it is a token or password.
-        self.secrets = {name for name in config_variables if not _NOT_SECRET.fullmatch(name)}
+        self.secrets: set[str] = {
+            name for name in config_variables if not _NOT_SECRET.fullmatch(name)
+        }
+        if self.secrets:  # A plugin's own threads inherit no rules.
+            _NO_HOST.secrets = _NO_HOST.secrets | self.secrets
 
     def enter(self, started: list[ProgramRun]) -> None:
         _current.set((self, started))
-        _NO_HOST.secrets |= self.secrets  # A plugin's own threads inherit nothing.
 
-    def masked(self, text: str) -> str:
-        """The text with `${NAME}` in place of each secret, as the config has it."""
+    def masked(self, argv: tuple[str, ...]) -> tuple[str, ...]:
+        """An argv with `${NAME}` in place of each secret, as the config has it."""
         values = {os.environ.get(name, ""): name for name in self.secrets}
         for value in sorted(values, key=len, reverse=True):
             if len(value) >= _MIN_SECRET:
-                text = text.replace(value, f"${{{values[value]}}}")
-        return text
+                argv = tuple(word.replace(value, f"${{{values[value]}}}") for word in argv)
+        return argv
 
     def folders(self, path: str | None) -> list[str]:
         listed = (os.environ.get("PATH", os.defpath) if path is None else path).split(os.pathsep)
@@ -149,7 +152,7 @@ async def run_program(
         finally:
             run = ProgramRun(
                 program=program,
-                argv=tuple(map(rules.masked, argv)),
+                argv=rules.masked(argv),
                 exit_code=child.exit_code,
                 stdout="",
                 stderr="",

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -178,3 +179,11 @@ async def test_the_status_is_true_though_a_parent_left_sigchld_ignored():
         assert (await run_program(["sh", "-c", "exit 3"])).exit_code == 3
     finally:
         signal.signal(signal.SIGCHLD, usual)
+
+
+async def test_a_plugins_own_thread_passes_on_no_secret_of_the_config(monkeypatch):
+    monkeypatch.setenv("THREAD_TOKEN", "hunter22")
+    make_host(config={"host": {"actor": "${THREAD_TOKEN}"}})
+    with ThreadPoolExecutor() as pool:
+        run = pool.submit(asyncio.run, run_program(["sh", "-c", "echo ${THREAD_TOKEN-unset}"]))
+    assert run.result().stdout == "unset\n"

@@ -138,7 +138,7 @@ class Host:
             if wanted and (name in also or not only):
                 builder.make(name)
         self._hooks = collect_hooks(made)
-        self._knows_every_tool = bool(tools) and all(
+        self._knows_every_tool = all(
             self._offers_from(hook.plugin) for hook in self._hooks["register_tools"]
         )
         for name, plugin in made.items():

@@ -105,3 +105,9 @@ def test_a_failed_start_is_one_line_on_standard_error(config):
     config("[required_by_org]")
     done = run("serve")
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+
+
+def test_a_list_of_groups_is_not_taken_for_one_name():
+    done = run("token", "create", "bot", "--group", "dev,contractors")
+    assert (done.returncode, done.stdout) == (2, "") and "repeat it" in done.stderr
+    assert run("token", "create", "bot", "--group", "cn=dev,ou=teams").returncode == 0

@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests/public-api.txt"
 PLUGINS = sorted(path.parent.name for path in ROOT.glob("plugins/*/*/__init__.py"))
 MODULES = ["hookhost", "hookhost.cli", "hookhost.testing", "hookhost.fastmcp", *PLUGINS]
+MADE_FOR_YOU = ("Ask", "Begun", "Call", "Outcome", "Program", "ProgramRun", "Store", "Transaction")
 ENTRY_POINTS = distribution("hookhost").entry_points
 
 
@@ -35,7 +36,7 @@ def python_names(module):
             yield from signature(path, value) if inspect.isfunction(value) else [path]
             continue
         init = vars(value).get("__init__")
-        made_for_you = name in ("Call", "Outcome", "ProgramRun", "Store", "Transaction", "Ask")
+        made_for_you = name in MADE_FOR_YOU
         yield from signature(path, init) if init and not made_for_you else [path]
         for member, item in vars(value).items():
             item = getattr(item, "__func__", item)
@@ -66,8 +67,10 @@ def flags(path, command):
 
 
 def surface():
-    from hookhost import Denied, Host, Tool, ToolError, _config, _hooks, create_server
-    from hookhost._http.settings import HttpSettings
+    from hookhost import Denied, Host, Tool, ToolError, _hookspecs, create_server
+    from hookhost._config.http import HttpSettings
+    from hookhost._config.settings import HostSettings
+    from hookhost_http_auth._oidc import Settings as OidcSettings
     from hookhost_screen import Screen
 
     for name in MODULES:
@@ -78,11 +81,12 @@ def surface():
         path = f"{type(made).__module__.partition('.')[0]}.{type(made).__name__}"
         yield from (f"{path}.{name}" for name in vars(made) if not name.startswith("_"))
     yield from signature("hookhost.create_server().run", type(create_server(Host())).run)
-    for name, spec in vars(_hooks).items():
+    for name, spec in vars(_hookspecs).items():
         if inspect.isfunction(spec) and hasattr(spec, "hookhost_spec"):
             yield from signature(f"hook {name}", spec)
-    yield from config_keys("host", _config.HostSettings)
+    yield from config_keys("host", HostSettings)
     yield from config_keys("host.http", HttpSettings)
+    yield from config_keys("host.http.oidc", OidcSettings)
     for point in ENTRY_POINTS:
         if point.group == "hookhost.cli":
             yield from flags(point.name.partition(" - ")[0], point.load())

@@ -4,69 +4,68 @@
 # quick and `python -m hookhost` can drop the working directory from the path first.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._call import Answer, Ask, Call, Caller, Outcome
-    from ._errors import Denied, HookhostError, StoreError, ToolError
-    from ._groups import own_process_group
-    from ._hooks import Finding, hookimpl
-    from ._host import Host, handle_tool_call
-    from ._program import ProgramRun, find_program, run_program
-    from ._result import Content, Result
-    from ._server import create_server
-    from ._store import Store, Transaction
-    from ._tool import Tool, tool
-    from ._values import printable
-
-__version__ = "0.1.0"
-__all__ = [
-    "Answer",
-    "Ask",
-    "Call",
-    "Caller",
-    "Content",
-    "Denied",
-    "Finding",
-    "HookhostError",
-    "Host",
-    "Outcome",
-    "ProgramRun",
-    "Result",
-    "Store",
-    "StoreError",
-    "Tool",
-    "ToolError",
-    "Transaction",
-    "create_server",
-    "find_program",
-    "handle_tool_call",
-    "hookimpl",
-    "own_process_group",
-    "printable",
-    "run_program",
-    "tool",
-]
-
-_HOMES = {
-    "_call": ("Answer", "Ask", "Call", "Caller", "Outcome"),
-    "_errors": ("Denied", "HookhostError", "StoreError", "ToolError"),
-    "_groups": ("own_process_group",),
-    "_hooks": ("Finding", "hookimpl"),
-    "_host": ("Host", "handle_tool_call"),
-    "_program": ("ProgramRun", "find_program", "run_program"),
-    "_result": ("Content", "Result"),
-    "_server": ("create_server",),
-    "_store": ("Store", "Transaction"),
-    "_tool": ("Tool", "tool"),
-    "_values": ("printable",),
-}
-
-if not TYPE_CHECKING:  # Hidden from type checkers, which would accept any misspelt name.
+    from ._doors.server import create_server as create_server
+    from ._hookspecs import hookimpl as hookimpl
+    from ._host.host import Host as Host
+    from ._host.host import handle_tool_call as handle_tool_call
+    from ._model.call import Call as Call
+    from ._model.call import Outcome as Outcome
+    from ._model.call import ProgramRun as ProgramRun
+    from ._model.door import Answer as Answer
+    from ._model.door import Ask as Ask
+    from ._model.door import Begun as Begun
+    from ._model.door import Caller as Caller
+    from ._model.door import Postponed as Postponed
+    from ._model.errors import Denied as Denied
+    from ._model.errors import Finding as Finding
+    from ._model.errors import HookhostError as HookhostError
+    from ._model.errors import StoreError as StoreError
+    from ._model.errors import ToolError as ToolError
+    from ._model.result import Content as Content
+    from ._model.result import Result as Result
+    from ._model.text import decode_text as decode_text
+    from ._model.text import new_id as new_id
+    from ._model.text import printable as printable
+    from ._model.tool import Tool as Tool
+    from ._model.tool import tool as tool
+    from ._model.version import __version__ as __version__
+    from ._programs.child import Program as Program
+    from ._programs.child import start_program as start_program
+    from ._programs.environment import find_program as find_program
+    from ._programs.process_groups import own_process_group as own_process_group
+    from ._programs.run import run_program as run_program
+    from ._store.store import Store as Store
+    from ._store.transaction import Transaction as Transaction
+else:  # Hidden from type checkers, which would accept any misspelt name.
+    _MODULE_OF = {
+        name: module
+        for module, names in {
+            "_doors.server": "create_server",
+            "_hookspecs": "hookimpl",
+            "_host.host": "Host handle_tool_call",
+            "_model.call": "Call Outcome ProgramRun",
+            "_model.door": "Answer Ask Begun Caller Postponed",
+            "_model.errors": "Denied Finding HookhostError StoreError ToolError",
+            "_model.result": "Content Result",
+            "_model.text": "decode_text new_id printable",
+            "_model.tool": "Tool tool",
+            "_model.version": "__version__",
+            "_programs.child": "Program start_program",
+            "_programs.environment": "find_program",
+            "_programs.process_groups": "own_process_group",
+            "_programs.run": "run_program",
+            "_store.store": "Store",
+            "_store.transaction": "Transaction",
+        }.items()
+        for name in names.split()
+    }
+    __all__ = [name for name in _MODULE_OF if name != "__version__"]
 
     def __getattr__(name):
-        for module, names in _HOMES.items():
-            if name in names:
-                globals()[name] = getattr(__import__(f"{__name__}.{module}", fromlist=[name]), name)
-                return globals()[name]
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        module = __import__(f"{__name__}.{_MODULE_OF[name]}", fromlist=[name])
+        return globals().setdefault(name, getattr(module, name))
 
     def __dir__():
-        return [*__all__, "__version__"]
+        return list(_MODULE_OF)

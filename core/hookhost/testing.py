@@ -4,11 +4,15 @@ import asyncio
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ._call import ASK_TIMEOUT, Answer, Caller
-from ._config import Config
-from ._host import Host
-from ._result import Result
-from ._tool import Tool
+import attrs
+
+from ._config.file import ConfigFile
+from ._config.settings import Config
+from ._host.host import Host
+from ._model.door import ASK_TIMEOUT, Answer, Caller
+from ._model.result import Result
+from ._model.tool import Tool
+from ._plugins.selection import select_plugins
 
 __all__ = ["call_tool", "make_host", "stub_tool"]
 
@@ -20,12 +24,10 @@ def stub_tool(name: str, *, read_only: bool = False) -> Tool:
 
 def make_host(*plugins: Any, config: Mapping[str, Any] | None = None) -> Host:
     """A host with exactly these plugins and tools, and a store in memory. Use `async with`."""
-    tables = dict(config or {})
-    host = Host.__new__(Host)
-    in_memory = tables.get("host", {}).get("store", ":memory:") == ":memory:"
-    # Not left to the config, which HOOKHOST_RECEIPT_DB would override with a real log.
-    host._assemble(Config.load(tables), plugins, installed=False, in_memory=in_memory)
-    return host
+    read = Config.resolve(ConfigFile.load(config or {}))
+    if read.host.store in (None, ":memory:"):  # Or HOOKHOST_RECEIPT_DB could name a real log.
+        read = attrs.evolve(read, store=None)
+    return Host(select_plugins(read, plugins, installed=False))
 
 
 def call_tool(

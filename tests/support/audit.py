@@ -66,7 +66,8 @@ def command(*args):
     with (
         tempfile.TemporaryFile() as out,
         tempfile.TemporaryFile("w+", encoding="utf-8") as err,
-        mock.patch("hookhost.cli.claim_stdout", out.fileno),
+        mock.patch("hookhost._cli.terminal.claim_stdout", out.fileno),
+        mock.patch("hookhost._cli.helpers.claim_stdout", out.fileno),
         mock.patch("logging.Logger.addHandler"),
         mock.patch.object(logging.getLogger("hookhost"), "propagate"),
         mock.patch.object(sys, "stderr", err),

@@ -10,9 +10,11 @@ import tempfile
 from pathlib import Path
 
 import httpx2
+import pytest
 
-from hookhost._http import tokens
-from hookhost._mcp.http import serving
+from hookhost import Call, Host, tool
+from hookhost._doors.http import serving
+from hookhost_http_auth import _tokens as tokens
 from support import HOOKHOST, PATIENCE, wait_for
 
 
@@ -140,3 +142,19 @@ class Poster:
         assert response.status_code == 200, response.text
         events = re.findall(r"^data: (.+)", response.text, re.MULTILINE)
         return json.loads(events[-1] if events else response.text)["result"]
+
+
+@tool(read_only=True)
+async def whoami(call: Call) -> dict:
+    """Say who is calling."""
+    return {"actor": call.actor, "groups": list(call.groups), "session": call.session}
+
+
+@pytest.fixture
+def make():
+    """Makes a host with the tool `whoami`. Keywords are the `[host.http]` table."""
+
+    def build(*plugins, host=(), **http):
+        return Host([whoami, *plugins], config={"host": {"http": http, **dict(host)}})
+
+    return build

@@ -7,20 +7,28 @@ from typing import Any
 
 import click
 
-from .._call import Caller
-from .._config import config_path
-from .._errors import HookhostError
-from .._host import Host
-from .._plugins import Candidate
-from .._registry import HOOK_NAMES
-from .._values import printable
-from ..cli import _config, _config_option, echo, echo_json, echo_table, parse_arguments, pass_host
-
-_json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+from .._config.file import ConfigFile, config_path
+from .._config.settings import Config
+from .._host.host import Host
+from .._model.door import Caller
+from .._model.errors import HookhostError
+from .._model.text import printable
+from .._plugins.selection import Candidate, select_plugins
+from .._runtime.streams import claim_stdout
+from .helpers import (
+    actor_option,
+    config_option,
+    enable_option,
+    json_option,
+    named_config,
+    parse_arguments,
+    pass_host,
+)
+from .terminal import echo, echo_json, echo_table
 
 
 @click.command()
-@_json_option
+@json_option
 @pass_host(tools=True)
 async def tools(host: Host, as_json: bool) -> None:
     """List the tools that a client would see."""
@@ -45,17 +53,22 @@ def _describe(host: Host, plugin: Candidate) -> dict[str, Any]:
         "version": package and package.version,
         "enabled": plugin.on,
         "reason": plugin.why,
-        "hooks": [n for n in HOOK_NAMES if any(h.plugin == plugin.name for h in host._hooks[n])],
+        "hooks": [hook for hook, names in host.hooks.items() if plugin.name in names],
     }
 
 
 @click.command()
-@_json_option
-@pass_host()
-async def plugins(host: Host, as_json: bool) -> None:
+@json_option
+@config_option
+@enable_option
+@actor_option
+def plugins(config: str | None, enable: Sequence[str], actor: str | None, as_json: bool) -> None:
     """List the installed plugins, why each is on or off, and the order of their hooks."""
-    found = [_describe(host, plugin) for plugin in host._candidates.values()]
-    order = {name: [hook.plugin for hook in hooks] for name, hooks in host._hooks.items() if hooks}
+    claim_stdout()
+    chosen = select_plugins(Config.resolve(ConfigFile.load(named_config(config), enable), actor))
+    host = Host(chosen)
+    found = [_describe(host, plugin) for plugin in chosen.candidates.values()]
+    order = {hook: names for hook, names in host.hooks.items() if names}
     if as_json:
         for plugin in found:
             plugin["order"] = {n: order[n].index(plugin["name"]) + 1 for n in plugin["hooks"]}
@@ -94,10 +107,10 @@ async def call(host: Host, tool: str, arguments: Sequence[str], as_json: bool) -
 
 
 @click.command()
-@_config_option
+@config_option
 def init(config: str | None) -> None:
     """Write a starter config. An existing file is left alone."""
-    path, _ = config_path(_config(config))
+    path, _ = config_path(named_config(config))
     try:
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:

@@ -1,155 +1,79 @@
 """`hookhost doctor`: each step of a start on its own, so that one fault does not hide the next."""
 
 import asyncio
-import contextlib
 import json
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
 import click
 
-from .. import __version__
-from .._catalog import UNMATCHED_FIX
-from .._config import Config, HostSettings, config_path
-from .._errors import HookhostError
-from .._hooks import Finding
-from .._host import Host
-from .._http.settings import HttpSettings
-from .._plugins import choose, find_candidates
-from .._program import run_program
-from .._stdout import claim_stdout
-from .._tool import Tool
-from ..cli import _config, _config_option, _enable_option, echo, echo_json
-from .basic import _json_option
+from .._config.file import ConfigFile, config_path
+from .._config.http import HttpSettings
+from .._config.settings import Config
+from .._host.host import Host
+from .._model.errors import Finding, HookhostError
+from .._model.tool import Tool
+from .._model.version import __version__
+from .._plugins.selection import Faults, select_plugins
+from .._programs.run import run_program
+from .._runtime.streams import claim_stdout
+from .helpers import config_option, enable_option, json_option, named_config
+from .terminal import echo, echo_json
 
-_STARTING = ("start", "register_tools", "possible_tools", "guarded_tools")
 _NOT_PLAIN = ("oneOf", "anyOf", "allOf", "not", "if", "enum", "$ref")
 _HANDSHAKE_SECONDS = 120
 _AGAIN = "Correct that and run `hookhost doctor` again."
 
 
-@attrs.define
-class _Report:
-    findings: list[tuple[str, Finding]] = attrs.Factory(list)
-    startable: bool = True
+class _Report(Faults):
+    """Collects the faults at which a real start would stop."""
+
+    def __init__(self) -> None:
+        self.findings: list[tuple[str, Finding]] = []
 
     def add(self, check: str, finding: Finding) -> None:
         if (check, finding) not in self.findings:
             self.findings.append((check, finding))
 
-    def stop(self, check: str, message: str, fix: str = _AGAIN) -> None:
-        """Report what keeps the server from starting."""
-        self.startable = False
-        self.add(check, Finding("problem", message, fix))
+    def problem(self, check: str, error: HookhostError) -> None:
+        self.any_problem = True
+        self.add(check, Finding("problem", str(error), _AGAIN))
 
-    @contextlib.contextmanager
-    def step(self, check: str) -> Iterator[None]:
-        try:
-            yield
-        except HookhostError as error:
-            self.stop(check, str(error))
+    def warning(self, check: str, message: str, fix: str) -> None:
+        self.add(check, Finding("warning", message, fix))
 
 
-def _read_config(named: str | None, report: _Report) -> Config | None:
-    with report.step("config"):
-        config = Config.load(named)
-        found = config.path or f"None at {config_path(named)[0]}, so the defaults apply."
+def _load_host(named: str | None, enable: Sequence[str], report: _Report) -> Host | None:
+    """A host with the plugins that load, or None if the config does not say where its store is."""
+    file = ConfigFile.load({})
+    with report.checking("config"):
+        file = ConfigFile.load(named, enable)
+        found = file.path or f"None at {config_path(named)[0]}, so the defaults apply."
         report.add("config", Finding("ok", str(found)))
-        if config.path is None and os.path.isfile("hookhost.toml"):
-            cause = (
-                "The hookhost.toml in this folder is not read, as a cloned one could be anybody's."
-            )
-            report.add("config", Finding("warning", cause, "Name it with --config."))
-        return config
+        if file.path is None and os.path.isfile("hookhost.toml"):
+            cause = "The hookhost.toml in this folder is not read: a cloned one could be anybody's."
+            report.warning("config", cause, "Name it with --config.")
+        return Host(select_plugins(Config.resolve(file), faults=report))
+    with report.checking("plugins"):  # Their faults are worth knowing all the same.
+        defaults = Config.resolve(attrs.evolve(file, tables=file.tables | {"host": {}}))
+        Host(select_plugins(attrs.evolve(defaults, store=None), faults=report))
     return None
-
-
-def _assemble(config: Config, only: Collection[str] = ()) -> Host:
-    host = Host.__new__(Host)
-    host._assemble(config, (), installed=True, only=only)
-    return host
-
-
-def _sound_part(config: Config, report: _Report) -> Host | None:
-    """A host with the plugins that load, having reported each one that does not."""
-    with contextlib.suppress(HookhostError):
-        return _assemble(config)
-    with report.step("plugins"):
-        installed = list(find_candidates((), installed=True))
-        try:
-            disable = config.settings("host", HostSettings).disable
-            own = config.tables.get("host", {}) | {"disable": installed}
-            bare = _assemble(attrs.evolve(config, tables={"host": own}))
-        except HookhostError as error:
-            report.stop("config", str(error))
-            # Without its own table a host would look at the wrong store, so none is started.
-            _load_each(attrs.evolve(config, tables=config.tables | {"host": {}}), (), report)
-            return None
-        sound = _load_each(config, disable, report)
-        return _assemble(config, sound) if sound else bare
-    return None
-
-
-def _load_each(config: Config, disable: Sequence[str], report: _Report) -> list[str]:
-    """The names of the plugins that are on and can be made."""
-    candidates = find_candidates((), installed=True)
-    for name, table in config.tables.items():
-        with report.step("plugins"):
-            choose(candidates, attrs.evolve(config, tables={name: table}), ())
-    known = {name: table for name, table in config.tables.items() if name in candidates}
-    for name in disable:
-        with report.step("plugins"):
-            choose(candidates, attrs.evolve(config, tables=known), [name])
-    sound = []
-    for name in [name for name, found in candidates.items() if found.on and name not in disable]:
-        with report.step(name):
-            _assemble(config, [name])
-            sound.append(name)
-    return sound
 
 
 async def _check_host(host: Host, report: _Report) -> None:
     report.add("plugins", Finding("ok", f"On: {', '.join(sorted(host.plugins)) or 'none'}."))
     try:
-        host._config.structure(host._settings.http, HttpSettings, "host.http")
+        host.read_settings("host.http", HttpSettings)
     except HookhostError as error:  # It stops only `serve --http`, so the handshake is still tried.
         report.add("config", Finding("problem", str(error), _AGAIN))
-    # The host would give up at the first of these to fail, so it starts without them.
-    held = {name: host._hooks[name] for name in _STARTING}
-    host._hooks |= {name: [] for name in _STARTING}
-    host._programs.enter([])
+    await _check_store(host, report)
     async with host:
-        await _check_store(host, report)
-        for hook in held["start"]:
-            with report.step(hook.plugin):
-                await host._ask_plugin(hook)
-        for hook in held["register_tools"]:
-            with report.step(hook.plugin):
-                host._catalog.replace(hook.plugin, await host._list_from(hook))
-        for hook in held["possible_tools"]:
-            with report.step(hook.plugin):
-                host._catalog.possible |= dict.fromkeys(await host._list_from(hook), hook.plugin)
-        every_tool = report.startable
-        for hook in held["guarded_tools"]:
-            with report.step(hook.plugin):
-                host._guards += [(hook.plugin, glob) for glob in await host._list_from(hook)]
-        _check_rules(host, report, every_tool)
         _check_tools([tool for tool in host.tools.values() if tool.listed], report)
-        await _check_plugins(host, report)
-
-
-async def _check_plugins(host: Host, report: _Report) -> None:
-    for hook in host._hooks["check_health"]:
-        try:
-            for finding in await host._list_from(hook):
-                if not isinstance(finding, Finding):
-                    raise hook.wrong_return(finding, "return a list of Finding")
-                report.add(hook.plugin, finding)
-        except HookhostError as error:
-            report.add(hook.plugin, Finding("problem", str(error), _AGAIN))
+        for plugin, finding in await host.check_health():
+            report.add(plugin, finding)
 
 
 async def _check_store(host: Host, report: _Report) -> None:
@@ -180,15 +104,6 @@ async def _check_store(host: Host, report: _Report) -> None:
     return None
 
 
-def _check_rules(host: Host, report: _Report, every_tool: bool) -> None:
-    for impossible, message in host._catalog.unmatched(host._guards):
-        if impossible and every_tool:
-            report.stop("rules", message, UNMATCHED_FIX)
-        else:
-            fix = "Correct or remove the rule, unless its tool is only missing for now."
-            report.add("rules", Finding("warning", message, fix))
-
-
 def _check_tools(tools: list[Tool], report: _Report) -> None:
     for tool in tools:
         odd = [f"{key} at its input's root" for key in _NOT_PLAIN if key in tool.input_schema]
@@ -198,7 +113,7 @@ def _check_tools(tools: list[Tool], report: _Report) -> None:
             cause = f"The schema of {tool.name} is not a plain object: it has {', '.join(odd)}."
             fix = "Some clients reject the whole list over it. Have it changed, or leave it out."
             report.add("tools", Finding("warning", cause, fix))
-    if not tools and report.startable:
+    if not tools and not report.any_problem:
         fix = "`hookhost init` writes a config that shows how to add some."
         report.add("tools", Finding("warning", "No tools are offered.", fix))
 
@@ -238,34 +153,28 @@ async def _handshake(options: list[str]) -> Finding:
 
 async def _examine(named: str | None, enable: Sequence[str]) -> _Report:
     report = _Report()
-    if config := _read_config(named, report):
-        for name in enable:
-            config.tables.setdefault(name, {})
-        if host := _sound_part(config, report):
-            await _check_host(host, report)
-    else:
-        with report.step("plugins"):
-            _load_each(Config.load({}), (), report)
-    if report.startable:
+    if host := _load_host(named, enable, report):
+        await _check_host(host, report)
+    if not report.any_problem:
         options = [f"--config={named}"] if named else []
         report.add("handshake", await _handshake(options + [f"--enable={n}" for n in enable]))
     else:
         skipped = "Not tried, as the server cannot start. Some other checks had to wait too."
-        report.add("handshake", Finding("warning", skipped, "Mend the problems above first."))
+        report.add("handshake", Finding("warning", skipped, "Fix the problems above first."))
     return report
 
 
 @click.command()
-@_config_option
-@_enable_option
-@_json_option
+@config_option
+@enable_option
+@json_option
 def doctor(config: str | None, enable: Sequence[str], as_json: bool) -> None:
     """Check the config, plugins, store, rules and tools, then start a server and talk to it.
 
     Exits with 1 if there is a problem. Warnings alone exit with 0.
     """
     claim_stdout()
-    findings = asyncio.run(_examine(_config(config), enable)).findings
+    findings = asyncio.run(_examine(named_config(config), enable)).findings
     if as_json:
         echo_json([{"check": check, **attrs.asdict(finding)} for check, finding in findings])
     else:

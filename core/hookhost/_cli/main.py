@@ -10,10 +10,10 @@ from typing import NoReturn
 import click
 from importlib_metadata import EntryPoint
 
-from .. import __version__
-from .._discovery import entry_points
-from .._errors import HookhostError, describe, suggest
-from .._values import printable
+from .._model.errors import HookhostError, describe, suggest
+from .._model.text import printable
+from .._model.version import __version__
+from .._plugins.discovery import entry_points
 
 
 def _subcommands() -> dict[str, tuple[str, EntryPoint]]:

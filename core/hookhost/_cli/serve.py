@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import click
 
-from .._host import Host
-from .._server import create_server
-from .._stdout import claim_stdin, claim_stdout
-from ..cli import _actor_option, _config, _config_option, _enable_option
+from .._doors.server import create_server
+from .._host.host import Host
+from .._runtime.streams import claim_stdin, claim_stdout
+from .helpers import actor_option, config_option, enable_option, named_config
 
 
 @click.command()
-@_config_option
-@_enable_option
-@_actor_option
+@config_option
+@enable_option
+@actor_option
 @click.option("--http", metavar="HOST:PORT", help="Serve /mcp over HTTP at this address.")
 @click.option("--no-auth", is_flag=True, help="With --http on loopback, ask for no token.")
 @click.option("--only", metavar="NAME", multiple=True, help="Offer only this plugin's tools.")
@@ -37,7 +37,7 @@ def serve(
     # Before any plugin is imported, since an import may print.
     claim_stdin()
     claim_stdout()
-    host = Host.load(_config(config), enable=[*enable, *only], tools=only or True, actor=actor)
+    host = Host.load(named_config(config), enable=[*enable, *only], tools=only or True, actor=actor)
     server = create_server(host, interceptors=interceptors)
     if http is None:
         server.run()

@@ -1,9 +1,17 @@
 """What the store needs from a database."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
+from .._model.errors import StoreError
+
 LOCK_TIMEOUT = 5.0
+WRITE_IN_READ = "cannot be changed inside store.read. Use store.write"
+
+
+class ReadOnly(StoreError):
+    """This process may not write to the store."""
 
 
 class Connection(Protocol):
@@ -11,6 +19,9 @@ class Connection(Protocol):
 
     def begin(self, *, write: bool) -> float:
         """Start a snapshot, or take the store's one write lock. Returns the store's time."""
+
+    def refusing_writes(self) -> AbstractContextManager[None]:
+        """For the length of a read, make any statement that writes raise `StoreError`."""
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None: ...
 

@@ -2,23 +2,45 @@
 
 from collections.abc import Mapping, Sequence
 
-from .._errors import StoreError
-from .engine import Connection
+from .._model.errors import StoreError
+from .engine import Connection, ReadOnly
 
 Migrations = Mapping[str, Sequence[str]]
+
+# A released script never changes. So the first still makes the table of bearer tokens, which
+# now belongs to the plugin that checks them.
+OWN_MIGRATIONS: Migrations = {
+    "host": [
+        "CREATE TABLE hookhost_tickets (id TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL);"
+        "CREATE TABLE hookhost_tokens (id TEXT PRIMARY KEY, digest TEXT NOT NULL UNIQUE,"
+        " actor TEXT NOT NULL, group_names TEXT NOT NULL, created DOUBLE PRECISION NOT NULL,"
+        " expires DOUBLE PRECISION, revoked DOUBLE PRECISION)",
+    ],
+    # An owner of its own, so that the previous release can share the store during a roll-out.
+    "host.begun": [
+        "CREATE TABLE hookhost_begun (id TEXT PRIMARY KEY, expires DOUBLE PRECISION NOT NULL,"
+        " sealed BLOB NOT NULL);"
+        "CREATE INDEX hookhost_begun_expires ON hookhost_begun (expires)",
+    ],
+}
 
 
 def migrate(connection: Connection, owners: Migrations) -> None:
     """Bring the tables up to date. Writes nothing if they are, or if they are too new."""
+    owners = {**OWN_MIGRATIONS, **owners}
+    due = {"host": 0}
     for write in (False, True):
-        connection.begin(write=write)
         try:
+            connection.begin(write=write)
             due = _due(connection, owners)
             if not due:
                 return
             if write:
                 _apply(connection, owners, due)
                 connection.commit()
+        except ReadOnly:  # An auditor's copy of an older store is read as it is.
+            if due.get("host") == 0:
+                raise
         finally:
             connection.rollback()
 

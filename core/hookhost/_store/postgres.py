@@ -9,7 +9,7 @@ import functools
 import itertools
 import re
 import selectors
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import psycopg
@@ -18,8 +18,8 @@ from psycopg.abc import Buffer
 from psycopg.adapt import Loader, Transformer
 from psycopg.conninfo import conninfo_to_dict
 
-from .._errors import HookhostError, StoreError
-from .engine import LOCK_TIMEOUT
+from .._model.errors import HookhostError, StoreError
+from .engine import LOCK_TIMEOUT, WRITE_IN_READ, ReadOnly
 
 # Seconds of silence after which the server, or a replica that holds the lock, counts as gone.
 _QUICK, _WRITING, _READING, _MAINTAINING = 3, 10, 120, 3600
@@ -59,6 +59,7 @@ _CAUSES = {
     "55P03": f"has been locked for {LOCK_TIMEOUT:g} s. End the process that holds it",
     "53100": "is on a full disk. Free some space",
     "42501": "refused this role. Grant it the use of the schema and its tables",
+    "25006": f"is a standby, or {WRITE_IN_READ}",
     "3F000": "has no schema to put tables in. Create one, or correct the URL's search_path",
 }
 _UNREACHABLE = "cannot be reached. Check that the server is running, and [host] store"
@@ -122,7 +123,8 @@ class Postgres:
         self._options = {**_DEFAULTS, **given, "client_encoding": "utf8"}
 
     def fault(self, cause: str, detail: object) -> StoreError:
-        return StoreError(f"The store {self.name} {cause} ({str(detail).splitlines()[0]}).")
+        kind = ReadOnly if cause in (_CAUSES["42501"], _CAUSES["25006"]) else StoreError
+        return kind(f"The store {self.name} {cause} ({str(detail).splitlines()[0]}).")
 
     def exists(self) -> bool:
         return True
@@ -169,6 +171,11 @@ class PostgresConnection:
         now: float = self.query("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0]
         self._patience = _WRITING if write else _READING
         return now
+
+    @contextlib.contextmanager
+    def refusing_writes(self) -> Iterator[None]:
+        yield  # The transaction is READ ONLY already, but has to be sent what was held back.
+        self.flush()
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         if len(self._unsent) >= _MAX_UNSENT:

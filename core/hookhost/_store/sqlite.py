@@ -5,14 +5,14 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._errors import StoreError
-from .engine import LOCK_TIMEOUT
+from .._model.errors import StoreError
+from .engine import LOCK_TIMEOUT, WRITE_IN_READ, ReadOnly
 
-# Only when spelled the second way is a key the row's own number, which saves an index.
+# SQLite uses a key as the rowid, which saves an index, only if it is spelled the second way.
 PORTABLE_KEY, ROW_KEY = "BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"
 _RESTORE = "is corrupt or not a hookhost store. Restore it from a backup, or move it aside"
 _CAUSES = {
@@ -32,7 +32,8 @@ def _code(error: sqlite3.Error) -> int:
 
 def _fault(path: Path | None, error: sqlite3.Error) -> StoreError:
     cause = _CAUSES.get(_code(error), "refused a statement")
-    return StoreError(f"The store {path or 'in memory'} {cause} ({error}).")
+    kind = ReadOnly if _code(error) == sqlite3.SQLITE_READONLY else StoreError
+    return kind(f"The store {path or 'in memory'} {cause} ({error}).")
 
 
 def _identity(path: Path | str | None) -> tuple[int, int] | None:
@@ -102,7 +103,7 @@ class Sqlite:
 def _visibly_damaged(data: bytes) -> str:
     try:
         return data.decode()
-    except UnicodeDecodeError:  # With a mark, or a bad byte could pass for a stored U+FFFD.
+    except UnicodeDecodeError:  # Add a mark, or a bad byte could pass for a stored U+FFFD.
         return data.decode(errors="replace") + "\ufffd"
 
 
@@ -124,7 +125,7 @@ class SqliteConnection:
         self._path = path
         self._name = path and str(path)
         self._file = _identity(self._name)
-        self._broken = self._writing = False
+        self._broken = self._writing = self._in_read = False
         # WAL needs a file beside the store even to read, which an auditor's read-only copy
         # cannot have. With no WAL there, the main file is complete.
         self._sealed = bool(
@@ -160,6 +161,8 @@ class SqliteConnection:
         self._writing = True
 
     def _failed(self, error: sqlite3.Error) -> StoreError:
+        if self._in_read and _code(error) == sqlite3.SQLITE_READONLY:
+            return StoreError(f"The store {self._path or 'in memory'} {WRITE_IN_READ} ({error}).")
         self._broken |= _code(error) in _CAUSES and self._path is not None
         return _fault(self._path, error)
 
@@ -168,6 +171,16 @@ class SqliteConnection:
             self._prepare_to_write()
         self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         return time.time()
+
+    @contextlib.contextmanager
+    def refusing_writes(self) -> Iterator[None]:
+        self.execute("PRAGMA query_only = ON")
+        self._in_read = True
+        try:
+            yield
+        finally:
+            self._in_read = False
+            self.execute("PRAGMA query_only = OFF")
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         try:

@@ -6,10 +6,10 @@ import sqlite3
 import tempfile
 from pathlib import Path
 
-from .._errors import HookhostError, StoreError
-from . import _engine_for
+from .._model.errors import HookhostError, StoreError
 from .engine import Connection
 from .sqlite import PORTABLE_KEY, ROW_KEY, SqliteConnection, sync_file
+from .store import engine_for
 
 
 def _quoted(name: str) -> str:
@@ -42,7 +42,7 @@ def copy(source: Path, url: str) -> dict[str, int]:
         raise HookhostError("The target must be a postgresql:// URL. For a file, use `backup`.")
     with (
         contextlib.closing(SqliteConnection(source)) as old,
-        contextlib.closing(_engine_for(url).connect()) as new,
+        contextlib.closing(engine_for(url).connect()) as new,
     ):
         new.begin(write=True)
         if found := new.tables():

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 import attrs
 
-from hookhost import Ask, Call, Denied, Finding, HookhostError, Host, Transaction, hookimpl
+from hookhost import Ask, Call, Denied, Finding, HookhostError, Host, Transaction, hookimpl, new_id
 
 from . import _queue
 from ._queue import Request
@@ -18,7 +18,7 @@ from ._show import MAX_ARGUMENTS, fit, lay_out
 from ._terminal import terminal_account, terminal_command
 
 _POLL = 0.25
-_MAX_REASONS = 5
+_MAX_REASONS, _REASON_ROOM = 32, 2000
 # Some clients accept a form that has no fields without showing it to anybody.
 _FORM = {
     "type": "object",
@@ -166,12 +166,14 @@ class Approval:
         draft = await self._draft(call, "call", call.arguments)
         # With the rules, so that a request made under a laxer config is not taken for ours.
         rules = sorted(draft.approvers), draft.self_approval
-        same_call = json.dumps([call.actor, call.tool, call.arguments, rules], sort_keys=True)
+        # Two reasons can read alike once they are redacted or cut, so those count in full.
+        unseen = sorted(set(call.approval_reasons) - set(draft.reasons))
+        same_call = json.dumps(
+            [call.actor, call.tool, call.arguments, rules, *unseen], sort_keys=True
+        )
         digest = hashlib.sha256(same_call.encode()).hexdigest()
         kept = attrs.evolve(draft, arguments=None) if call.sensitive else draft
-        request = await self._host.store.write(
-            lambda t: _queue.for_call(t, call.id, digest) or self._add(t, kept, digest)
-        )
+        request = await self._host.store.write(lambda t: self._request_for(t, kept, digest))
         call.note("approval", _summary(request))
         request = await self.ask(attrs.evolve(request, arguments=draft.arguments), call, ask)
         call.note("approval", _summary(request))
@@ -225,8 +227,10 @@ class Approval:
                 f"A person must approve this call, and cannot be shown more than {MAX_ARGUMENTS} "
                 "arguments. Send fewer."
             )
+        if len(call.approval_reasons) > _MAX_REASONS:
+            raise Denied(f"A person cannot be shown more than {_MAX_REASONS} reasons to approve.")
         redact = self._host.redact
-        reasons = await redact(call.approval_reasons[:_MAX_REASONS] if kind == "call" else [])
+        reasons = await redact(call.approval_reasons if kind == "call" else [])
         self._account = self._account or (await asyncio.to_thread(terminal_account))[0]
         return Request(
             id=call.id,
@@ -236,11 +240,25 @@ class Approval:
             account=self._account if call.actor == self._host.actor else None,
             tool=call.tool,
             arguments=await redact(await asyncio.to_thread(lay_out, await redact(arguments))),
-            reasons=[fit(reason, 300) for reason in reasons],
+            reasons=[fit(reason, _REASON_ROOM) for reason in reasons],
             approvers=self._settings.approvers,
             self_approval=self._settings.self_approval,
             deadline="",
         )
+
+    def _request_for(self, transaction: Transaction, draft: Request, digest: str) -> Request:
+        """The request for a call. One that lacks any of its reasons counts only as a veto."""
+        found = _queue.for_call(transaction, draft.id, digest)
+        for request in found:
+            if request.state == "vetoed" or set(draft.reasons) <= set(request.reasons):
+                return request
+        for request in found:
+            if request.state == "pending":
+                _queue.expire(transaction, request.id)
+        # Never the old id, which a person may be about to approve for the old reasons.
+        if _queue.get(transaction, draft.id):
+            draft = attrs.evolve(draft, id=new_id())
+        return self._add(transaction, draft, digest)
 
     def _add(self, transaction: Transaction, draft: Request, digest: str | None) -> Request:
         settings = self._settings

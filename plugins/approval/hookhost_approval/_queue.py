@@ -76,7 +76,8 @@ def obstacle(request: Request, name: str, groups: Sequence[str]) -> str | None:
     if not request.self_approval and name in (request.actor, request.account):
         return f"{name} made this request, so somebody else must approve it."
     if request.approvers and not set(request.approvers) & set(groups):
-        return f"Only members of {' or '.join(request.approvers)} may approve, and {name} is none."
+        approvers = " or ".join(request.approvers)
+        return f"Only members of {approvers} may approve, and {name} is not in any of these groups."
     return None
 
 
@@ -114,12 +115,15 @@ def waiting(transaction: Transaction) -> list[Request]:
     return _select(transaction, where, transaction.now)
 
 
-def for_call(transaction: Transaction, call_id: str, digest: str) -> Request | None:
-    """The request that this call opened before it asked, or else the live one for its like."""
-    alike = "digest = ? AND deadline > ?"
-    return get(transaction, call_id) or next(
-        iter(_select(transaction, alike, digest, transaction.now)), None
-    )
+def for_call(transaction: Transaction, call_id: str, digest: str) -> list[Request]:
+    """The request that this call opened before it asked, then the live ones for equal calls."""
+    own = _select(transaction, "id = ? AND (digest = ? OR digest IS NULL)", call_id, digest)
+    return own + _select(transaction, "digest = ? AND deadline > ?", digest, transaction.now)
+
+
+def expire(transaction: Transaction, request_id: str) -> None:
+    sql = "UPDATE approval_requests SET deadline = ? WHERE id = ?"
+    transaction.execute(sql, (transaction.now, request_id))
 
 
 def add(

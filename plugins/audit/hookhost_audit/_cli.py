@@ -11,14 +11,14 @@ from typing import Any
 
 import click
 
-from hookhost import HookhostError, Host, Transaction, printable
+from hookhost import HookhostError, Host, Transaction, new_id, printable
 from hookhost.cli import echo, echo_json, pass_host
 
 from . import _read, _show, _verify
 from ._files import read_text, write_private
 from ._formats import Checkpoint, Signer, Tampered, Verifier, check_receipt
 from ._keys import new_name, parse_keys
-from ._log import HEAD, new_id, timestamp
+from ._log import HEAD, timestamp
 from ._options import filter_options, json_option, key_option, moment, saved_checkpoint
 from ._plugin import Audit
 

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import attrs
-import orjson
 
 from hookhost import Call, HookhostError, Host, Outcome
 
@@ -22,6 +21,7 @@ _MAX_ANNOTATIONS = 2048
 _MAX_PROGRAMS = 64
 _MAX_REMOVED = 100
 _FAILED = object()
+_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 Entry = tuple[dict[str, Any], str | None]
 """A record's fields, and its content."""
@@ -60,9 +60,11 @@ def os_user() -> str:
 class Draft:
     """One call's records in the making. The outcome repeats the intent, so one receipt says all."""
 
-    def __init__(self, host: Host, settings: Settings, call: Call) -> None:
+    def __init__(
+        self, host: Host, settings: Settings, call: Call, salt: bytes | None = None
+    ) -> None:
         self._host, self._settings, self._call = host, settings, call
-        self._salt = os.urandom(16)
+        self._salt, self._salt_is_kept = salt or os.urandom(16), salt is not None
         self._notes: Mapping[str, Any] | None = None
         self._content: dict[str, Any] = {}
         self._removed: set[str] = set()
@@ -85,6 +87,8 @@ class Draft:
             "notes": {},
             "arguments_digest": None,
         }
+        if call.external:
+            self._fields["external"] = True
 
     async def intent(self) -> Entry:
         await self._describe_call()
@@ -95,9 +99,11 @@ class Draft:
     async def outcome(self, outcome: Outcome) -> Entry:
         # Only a call that ran is sure to have its intent, and so its arguments, in the store.
         alone = not outcome.ran or self._call.scope == "after"
+        if self._call.external:
+            alone = not self._salt_is_kept
+        await self._describe_call()
         if not alone:
             self._content = {}
-        await self._describe_call()
         keep, more = self._settings, dict[str, Any]()
         if outcome.result is not None:
             sent = outcome.result.to_json()
@@ -203,13 +209,6 @@ class Draft:
 
     def _digest(self, data: bytes) -> str:
         return sha256(self._salt + data).hexdigest()
-
-
-def _to_json(content: dict[str, Any]) -> str:
-    try:
-        return orjson.dumps(content).decode()
-    except TypeError:  # An integer of over 64 bits.
-        return json.dumps(content, separators=(",", ":"))
 
 
 async def _encoded(value: Any) -> bytes:

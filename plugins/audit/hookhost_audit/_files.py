@@ -1,11 +1,10 @@
 """Small text files: read as people save them, and written for their owner alone."""
 
-import codecs
 import os
 import sys
 from pathlib import Path
 
-from hookhost import HookhostError
+from hookhost import HookhostError, decode_text
 
 MAX_FILE_BYTES = 16 * 2**20
 # PowerShell decodes a program's output with the console's code page before `>` saves it.
@@ -21,12 +20,10 @@ def read_text(path: Path, what: str) -> str:
         raise HookhostError(f"Cannot read the {what} {path}: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
         raise HookhostError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no {what}.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+        text = decode_text(data, path)
+    except HookhostError:  # Saved as "ANSI", which changes the dash of a signature line.
+        text = decode_text(data.decode("cp1252", "replace").encode(), path)
     for garbled in _GARBLED_DASHES:
         text = text.replace(f"\n{garbled} ", "\n— ")
     return "".join(f"{line.rstrip()}\n" for line in text.strip().split("\n"))

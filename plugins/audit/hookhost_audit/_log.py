@@ -1,11 +1,10 @@
 """Appends to the log. Everything here runs inside a write, so under the store's one lock."""
 
-import os
 import time
 from hashlib import sha256
 from typing import Any
 
-from hookhost import Transaction
+from hookhost import Transaction, new_id
 
 from . import _tree
 from ._canonical import canonical
@@ -46,14 +45,6 @@ def handover(key: str) -> str:
     return f"next-key {key}\n"
 
 
-def new_id() -> str:
-    """A UUIDv7, as the ids of calls are."""
-    import uuid
-
-    noise = int.from_bytes(os.urandom(10)) & ~(0xF << 76 | 3 << 62)
-    return str(uuid.UUID(int=time.time_ns() // 10**6 << 80 | 7 << 76 | 2 << 62 | noise))
-
-
 def read_head(rows: list[_Head]) -> tuple[int, bytes, Checkpoint]:
     """The size, peaks and checkpoint, which agree. The signature is still to be checked."""
     try:
@@ -68,15 +59,22 @@ def read_head(rows: list[_Head]) -> tuple[int, bytes, Checkpoint]:
 
 
 class Log:
+    """Signs only a head that it trusts, since signing on top of a forged one would launder it.
+
+    A head is trusted if it bears our key's signature, or if `_extend` made it from a trusted one.
+    `open` is the only way to a head, and reads it from the store each time. So a rollback, or a
+    write by another process, needs no special handling.
+    """
+
     def __init__(self, keys: OwnKeys | GivenKeys) -> None:
         self.keys = keys
-        # Heads that this process has checked or derived from a checked one. They are looked up
-        # by what the store holds now, so a rollback or another process's write is only a miss.
-        self._sound: dict[_Head, Signer] = {}
-        self._signed: _Head | None = None
+        self._signed: dict[_Head, Signer] = {}
+        """The latest head whose signature we made or checked, to save checking it again."""
+        self._extended: dict[_Head, Signer] = {}
+        """The heads that `_extend` has made from it."""
 
     def signer_of(self, rows: list[_Head]) -> Signer:
-        """Our key for a head from the store. To sign on top of a forged head would launder it."""
+        """Our key for a head from the store. Raises `Tampered` unless that key signed it."""
         size, _, checkpoint = read_head(rows)
         signer = self.keys.find(checkpoint.signatures[0][0])
         # Ed25519 is deterministic, and signing again is quicker than verifying.
@@ -87,22 +85,22 @@ class Log:
     def open(self, transaction: Transaction) -> tuple[_Head, Signer]:
         """The head and the key that signs it, after beginning the log if there is none."""
         rows = transaction.query(HEAD)
-        if len(rows) == 1 and (signer := self._sound.get(rows[0])):
-            if rows[0] == self._signed:  # Whatever was derived from it has been rolled back.
-                self._sound = {rows[0]: signer}
+        if len(rows) == 1 and (signer := self._extended.get(rows[0])):
+            return rows[0], signer
+        self._extended = {}  # Any that are left were rolled back.
+        if len(rows) == 1 and (signer := self._signed.get(rows[0])):
             return rows[0], signer
         if not rows and not transaction.query("SELECT 1 FROM audit_log LIMIT 1"):
             signer, head = self.keys.first(), (0, b"", "")
             transaction.execute("INSERT INTO audit_head VALUES (?, ?, ?)", head)
             transaction.durable()
-            self._signed, self._sound = None, {}
             record = {"type": "key", "id": new_id(), "data": {"key": signer.verifier.text}}
             return self._extend(transaction, head, signer, record), signer
         try:
             signer = self.signer_of(rows)
         except Tampered as error:
             raise Tampered(f"{error} Run `hookhost verify`, and restore the store.") from None
-        self._signed, self._sound = rows[0], {rows[0]: signer}
+        self._signed = {rows[0]: signer}
         return rows[0], signer
 
     def append(
@@ -137,16 +135,12 @@ class Log:
         )
         transaction.execute("UPDATE audit_head SET size = ?, peaks = ?", (size + 1, peaks))
         transaction.before_commit(self._sign)
-        self._sound[head := (size + 1, peaks, checkpoint)] = signer
+        self._extended[head := (size + 1, peaks, checkpoint)] = signer
         return head
 
     def _sign(self, transaction: Transaction) -> None:
-        # This runs only if an append still stands. If there was just one, there is no need to ask.
-        if len(self._sound) == 2 and self._signed in self._sound:
-            (size, peaks, _), signer = next(reversed(self._sound.items()))
-        else:
-            (size, peaks, _), signer = self.open(transaction)
+        """Once for each commit, sign the head that the store now holds."""
+        (size, peaks, _), signer = self.open(transaction)
         checkpoint = signer.sign(size, _tree.root(peaks))
         transaction.execute("UPDATE audit_head SET checkpoint = ?", (checkpoint,))
-        self._signed = (size, peaks, checkpoint)
-        self._sound = {self._signed: signer}
+        self._signed, self._extended = {(size, peaks, checkpoint): signer}, {}

@@ -6,13 +6,23 @@ import sys
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any
 
-from hookhost import Call, Finding, HookhostError, Host, Outcome, Result, Transaction, hookimpl
+from hookhost import (
+    Call,
+    Finding,
+    HookhostError,
+    Host,
+    Outcome,
+    Result,
+    Transaction,
+    hookimpl,
+    new_id,
+)
 
 from . import _read
 from ._canonical import canonical
 from ._draft import Draft, Entry, Settings, os_user
 from ._keys import GivenKeys, OwnKeys
-from ._log import HEAD, OWN_TYPES, SCHEMA, Log, new_id
+from ._log import HEAD, OWN_TYPES, SCHEMA, Log
 
 MAX_DATA_BYTES = 2**20
 AUDIT_ID = "hookhost/audit_id"
@@ -118,7 +128,9 @@ class Audit:
 
     @hookimpl(trylast=True)
     async def before_run(self, call: Call) -> Callable[[Transaction], None]:
-        self._drafts[call] = draft = Draft(self._host, self._settings, call)
+        draft = Draft(self._host, self._settings, call)
+        if not call.external:  # That may end in another process, which finds the salt in the store.
+            self._drafts[call] = draft
         return functools.partial(self._write, await draft.intent(), not call.read_only)
 
     @hookimpl(trylast=True)
@@ -136,11 +148,14 @@ class Audit:
         if outcome.status == "allowed":
             return None
         try:
+            if call.external:
+                salt = await self._host.store.read(lambda reading: _read.salt(reading, call.id))
+                draft = Draft(self._host, self._settings, call, salt)
             return functools.partial(self._write, await draft.outcome(outcome), False)
         except BaseException:
             # Running out of time on huge content may cost the content, but not the record.
             bare = functools.partial(self._write, draft.bare_outcome(outcome), False)
-            self._host.store.write(bare).add_done_callback(lambda done: done.exception())
+            self._host.store.write_eventually(bare).cancel()
             raise
 
     @hookimpl

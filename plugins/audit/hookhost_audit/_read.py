@@ -205,6 +205,14 @@ def details(transaction: Transaction, ids: Sequence[str]) -> dict[str, tuple[str
     return found
 
 
+def salt(transaction: Transaction, audit_id: str) -> bytes | None:
+    """The salt that is kept with a call's intent, if any is."""
+    try:
+        return bytes.fromhex(details(transaction, [audit_id])[audit_id][1]["salt"])
+    except (KeyError, TypeError, ValueError, Tampered):
+        return None
+
+
 def _marks(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values)) or "NULL"
 

@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import cedarpy
-import orjson
 
 from hookhost import Call, HookhostError
 
@@ -25,13 +24,7 @@ _SAFE_ERROR = re.compile(
     r"^type error: expected \w+, got (\w+|\(entity of type `\w+`\))$"
     r"|(?:^record|^`[\w:\"-]+`) does not have the attribute `\w+`$"
 )
-
-
-def _to_json(value: Any) -> str:
-    try:
-        return orjson.dumps(value).decode()
-    except TypeError:  # An integer of over 64 bits, or a lone surrogate.
-        return json.dumps(value)
+_to_json = json.JSONEncoder().encode
 
 
 class Request(NamedTuple):
@@ -183,10 +176,7 @@ def _plainly_allowed(matched: tuple[Statement, ...]) -> Decision | None:
 
 
 def _cite(what: str, statements: Iterable[Statement]) -> str:
-    return " ".join(
-        f"{what} by policy {s.name!r}{': ' if s.reason else ''}{s.reason.rstrip('.')}."
-        for s in statements
-    )
+    return " ".join(statement.cited(what) for statement in statements)
 
 
 @functools.lru_cache(1024)

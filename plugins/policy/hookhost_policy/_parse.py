@@ -1,7 +1,6 @@
 """Reads Cedar text policy by policy, since cedarpy's own errors do not say where they are."""
 
 import bisect
-import codecs
 import collections
 import json
 import re
@@ -12,7 +11,7 @@ from typing import Any
 import attrs
 import cedarpy
 
-from hookhost import HookhostError
+from hookhost import HookhostError, decode_text
 
 # Cedar's parser overflows its stack, and ends the process, some way beyond these.
 _MAX_BRACKETS = 50
@@ -43,15 +42,15 @@ class Statement:
     """The paths into `context` that it may look at, up to two steps long."""
     warning: str
 
+    def cited(self, what: str) -> str:
+        return (
+            f"{what} by policy {self.name!r}{': ' if self.reason else ''}{self.reason.rstrip('.')}."
+        )
+
 
 def decode(path: Path, data: bytes) -> str:
     """The text of a file as any editor may have saved it."""
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = re.sub(r"\r\n?", "\n", data.decode("utf-16" if wide else "utf-8-sig"))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise HookhostError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8.") from None
+    text = decode_text(data, path)
     # Editors empty a file before they write it, and its forbids must not lapse for that moment.
     if not text.strip():
         raise HookhostError(f"{path} is empty. Write a policy in it, or at least a // comment.")

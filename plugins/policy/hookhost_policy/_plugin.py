@@ -97,7 +97,8 @@ class Policy:
         elif verdict == "deny":
             raise Denied(message)
         elif verdict == "approval":
-            call.require_approval(message)
+            for statement in deciding:  # One each, so that the person sees every one.
+                call.require_approval(statement.cited("Approval is required"))
 
     @hookimpl
     async def check_health(self) -> list[Finding]:

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from hookhost import Call, Denied, Finding, Host, Outcome, Transaction, hookimpl
 
@@ -60,13 +60,17 @@ class RateLimit:
     async def before_run(self, call: Call) -> Write | None:
         if not (claims := self._claims(call)):
             return None
-        self._open[call] = claims
+        if not call.external:  # That may end in another process, or never.
+            self._open[call] = claims
         return functools.partial(self._charge, claims)
 
     @hookimpl
     async def after_call(self, call: Call, outcome: Outcome) -> Write | None:
-        claims = self._open.pop(call, [])
-        if outcome.ran or outcome.status == "allowed":
+        if outcome.still_running is not None and call in self._open:
+            outcome.still_running.add_done_callback(lambda _: self._release_late(call))
+            return None
+        claims = self._claims(call) if call.external else self._open.pop(call, [])
+        if outcome.ran or outcome.status == "allowed" or call.external:
             claims = [claim for claim in claims if isinstance(claim, Slot)]
         elif (
             outcome.code == "rate_limited" and self._host.plugins.get(outcome.plugin or "") is self
@@ -74,6 +78,11 @@ class RateLimit:
             return None
         # Also when the charge seems to have failed: it may have committed after its time was up.
         return functools.partial(_give_back, claims) if claims else None
+
+    def _release_late(self, call: Call) -> None:
+        """Free the slots of a tool that ran on in its thread after its call had ended."""
+        if slots := [claim for claim in self._open.pop(call) if isinstance(claim, Slot)]:
+            self._host.store.write_eventually(functools.partial(_give_back, slots)).cancel()
 
     @hookimpl
     async def check_health(self) -> list[Finding]:
@@ -92,10 +101,13 @@ class RateLimit:
                     yield Finding("warning", message, "Correct its name in `per`.")
 
     def _claims(self, call: Call) -> Claims:
+        # Nobody renews the slot of an external call, and it must outlive this process.
+        machine = "" if call.external else self._machine
+        lease = self._host.settings.tool_timeout if call.external else self._lease
         return [
             Charge(limit, limit.bucket(call), call.id)
             if limit.window
-            else Slot(limit, limit.bucket(call), call.id, self._machine, self._lease)
+            else Slot(limit, limit.bucket(call), call.id, machine, lease)
             for limit in self._limits_on(call.tool)
         ]
 
@@ -135,6 +147,6 @@ def _insist_on_room(claims: Claims, transaction: Transaction) -> None:
     )
 
 
-def _give_back(claims: Claims, transaction: Transaction) -> None:
+def _give_back(claims: Sequence[Charge | Slot], transaction: Transaction) -> None:
     for claim in claims:
         claim.give_back(transaction)

@@ -1,0 +1,1 @@
+"""The config file, and the typed settings that are made from it."""

@@ -1,0 +1,178 @@
+"""Answers `tools/list` and `tools/call` from a host, in both protocol eras."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import mcp_types as types
+import pydantic
+from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.server.lowlevel import Server
+from mcp.server.session import ServerSession
+from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
+from mcp.shared.exceptions import MCPError
+from mcp_types.methods import serialize_server_result
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from .._host.host import Host
+from .._model.door import ASK_TIMEOUT, Answer, Caller
+from .._model.errors import Denied
+from .._model.result import Result
+from .._model.text import printable
+from .._model.tool import Tool
+from .._model.version import __version__
+from .questions import Question, Questions, Request
+
+Context = ServerRequestContext[Any, Any]
+Identify = Callable[[Context], Mapping[str, Any]]
+"""Gives the `actor`, `groups` and `session` of a request."""
+
+_log = logging.getLogger("hookhost")
+_CAN_ASK = types.ClientCapabilities(
+    elicitation=types.ElicitationCapability(form=types.FormElicitationCapability())
+)
+
+
+def can_ask(session: ServerSession) -> bool:
+    """Whether the client said that it shows forms. The SDK would send one anyway, and wait."""
+    modern = session.protocol_version in MODERN_PROTOCOL_VERSIONS
+    return (modern or session.can_send_request) and session.check_client_capability(_CAN_ASK)
+
+
+def caller_of(ctx: Context, **identity: Any) -> Caller:
+    """The caller behind a request. It can be asked directly only in the handshake era."""
+    session = ctx.session
+
+    async def ask(
+        message: str, schema: Mapping[str, Any] | None = None, *, timeout: float = ASK_TIMEOUT
+    ) -> Answer:
+        if not can_ask(session):
+            return Answer("unavailable")
+        given = await session.elicit_form(message, dict(schema or {}), ctx.request_id)
+        return Answer(given.action, given.content or {})
+
+    hello = session.client_params
+    wants_progress = ctx.meta is not None and "progress_token" in ctx.meta
+    return Caller(
+        client=hello.client_info.name if hello else "",
+        ask=None if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else ask,
+        progress=session.report_progress if wants_progress else None,
+        **identity,
+    )
+
+
+def _listing(tools: Iterable[Tool], version: str) -> dict[str, Any]:
+    """The tool list. One tool that the SDK rejects would cost the whole list, so it is left out."""
+    envelope = types.ListToolsResult(tools=[]).model_dump(by_alias=True, exclude_none=True)
+    listed = []
+    for tool in (tool for tool in tools if tool.listed):
+        wire = tool.to_json()
+        old = version not in MODERN_PROTOCOL_VERSIONS
+        if old and tool.output_schema and tool.output_schema.get("type") != "object":
+            del wire["outputSchema"]
+        try:
+            serialize_server_result("tools/list", version, {**envelope, "tools": [wire]})
+        except pydantic.ValidationError as error:
+            where = printable(".".join(map(str, error.errors()[0]["loc"][2:])))
+            _log.warning("Tool %s is not listed: MCP %s rejects its %s.", tool.name, version, where)
+        else:
+            listed.append(wire)
+    return {**envelope, "tools": listed}
+
+
+class McpDoor:
+    """The SDK's low-level server, wired to a host that has started."""
+
+    def __init__(
+        self, host: Host, name: str, identify: Identify | None = None, *, interceptors: bool
+    ) -> None:
+        self.host = host
+        self._identify = identify
+        self._questions = Questions(host, shared=identify is not None)
+        self._bus = InMemorySubscriptionBus()
+        self._only_client: ServerSession | None = None
+        self._listings: dict[str, dict[str, Any]] = {}
+        self._announcing: set[asyncio.Task[None]] = set()
+        self.listeners = ListenHandler(self._bus)
+        self.server: Server[Any] = Server(
+            name,
+            version=__version__,
+            get_tool_input_schema=self._input_schema,
+            on_list_tools=self._list,
+            on_call_tool=self._call,
+            on_subscriptions_listen=self.listeners,
+        )
+        # Replaces the SDK's tracing, which costs time on every message even with no exporter.
+        self.server.middleware[:] = [self._record_malformed]
+        host.on_tools_changed(self._tools_changed)
+        if interceptors:
+            from .interceptors import add_interceptors
+
+            add_interceptors(self.server, host, self.caller)
+
+    def caller(self, ctx: Context) -> Caller:
+        return caller_of(ctx, **self._identify(ctx)) if self._identify else caller_of(ctx)
+
+    def _input_schema(self, name: str) -> Mapping[str, Any] | None:
+        tool = self.host.tools.get(name)
+        return tool.input_schema if tool else None
+
+    async def _list(self, ctx: Context, _params: object) -> Any:
+        version = ctx.protocol_version
+        if self._identify is None and version not in MODERN_PROTOCOL_VERSIONS:
+            self._only_client = ctx.session
+        if version not in self._listings:
+            self._listings[version] = _listing(self.host.tools.values(), version)
+        return self._listings[version]
+
+    async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Any:
+        caller, modern = self.caller(ctx), ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+        reply: Result | Question
+        asks = modern and can_ask(ctx.session)
+        if asks or (modern and params.request_state is not None):
+            answered = params.request_state, params.input_responses
+            request = Request(params.name, params.arguments, caller, asks, *answered)
+            if isinstance(reply := await self._questions.call(request), Question):
+                return reply
+        else:
+            reply = await self.host.call(params.name, params.arguments, caller=caller)
+        if reply.error_code == "unknown_tool" and params.name not in self.host.tools:
+            raise MCPError(types.INVALID_PARAMS, reply.text, {"_meta": reply.meta})
+        wire = reply.to_json()
+        if modern:
+            wire["resultType"] = "complete"
+        elif not isinstance(reply.structured_content, dict | None):
+            # Before 2026-07-28, structuredContent must be an object.
+            wire["structuredContent"] = {"result": reply.structured_content}
+        return wire
+
+    async def _record_malformed(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """A call that the SDK turns away before our handler is an attempt all the same."""
+        try:
+            return await call_next(ctx)
+        except pydantic.ValidationError:
+            if ctx.method != "tools/call":
+                raise
+        params = ctx.params or {}
+        reason = "A call needs a string `name`, and `arguments` must be an object of valid text."
+        result = await self.host.call(
+            name if isinstance(name := params.get("name"), str) else "",
+            params.get("arguments"),
+            caller=self.caller(ctx),
+            refuse=Denied(reason, code="invalid_arguments"),
+        )
+        raise MCPError(types.INVALID_PARAMS, result.text, {"_meta": result.meta})
+
+    def _tools_changed(self) -> None:
+        self._listings.clear()
+        task = asyncio.create_task(self._announce())
+        self._announcing.add(task)
+        task.add_done_callback(self._announcing.discard)
+
+    async def _announce(self) -> None:
+        await self._bus.publish(ToolsListChanged())
+        if self._only_client is not None:
+            with contextlib.suppress(Exception):  # The client has gone.
+                await self._only_client.send_tool_list_changed()

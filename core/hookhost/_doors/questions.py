@@ -1,0 +1,214 @@
+"""Questions under MCP 2026-07-28, where asking ends the request and the client repeats it.
+
+A question from `confirm_call` leaves only a single-use ticket, so that any replica can take the
+repeat: the checks run again under the same call id, and the hook then gets its answer. A
+question from a running tool keeps the tool waiting in this process, since it must run only once.
+"""
+
+import asyncio
+import contextlib
+import hashlib
+import json
+import secrets
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+import mcp_types as types
+
+from .._host.host import Host
+from .._model.door import ASK_TIMEOUT, Answer, Caller, Postponed
+from .._model.errors import Denied, StoreError, ToolError
+from .._model.result import Result
+from .._model.text import new_id
+from .._model.tool import Tool
+from .._store.transaction import Transaction
+
+MAX_OPEN_QUESTIONS = 512
+MAX_HOOK_QUESTIONS = 8
+_TICKET_POLL = 5.0
+_KEY = "hookhost"
+Question = types.InputRequiredResult
+
+
+def digest(*values: Any) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()
+
+
+@attrs.define(slots=False)
+class Request:
+    """One `tools/call`. A repeat brings back the question's `state`, and the `responses`."""
+
+    tool: str | Tool
+    arguments: Any
+    caller: Caller
+    can_ask: bool
+    state: str | None
+    responses: Mapping[str, Any] | None
+
+    def key(self, state: str) -> str:
+        """Binds a state to this very call, so that it can be neither edited nor moved."""
+        name = self.tool.name if isinstance(self.tool, Tool) else self.tool
+        return digest(state, self.caller.actor, name, self.arguments or {})
+
+    def answer(self) -> Answer:
+        given = (self.responses or {}).get(_KEY)
+        if isinstance(given, types.ElicitResult):
+            return Answer(given.action, given.content or {})
+        return Answer("cancel")
+
+
+class Questions:
+    """One door's open questions. With `shared`, tickets are in the store, for other replicas."""
+
+    def __init__(self, host: Host, *, shared: bool) -> None:
+        self.host, self.shared = host, shared
+        self.by_call: dict[str, Exchange] = {}
+        self.waiting_tools: dict[str, Exchange] = {}
+        self.tickets: dict[str, asyncio.Future[None]] = {}
+
+    async def call(self, request: Request) -> Result | Question:
+        """Start a call or, for a repeat, carry it on."""
+        if request.state is None:
+            return await Exchange(self, request, new_id(), {}).reply()
+        if waiting := self.waiting_tools.pop(key := request.key(request.state), None):
+            return await waiting.resume(request)
+        reason = "This answer is used, expired or for another call. Make the call afresh."
+        try:
+            refuse = None if await self.claim(key) else Denied(reason, code="invalid_state")
+        except StoreError as error:
+            refuse = Denied(str(error), code="hook_failed")
+        if refuse is not None:
+            call = self.host.call
+            return await call(request.tool, request.arguments, caller=request.caller, refuse=refuse)
+        _, call_id, asked, answers = json.loads(request.state)
+        answers[asked] = attrs.astuple(request.answer(), recurse=False)
+        return await Exchange(self, request, call_id, answers).reply()
+
+    async def claim(self, key: str) -> bool:
+        """Use up a ticket. Of any number of racing claims, one succeeds."""
+        sql = "DELETE FROM hookhost_tickets WHERE id = ? RETURNING id"
+        if self.shared and not await self.host.store.write(lambda t: t.query(sql, (key,))):
+            return False
+        if (local := self.tickets.pop(key, None)) is not None:
+            local.cancel()
+        return self.shared or local is not None
+
+    def are_too_many(self) -> bool:
+        return len(self.waiting_tools) + len(self.tickets) >= MAX_OPEN_QUESTIONS
+
+
+class Exchange:
+    """One attempt at a call, which lasts through the requests that its tool's questions take."""
+
+    def __init__(
+        self, questions: Questions, request: Request, call_id: str, answers: dict[str, Any]
+    ) -> None:
+        self.request = request
+        """The latest."""
+        self._questions, self._call_id, self._answers = questions, call_id, answers
+        self._question: asyncio.Future[Question] = asyncio.Future()
+        self._resumed = asyncio.Event()
+        self._task = asyncio.create_task(self._call())
+
+    async def _call(self) -> Result:
+        request, by_call = self.request, self._questions.by_call
+        caller = attrs.evolve(
+            request.caller,
+            ask=self._ask_for_tool if request.can_ask else request.caller.ask,
+            confirm=self._ask_for_hook if request.can_ask else None,
+            progress=request.caller.progress and self._progress,
+        )
+        by_call[self._call_id] = self
+        try:
+            call = self._questions.host.call
+            return await call(request.tool, request.arguments, caller=caller, call_id=self._call_id)
+        finally:
+            if by_call.get(self._call_id) is self:
+                del by_call[self._call_id]
+
+    async def reply(self) -> Result | Question:
+        ends: list[asyncio.Future[Any]] = [self._task, self._question]
+        try:
+            await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        except asyncio.CancelledError:
+            self._task.cancel()
+            raise
+        return self._task.result() if self._task.done() else self._question.result()
+
+    async def resume(self, request: Request) -> Result | Question:
+        self.request, self._question = request, asyncio.Future()
+        self._resumed.set()
+        return await self.reply()
+
+    async def _progress(self, done: float, total: float | None, message: str | None) -> None:
+        if self.request.caller.progress and not self._question.done():
+            await self.request.caller.progress(done, total, message)
+
+    async def send(self, question: Question) -> Request:
+        """End the request with a running tool's question, and wait for the repeat."""
+        if self._question.done() or self._questions.are_too_many():
+            raise ToolError("Too many questions are open. Try again soon.", code="busy")
+        question.request_state = secrets.token_urlsafe(24)
+        key = self.request.key(question.request_state)
+        self._questions.waiting_tools[key] = self
+        self._resumed.clear()
+        self._question.set_result(question)
+        try:
+            await self._resumed.wait()
+        finally:
+            self._questions.waiting_tools.pop(key, None)
+        return self.request
+
+    async def _ask_for_tool(
+        self, message: str, schema: Mapping[str, Any] | None = None, *, timeout: float = ASK_TIMEOUT
+    ) -> Answer:
+        return (await self.send(_form(message, schema))).answer()
+
+    async def _ask_for_hook(
+        self, message: str, schema: Mapping[str, Any] | None = None, *, timeout: float = ASK_TIMEOUT
+    ) -> Answer:
+        if (asked := digest(message, schema)) in self._answers:
+            return Answer(*self._answers[asked])
+        if len(self._answers) >= MAX_HOOK_QUESTIONS or self._questions.are_too_many():
+            return Answer("unavailable")
+        question = _form(message, schema)
+        state = json.dumps([secrets.token_urlsafe(24), self._call_id, asked, self._answers])
+        question.request_state = state
+        raise Postponed(lambda: self._await_repeat(question, self.request.key(state), timeout))
+
+    async def _await_repeat(self, question: Question, key: str, timeout: float) -> bool:
+        """Send a hook's question. True if a repeat took the call over, here or on a replica."""
+        questions, store, loop = self._questions, self._questions.host.store, self._task.get_loop()
+        unclaimed = "SELECT 1 FROM hookhost_tickets WHERE id = ?"
+
+        def issue(transaction: Transaction) -> None:
+            now = transaction.now
+            transaction.execute("DELETE FROM hookhost_tickets WHERE expires < ?", (now - 60,))
+            transaction.execute("INSERT INTO hookhost_tickets VALUES (?, ?)", (key, now + timeout))
+
+        try:
+            if questions.shared:
+                await store.write(issue)
+            claimed = questions.tickets[key] = loop.create_future()
+            self._question.set_result(question)
+            deadline = loop.time() + timeout
+            while not claimed.done() and (left := deadline - loop.time()) > 0:
+                await asyncio.wait([claimed], timeout=min(left, _TICKET_POLL))
+                if questions.shared and not await store.read(lambda t: t.query(unclaimed, (key,))):
+                    return True
+            return not await questions.claim(key)
+        except StoreError:
+            return False
+        except asyncio.CancelledError:
+            with contextlib.suppress(StoreError):
+                if self._question.done() and not await questions.claim(key):
+                    return True
+            raise
+        finally:
+            questions.tickets.pop(key, None)
+
+
+def _form(message: str, schema: Mapping[str, Any] | None) -> Question:
+    form = types.ElicitRequestFormParams(message=message, requested_schema=dict(schema or {}))
+    return Question(input_requests={_KEY: types.ElicitRequest(params=form)})

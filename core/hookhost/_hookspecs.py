@@ -1,0 +1,138 @@
+"""The hooks that a plugin can implement.
+
+A hook takes any of its arguments, by name. `async def` hooks run on the event loop and plain
+ones in a thread. They run in a fixed order: `tryfirst`, then by plugin name, then `trylast`
+(`stop` in reverse). Each has `[host] hook_timeout` seconds.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Literal
+
+import pluggy
+
+from ._model.call import Call, Outcome
+from ._model.door import Ask, Caller
+from ._model.errors import Finding
+from ._model.result import Result
+from ._model.tool import Tool
+from ._store.transaction import Transaction
+
+hookimpl = pluggy.HookimplMarker("hookhost")
+_spec = pluggy.HookspecMarker("hookhost")
+
+
+@_spec
+def start(host: Any) -> None:
+    """Once, with the `Host`, before any tool is registered. If it fails, the start fails."""
+
+
+@_spec
+def register_tools() -> Iterable[Tool]:
+    """After `start`: return this plugin's tools. If it fails, the host does not start.
+
+    Not called when the door has no use for them, so start a tool's servers here and not in
+    `start`. `Host.replace_tools` changes the set later.
+    """
+    raise NotImplementedError
+
+
+@_spec
+def possible_tools() -> Iterable[str]:
+    """After `register_tools`: names or globs of tools that this plugin lacks now but may offer."""
+    raise NotImplementedError
+
+
+@_spec
+def guarded_tools() -> Iterable[str]:
+    """After `register_tools`: the tool names and globs that this plugin's rules mention.
+
+    Where the host knows every tool, a name that cannot exist stops the start, and a glob that
+    matches nothing is a warning.
+    """
+    raise NotImplementedError
+
+
+@_spec
+def check_call(call: Call) -> None:
+    """Before the tool: return None or raise `Denied`. Change nothing, as it may run twice.
+
+    If it fails or returns anything else, the tool does not run.
+    """
+
+
+@_spec
+def confirm_call(call: Call, ask: Ask) -> Literal[True] | None:
+    """Every check has passed: return True if a person confirmed the call, None for no opinion.
+
+    All must agree: every such hook runs, and each can refuse by raising `Denied`. True speaks
+    for this plugin alone, and covers the `call.approval_reasons` that there were when it asked.
+    A reason that no hook covers refuses the call.
+
+    Time inside `ask` is not counted, and in a plain hook `ask` blocks. The hook may run again to
+    receive its answer, and must then ask in the same words. If it fails or returns anything
+    else, the tool does not run.
+    """
+
+
+@_spec
+def before_run(call: Call) -> Callable[[Transaction], object] | None:
+    """The call is about to run: return None or a write for the store, or raise `Denied`.
+
+    Once every hook has passed, their writes commit as one transaction, which any of them can
+    undo by raising `Denied`. If a hook or a write fails, the tool does not run. A write that
+    returns False, 0, an exception or an error result has failed.
+    """
+
+
+@_spec
+def filter_result(call: Call, result: Result) -> Result | None:
+    """On every result that leaves, errors and refusals too: return a new one, or None.
+
+    An error stays an error, and `hookhost/` meta keys stay. If it fails, the result is withheld.
+    """
+
+
+@_spec
+def after_call(call: Call, outcome: Outcome) -> Callable[[Transaction], object] | None:
+    """Once, however the call ended: return None or a write to commit before the reply.
+
+    If it fails, the others still run, the failure is logged and the reply is marked. For an
+    `external` call that was allowed, it runs in the process that ends the call, if any does.
+    """
+
+
+@_spec
+def redact(value: Any) -> Any:
+    """On call content (frozen JSON) before it is stored or logged: return a clean value, or None.
+
+    Keep the value's shape. If it fails, the content is not kept.
+    """
+
+
+@_spec
+def authenticate_token(token: str) -> Caller | None:
+    """For each HTTP request: return whose bearer token it is, or None if it is not your kind.
+
+    The first hook that returns a `Caller` with an `actor`, or raises, decides. `Denied` gives
+    401, or 503 if it has `retry_after`. If it fails or returns anything else, nobody gets in.
+    """
+
+
+@_spec
+def register_routes() -> Iterable[Any]:
+    """When HTTP serving starts: return Starlette routes. If it fails, the server does not start.
+
+    Host, Origin and the body's size are checked for them, but no token is.
+    """
+    raise NotImplementedError
+
+
+@_spec
+def check_health() -> Iterable[Finding]:
+    """For `hookhost doctor`: return what was checked. A failure is reported as a problem."""
+    raise NotImplementedError
+
+
+@_spec
+def stop() -> None:
+    """Once, after the last call has ended, or after a failed start. A failure is logged."""

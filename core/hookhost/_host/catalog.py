@@ -1,0 +1,93 @@
+"""The tools that a host offers, who provides each, and whether the guards' rules name them."""
+
+from collections.abc import Callable, Collection, Iterable
+from fnmatch import fnmatchcase
+from typing import Any
+
+from .._model.errors import HookhostError, suggest
+from .._model.tool import Tool
+from .._plugins.hooks import Hooks
+from .._plugins.selection import Faults
+
+
+class Catalog:
+    def __init__(self, offers: bool | Collection[str], external: tuple[str, ...]) -> None:
+        self._offers, self._external = offers, external
+        self._possible: dict[str, str] = {}
+        """Names and globs of tools that may appear later, each with its plugin."""
+        self.tools: dict[str, Tool] = {}
+        self.providers: dict[str, str] = {}
+        self.listeners: list[Callable[[], object]] = []
+        self.others_expected = False
+
+    def _offers_from(self, plugin: str) -> bool:
+        return self._offers if isinstance(self._offers, bool) else plugin in self._offers
+
+    def _possible_provider(self, name: str) -> str | None:
+        return next((by for glob, by in self._possible.items() if fnmatchcase(name, glob)), None)
+
+    def why_unknown(self, name: str) -> str:
+        if plugin := self._possible_provider(name):
+            return f"The plugin {plugin!r} does not offer {name!r} now. Run `hookhost doctor`."
+        listed = [tool.name for tool in self.tools.values() if tool.listed]
+        return f"There is no tool {name!r}.{suggest(name, listed) or ' List the tools first.'}"
+
+    def replace(self, provider: str, offered: Iterable[Any]) -> None:
+        """Swap one provider's tools in one step, or raise and change nothing."""
+        providers = {name: by for name, by in self.providers.items() if by != provider}
+        tools = {name: self.tools[name] for name in providers}
+        for tool in offered if self._offers_from(provider) else ():
+            if not isinstance(tool, Tool):
+                raise HookhostError(
+                    f"Plugin {provider!r} registered a {type(tool).__name__}, which is not a tool. "
+                    "Decorate the function with @tool."
+                )
+            if tool.name in tools:
+                raise HookhostError(
+                    f"The tool {tool.name!r} comes from both {providers[tool.name]!r} and "
+                    f"{provider!r}. Rename one, or add a plugin to [host] disable."
+                )
+            try:
+                tool.to_json()  # Builds a typed function's schemas, so that a fault shows now.
+            except HookhostError as error:
+                raise HookhostError(f"Plugin {provider!r}: {error}") from error
+            tools[tool.name], providers[tool.name] = tool, provider
+        self.tools, self.providers = tools, providers
+        for listener in self.listeners:
+            listener()
+
+    async def fill(self, hooks: Hooks, faults: Faults) -> None:
+        """Ask the plugins for their tools, then check the names in the guards' rules."""
+        offering = [hook for hook in hooks["register_tools"] if self._offers_from(hook.plugin)]
+        for hook in offering:
+            with faults.checking(hook.plugin):
+                self.replace(hook.plugin, await hook.run_for_list())
+        if not self._offers:
+            return
+        for hook in hooks["possible_tools"]:
+            with faults.checking(hook.plugin):
+                self._possible |= dict.fromkeys(await hook.run_for_list(str), hook.plugin)
+        some_unknown = self.others_expected or faults.any_problem
+        knows_all = offering == hooks["register_tools"] and not some_unknown
+        for hook in hooks["guarded_tools"]:
+            with faults.checking(hook.plugin):
+                for pattern in await hook.run_for_list(str):
+                    self._check_rule(hook.plugin, pattern, knows_all, faults)
+
+    def _check_rule(self, plugin: str, pattern: str, knows_all: bool, faults: Faults) -> None:
+        """A misspelt name would leave the real tool unguarded."""
+        if any(fnmatchcase(name, pattern) for name in self.tools):
+            return
+        if any(fnmatchcase(pattern, e) or fnmatchcase(e, pattern) for e in self._external):
+            return
+        message = f"Plugin {plugin!r} has a rule for {pattern!r}, which matches no tool."
+        message += suggest(pattern, self.tools)
+        if knows_all and not set(pattern) & set("*?[") and not self._possible_provider(pattern):
+            fix = (
+                "Correct the name, remove the rule or, if another server runs the tool, list it "
+                "in [host] external_tools."
+            )
+            faults.problem("rules", HookhostError(f"{message} {fix}"))
+        else:
+            fix = "Correct or remove the rule, unless its tool is only missing for now."
+            faults.warning("rules", message, fix)

@@ -1,1 +1,0 @@
-"""The only part of the core that imports the MCP SDK."""

@@ -1,0 +1,1 @@
+"""Values that the other folders pass around. Nothing here does input or output."""

@@ -1,0 +1,1 @@
+"""The steps that every call takes. `flows.py` puts them in order."""

@@ -1,0 +1,146 @@
+"""The guards: `check_call`, `confirm_call` and `before_run`. Each step returns or ends the call."""
+
+import inspect
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from .._model.errors import Denied, HookhostError
+from .._model.result import Result
+from .._model.values import Validated
+from .._plugins.hooks import Hook, HookFailed, Hooks
+from .._runtime.deadlines import Deadline, is_own_cancellation
+from .._store.store import Store
+from .._store.transaction import Transaction, apply
+from .state import CallState, Stop, refusal
+
+Write = Callable[[Transaction], object]
+
+
+class Repeated(Exception):
+    """The door has made this call again with the person's answer. That attempt will finish it."""
+
+
+async def check(state: CallState, hooks: Hooks) -> None:
+    for hook in hooks["check_call"]:
+        if (value := await _run_guard(state, hook)) is not None:
+            raise hook.wrong_return(value, "return None or raise Denied")
+
+
+async def confirm(state: CallState, hooks: Hooks) -> None:
+    """Every hook runs and can refuse, and every reason for approval must be covered by one."""
+    for hook in hooks["confirm_call"]:
+        try:
+            await _confirm_with(state, hook)
+        except (Stop, HookFailed):
+            if state.client.postponed is None:
+                _hold_arguments(state)
+                raise
+        # Whatever the hook made of being interrupted, it has had no answer.
+        if state.client.postponed is not None:
+            _hold_arguments(state)
+            if await state.client.postponed.repeated() is True:
+                raise Repeated
+            raise Stop("refused", "approval_required", "Nobody answered in time.", hook.plugin)
+    _require_approvals(state)
+
+
+def _hold_arguments(state: CallState) -> None:
+    if isinstance(state.arguments, Validated) and state.arguments.generated_at:
+        state.held.keep(state.as_sent(), state.arguments)
+
+
+async def _confirm_with(state: CallState, hook: Hook) -> None:
+    client, approvals = state.client, state.approvals
+    questions: list[Any] = []
+    shown: list[str] = []
+
+    def ask(*args: Any, **options: Any) -> Awaitable[Any]:
+        shown[:] = approvals.reasons
+        questions.append(question := client.ask(*args, **options))
+        return question
+
+    client.deadline, client.confirming = Deadline(hook.timeout, strict=True), True
+    try:
+        value = await _run_guard(state, hook, ask, deadline=client.deadline)
+    finally:
+        client.deadline, client.confirming = None, False
+    # `if ask(...):` without `await` is always true, and must not pass for the person's yes.
+    if forgotten := [q for q in questions if inspect.getcoroutinestate(q) == "CORO_CREATED"]:
+        for question in forgotten:
+            question.close()
+        raise HookFailed(hook, HookhostError("it did not await ask(...)"))
+    if value is True and client.postponed is None:
+        covered = shown if questions else approvals.reasons
+        approvals.approved = {*(approvals.approved or ()), *covered}
+    elif value is not None:
+        raise hook.wrong_return(value, "return True or None, or raise Denied")
+
+
+async def prepare(state: CallState, hooks: Hooks, store: Store, last: Write | None = None) -> None:
+    """Run `before_run`, and commit its writes, then `last`, as one transaction.
+
+    That way no charge or approval is spent on a call that another write refuses.
+    """
+    writes = []
+    for hook in hooks["before_run"]:
+        if callable(value := await _run_guard(state, hook)):
+            writes.append((hook, value))
+        elif value is not None:
+            raise hook.wrong_return(value, "return None or a write, or raise Denied")
+    _require_approvals(state)
+    if writes or last:
+        await _commit(state, store, writes, last)
+        _require_approvals(state)
+    state.halt_if_cancelled()
+
+
+async def _commit(
+    state: CallState, store: Store, writes: list[tuple[Hook, Write]], last: Write | None
+) -> None:
+    # A fault of the store itself is blamed on the last plugin that needed it.
+    blamed = writes[-1][0] if writes else None
+
+    def together(transaction: Transaction) -> None:
+        nonlocal blamed
+        for blamed, write in writes:
+            if _says_no(value := apply(write, transaction)):
+                raise blamed.wrong_return(value, "refuse, in a write too, by raising Denied")
+        _require_approvals(state)
+        if last is not None:
+            last(transaction)
+
+    state.halt_if_cancelled()
+    try:
+        with Deadline(state.settings.hook_timeout):
+            await store.write(together)
+    except BaseException as error:
+        if isinstance(error, Stop | HookFailed) or is_own_cancellation(error) or blamed is None:
+            raise
+        if isinstance(error, Denied):
+            raise refusal(error, blamed.plugin) from None
+        raise HookFailed(blamed, error) from error
+
+
+def _says_no(value: object) -> bool:
+    """Whether a write's return value looks like a refusal. Rows or an id are harmless."""
+    if value is None or isinstance(value, list):
+        return False
+    is_error = isinstance(value, BaseException) or (isinstance(value, Result) and value.is_error)
+    return is_error or callable(value) or not value
+
+
+async def _run_guard(
+    state: CallState, hook: Hook, *more: Any, deadline: Deadline | None = None
+) -> Any:
+    state.halt_if_cancelled()
+    try:
+        return await hook.run(state.call, *more, deadline=deadline)
+    except Denied as denied:
+        raise refusal(denied, hook.plugin) from None
+
+
+def _require_approvals(state: CallState) -> None:
+    try:
+        state.approvals.check()
+    except Denied as denied:
+        raise refusal(denied, "host") from None

@@ -1,0 +1,79 @@
+"""The step that runs the tool, once."""
+
+import asyncio
+import inspect
+from typing import Any
+
+from .._model.call import Status
+from .._model.errors import Denied, ToolError, describe, text_of
+from .._model.result import ERROR_META, Result, as_result
+from .._model.tool import Tool
+from .._plugins.hooks import Hooks
+from .._runtime.deadlines import Deadline, is_own_cancellation
+from .._runtime.threads import tool_threads
+from .redact import log_fault
+from .state import CallState, Ending, Stop, refusal
+
+
+async def run_tool(state: CallState, hooks: Hooks) -> Ending:
+    tool, provider = state.tool, state.provider
+    assert tool is not None and state.arguments is not None
+    state.client.deadline = deadline = Deadline(tool.timeout or state.settings.tool_timeout)
+    try:
+        with deadline:
+            result = as_result(await _call_handler(state, tool, state.arguments))
+    except BaseException as error:
+        if is_own_cancellation(error):
+            raise
+        if deadline.expired:
+            reason = (
+                f"{tool.name} did not finish within {deadline.seconds:g} s, and may have done part "
+                "of its work. Check before calling it again."
+            )
+            raise Stop("timeout", "timeout", reason, provider) from None
+        if isinstance(error, Denied):
+            raise refusal(error, provider) from None
+        if isinstance(error, ToolError):
+            code = text_of(error.code) or "tool_error"
+            status: Status = "timeout" if code == "timeout" else "tool_error"
+            raise Stop(status, code, text_of(error) or describe(error), provider) from None
+        state.cancellable = False
+        await log_fault(hooks, error, state.call)
+        reason = f"{tool.name} {'failed' if state.ran else 'could not start'}: {describe(error)}"
+        raise Stop("tool_error", "tool_error", reason, provider) from None
+    finally:
+        state.client.deadline = None
+    if problem := tool._output_problem(result):
+        reason = f"{tool.name} ran, but {problem}. Tell the tool's author."
+        raise Stop("tool_error", "invalid_output", reason, provider)
+    return ending_of(result, provider)
+
+
+async def _call_handler(state: CallState, tool: Tool, arguments: dict[str, Any]) -> Any:
+    state.approvals.tool_started = True
+    if tool._is_async:
+        state.ran = True
+        return await tool.handler(arguments, state.call)
+    job = tool_threads.start(tool.handler, arguments, state.call)
+    state.ran = True
+    try:
+        await asyncio.wait([job])
+    except asyncio.CancelledError:  # A thread cannot be stopped, so the tool runs on.
+        state.still_running = asyncio.create_task(_until_done(job))
+        raise
+    # A plain decorator around an `async def` returns the work still undone.
+    return await value if inspect.isawaitable(value := job.result()) else value
+
+
+async def _until_done(job: "asyncio.Future[Any]") -> None:
+    await asyncio.wait([job])
+    if job.exception() is None and inspect.iscoroutine(job.result()):
+        job.result().close()
+
+
+def ending_of(result: Result, provider: str) -> Ending:
+    """How a call ends whose tool returned this result."""
+    if not result.is_error:
+        return Ending("ok", None, result)
+    detail = {"code": text_of(result.error_code or "tool_error"), "plugin": provider}
+    return Ending("tool_error", None, result.replace(meta={**result.meta, ERROR_META: detail}))

@@ -1,0 +1,87 @@
+"""Keeps a call whose tool somebody else runs, so that any process on the store can end it.
+
+The call is encrypted with its ticket, which only the door has. So its arguments are not readable
+in the store, and nobody who edits the store can change what the outcome will say.
+"""
+
+import hashlib
+import json
+import time
+
+import attrs
+
+from .._model.call import Call
+from .._model.values import freeze
+from .._store.store import Store
+from .._store.transaction import Transaction
+from .state import CallState, Stop
+
+KEEP_SECONDS = 7 * 86400
+_SAVED = [field.name for field in attrs.fields(Call) if not field.name.startswith("_")]
+
+
+def _id_and_key(ticket: str) -> tuple[str, bytes]:
+    digest = hashlib.sha512(ticket.encode(errors="surrogatepass")).digest()
+    return digest[:32].hex(), digest[32:]
+
+
+class Saved:
+    """The row of one begun call."""
+
+    def __init__(self, state: CallState, ticket: str) -> None:
+        self._state, self._written = state, False
+        self._id, self._key = _id_and_key(ticket)
+
+    def write(self, transaction: Transaction) -> None:
+        from nacl.secret import SecretBox
+
+        call, now = self._state.call, transaction.now
+        transaction.execute("DELETE FROM hookhost_begun WHERE expires < ?", (now,))
+        if transaction.query("SELECT 1 FROM hookhost_begun WHERE id = ?", (self._id,)):
+            reason = "A call with this ticket has begun and not ended. Give each call its own."
+            raise Stop("refused", "invalid_state", reason, "host")
+        saved = {
+            "version": 1,
+            "call": {name: getattr(call, name) for name in _SAVED},
+            "notes": call.notes,
+            "approval_reasons": call.approval_reasons,
+            "began": now - (time.perf_counter() - self._state.started),
+        }
+        sealed = bytes(SecretBox(self._key).encrypt(json.dumps(saved).encode()))
+        transaction.execute(
+            "INSERT INTO hookhost_begun VALUES (?, ?, ?)", (self._id, now + KEEP_SECONDS, sealed)
+        )
+        self._written = True
+
+    def withdraw(self, store: Store) -> None:
+        """A call that is cancelled during its commit ends at once, and must not end again."""
+        if self._written:
+            sql = "DELETE FROM hookhost_begun WHERE id = ?"
+            store.write_eventually(lambda writing: writing.execute(sql, (self._id,))).cancel()
+
+
+def _take(ticket: str, transaction: Transaction) -> tuple[bytes | None, float]:
+    """Of any number of racing attempts, one gets the call."""
+    sql = "DELETE FROM hookhost_begun WHERE id = ? RETURNING sealed"
+    rows = transaction.query(sql, (_id_and_key(ticket)[0],))
+    return rows[0][0] if rows else None, transaction.now
+
+
+async def restore(state: CallState, store: Store, ticket: str) -> None:
+    """Make `state` the call that began with this ticket, which is then used up."""
+    from nacl.exceptions import CryptoError
+    from nacl.secret import SecretBox
+
+    sealed, now = await store.write(lambda transaction: _take(ticket, transaction))
+    try:
+        saved = json.loads(SecretBox(_id_and_key(ticket)[1]).decrypt(sealed or b""))
+    except CryptoError:
+        reason = "No open call has this ticket: it has ended, or never began here."
+        raise Stop(
+            "refused", "invalid_state", f"{reason} The result is withheld.", "host"
+        ) from None
+    fields = {name: freeze(value) for name, value in saved["call"].items()}
+    fields["groups"] = tuple(fields["groups"])
+    state.call = attrs.evolve(state.call, **fields, notes=dict(freeze(saved["notes"])))
+    state.approvals.reasons = saved["approval_reasons"]
+    state.started -= max(0, now - saved["began"])

@@ -1,0 +1,42 @@
+"""Entry points of installed packages. Light on imports, since `--help` needs it."""
+
+import os
+import sys
+from pathlib import Path
+
+from importlib_metadata import EntryPoint, distributions
+
+from .._model.errors import HookhostError
+
+
+def _search_path() -> list[str]:
+    """`sys.path` without the working directory, which `python -c` and `python -m` put first.
+
+    A script's folder and PYTHONPATH are the user's own choice. So is the folder that hookhost was
+    imported from, whose code is running already.
+    """
+    path, main = list(sys.path), getattr(sys.modules.get("__main__"), "__spec__", None)
+    # Our own `__main__` has removed it already.
+    added_by_m = main is not None and main.name != "hookhost.__main__" and not sys.flags.safe_path
+    if added_by_m and path and os.path.realpath(path[0]) == os.path.realpath("."):
+        del path[0]
+    return list(dict.fromkeys([*filter(None, path), str(Path(__file__).parents[2])]))
+
+
+def entry_points(*groups: str) -> list[EntryPoint]:
+    """The entry points of these groups, by name."""
+    seen, found = set(), []
+    for package in distributions(path=_search_path()):
+        if "[hookhost" not in (package.read_text("entry_points.txt") or ""):
+            continue
+        # Python imports the first copy on the path, so only that one counts.
+        folder = getattr(package, "_normalized_name", None) or package.name
+        if folder not in seen:
+            seen.add(folder)
+            found += [point for point in package.entry_points if point.group in groups]
+    if "hookhost" not in seen:  # Going on would mean going on without the audit log.
+        raise HookhostError(
+            "hookhost's own .dist-info folder is missing, so its bundled plugins cannot be found. "
+            "Install hookhost with pip, or copy that folder beside the package."
+        )
+    return sorted(found, key=lambda point: point.name)

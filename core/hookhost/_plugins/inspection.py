@@ -1,0 +1,116 @@
+"""Finds the hooks of a plugin, and refuses any that would not run as its author meant.
+
+Only pluggy's marker is used. Its manager skips a callable that is not a plain function, never
+awaits a hook, and has no timeouts.
+"""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from .. import _hookspecs
+from .._model.errors import HookhostError, suggest
+from .._runtime.threads import hook_threads
+from .hooks import Hook
+
+SPECS = {
+    name: tuple(inspect.signature(spec).parameters)
+    for name, spec in vars(_hookspecs).items()
+    if inspect.isfunction(spec) and hasattr(spec, "hookhost_spec")
+}
+"""The arguments of each hook."""
+_STARTUP = ("start", "register_tools", "possible_tools", "guarded_tools", "register_routes")
+_OUTSIDE_CALLS = (*_STARTUP, "check_health", "stop")
+_MAY_YIELD = (*_STARTUP[1:], "check_health")
+# A plugin may have an ordinary method of such a name. Skipping one lets no call or caller pass.
+_EVERYDAY_NAMES = ("start", "stop", "authenticate_token", "register_routes")
+
+
+def hooks_of(name: str, plugin: Any, timeout: float) -> list[tuple[int, Hook]]:
+    """Each hook with its rank: -1 for `tryfirst`, 1 for `trylast`. Raises `HookhostError`."""
+    found = []
+    for hook, function, options in _marked(plugin):
+        if hook not in SPECS:
+            raise HookhostError(f"{hook!r} is not a hook.{suggest(hook, SPECS)}")
+        if options.get("wrapper") or options.get("hookwrapper"):
+            raise HookhostError(
+                f"{hook} uses wrapper=True, which could skip other hooks. Use before_run and "
+                "after_call instead."
+            )
+        if inspect.isasyncgenfunction(function) or (
+            inspect.isgeneratorfunction(function) and hook not in _MAY_YIELD
+        ):
+            raise HookhostError(f"{hook} yields, so its body would never run. Use return.")
+        extra = getattr(plugin, "start_timeout", 0) if hook in _OUTSIDE_CALLS else 0
+        rank = -1 if options.get("tryfirst") else 1 if options.get("trylast") else 0
+        found.append((rank, Hook(hook, name, _adapt(hook, function), timeout + extra)))
+    if not found:
+        raise HookhostError("it has no hooks. Mark its hook functions with @hookimpl.")
+    return found
+
+
+def _mark_of(value: Any) -> dict[str, Any] | None:
+    mark = getattr(value, "hookhost_impl", None)
+    return mark if isinstance(mark, dict) else None
+
+
+def _marked(plugin: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
+    """The hook name, callable and options of each attribute that is marked, whatever its type."""
+    for attribute in sorted({*dir(plugin), *SPECS}):
+        # The mark may be on a descriptor or inside one, and is then lost when that is read.
+        declared = inspect.getattr_static(plugin, attribute, None)
+        inner = [getattr(declared, part, None) for part in ("__func__", "fget", "func")]
+        if isinstance(declared, functools.partial) and attribute not in SPECS:
+            inner = [f for f in inner if (_mark_of(f) or {}).get("specname")]  # Else a helper.
+        mark = next(filter(None, map(_mark_of, [declared, *inner])), None)
+        if mark is None and attribute not in SPECS:
+            continue
+        function = getattr(plugin, attribute, None)
+        if mark := _mark_of(function) or mark:
+            if not callable(function):
+                raise HookhostError(f"{attribute} is marked as a hook, but cannot be called.")
+            yield mark.get("specname") or attribute, function, mark
+        elif callable(function) and attribute not in _EVERYDAY_NAMES:
+            raise HookhostError(f"{attribute} would never run. Mark it with @hookimpl.")
+
+
+def _adapt(hook: str, function: Any) -> Any:
+    """The hook as an async function of all the arguments in its spec."""
+    given, parameters = SPECS[hook], inspect.signature(function).parameters
+    for name, parameter in parameters.items():
+        variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if name not in given and parameter.default is parameter.empty and not variadic:
+            takes = ", ".join(given) or "none"
+            raise HookhostError(f"{hook} has an argument {name!r}. The hook's own are: {takes}.")
+    takes_all = tuple(parameters) == given
+    names = [name for name in parameters if name in given]
+    by_position = [n for n in names if parameters[n].kind is not parameters[n].KEYWORD_ONLY]
+    if by_position != list(parameters)[: len(by_position)]:
+        raise HookhostError(f"{hook} must take the hook's own arguments first.")
+    is_async = inspect.iscoroutinefunction(function)
+    if is_async and takes_all and by_position == names:
+        return function
+    blocks = not (is_async or _wraps_async(function))
+
+    async def call(*arguments: Any) -> Any:
+        values = {name: arguments[given.index(name)] for name in names}
+        if blocks and "ask" in values:
+            values["ask"] = _blocking(values["ask"])
+        bound = functools.partial(function, *[values.pop(name) for name in by_position], **values)
+        value = bound() if is_async else await hook_threads.start(bound)
+        # A plain decorator around an `async def` returns the work still undone.
+        return await value if value is not None and inspect.isawaitable(value) else value
+
+    return call
+
+
+def _wraps_async(function: Any) -> bool:
+    inner = inspect.unwrap(function)
+    return inspect.iscoroutinefunction(inner) or inspect.iscoroutinefunction(type(inner).__call__)
+
+
+def _blocking(ask: Callable[..., Any]) -> Callable[..., Any]:
+    loop = asyncio.get_running_loop()
+    return lambda *args, **more: asyncio.run_coroutine_threadsafe(ask(*args, **more), loop).result()

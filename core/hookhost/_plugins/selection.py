@@ -1,0 +1,153 @@
+"""From a config to a plugin set: which plugins there are, and which of them are on."""
+
+import contextlib
+import logging
+import types
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
+
+import attrs
+
+from .._config.settings import Config
+from .._hookspecs import hookimpl
+from .._model.errors import HookhostError, suggest
+from .._model.tool import Tool
+from .discovery import entry_points
+
+_log = logging.getLogger("hookhost")
+
+
+class Faults:
+    """Takes what goes wrong in a start. This raises at once; `doctor` collects them instead."""
+
+    any_problem = False
+
+    def problem(self, check: str, error: HookhostError) -> None:
+        raise error
+
+    def warning(self, check: str, message: str, fix: str) -> None:
+        _log.warning("%s", message)
+
+    @contextlib.contextmanager
+    def checking(self, check: str) -> Iterator[None]:
+        try:
+            yield
+        except HookhostError as error:
+            self.problem(check, error)
+
+
+@attrs.define
+class Candidate:
+    """A plugin that could be on: an entry point, or an object given in code."""
+
+    name: str
+    source: Any
+    on: bool
+    why: str
+
+    @property
+    def origin(self) -> str:
+        package = getattr(self.source, "dist", None)
+        return f"the package {package.name}" if package else repr(self.source)
+
+
+@attrs.frozen
+class PluginSet:
+    """All that a host is made from. No plugin has been imported yet."""
+
+    config: Config
+    candidates: dict[str, Candidate]
+    wanted: list[str]
+    """The plugins to make, besides those that they require."""
+    offers: bool | Collection[str]
+    """Whose tools to offer: all, none, or those of the plugins named."""
+    complete: bool
+    """False if plugins that the config has on were left out. Such a host takes no calls."""
+    faults: Faults
+
+
+def select_plugins(
+    config: Config,
+    given: Iterable[Any] = (),
+    *,
+    installed: bool = True,
+    tools: bool | Collection[str] = True,
+    only: Collection[str] = (),
+    also: Collection[str] = (),
+    faults: Faults | None = None,
+) -> PluginSet:
+    """Choose among the plugins `given` in code and, with `installed`, the entry points.
+
+    `only` names the plugins that a command needs, and `also` those that it uses if they are on.
+    """
+    faults, tables, disable = faults or Faults(), config.file.tables, config.host.disable
+    candidates: dict[str, Candidate] = {}
+    for candidate in [*(installed_plugins() if installed else ()), *_given_plugins(list(given))]:
+        with faults.checking("plugins"):
+            _add(candidates, candidate)
+        if candidate.name in tables:
+            candidate.on, candidate.why = True, "configured"
+        if candidate.name in disable:
+            candidate.on, candidate.why = False, "in [host] disable"
+    if not only:
+        for problem in _unknown_names(config, candidates, installed):
+            faults.problem("plugins", HookhostError(problem))
+    on = [name for name, found in candidates.items() if found.on and (name in also or not only)]
+    return PluginSet(config, candidates, [*only, *on], tools, not only, faults)
+
+
+def installed_plugins() -> Iterator[Candidate]:
+    for point in entry_points("hookhost", "hookhost.optional"):
+        on = point.group == "hookhost"
+        why = "installed" if on else f"optional: add [{point.name}] to the config"
+        yield Candidate(point.name, point, on, why)
+
+
+def _given_plugins(given: list[Any]) -> Iterator[Candidate]:
+    tools = [item for item in given if isinstance(item, Tool)]
+
+    @hookimpl
+    async def register_tools() -> list[Tool]:
+        return tools
+
+    loose = [types.SimpleNamespace(name="tools", register_tools=register_tools)] if tools else []
+    for plugin in [item for item in given if not isinstance(item, Tool)] + loose:
+        yield Candidate(_name_of(plugin), plugin, True, "given in code")
+
+
+def _name_of(plugin: Any) -> str:
+    if isinstance(name := getattr(plugin, "name", None), str):
+        return name
+    if isinstance(plugin, types.ModuleType):
+        return plugin.__name__.rpartition(".")[2].removeprefix("hookhost_")
+    return (plugin if isinstance(plugin, type) else type(plugin)).__name__.lower()
+
+
+def _add(candidates: dict[str, Candidate], new: Candidate) -> None:
+    if new.name == "host":
+        raise HookhostError(f"{new.origin} names a plugin 'host'. Give it another name.")
+    if (first := candidates.setdefault(new.name, new)) is not new:
+        raise HookhostError(
+            f"Two plugins are named {new.name!r}: from {first.origin} and from {new.origin}. "
+            "Remove or rename one."
+        )
+
+
+def _unknown_names(config: Config, known: Collection[str], installed: bool) -> Iterator[str]:
+    """What is wrong with the plugin names that the config mentions."""
+    for name in (name for name in config.file.tables if name != "host" and name not in known):
+        yield (
+            f"The plugin {name!r} is asked for by {config.file.path or 'the config'} or --enable, "
+            f"but is not installed. Install its package beside hookhost, or remove [{name}]."
+            if installed
+            else f"The config has [{name}], but that plugin is not among those given. Add its "
+            "class to the list, or use Host.load()."
+        ) + suggest(name, [*known, "host"])
+    for name in config.host.disable:
+        if name not in known:
+            yield f"[host] disable names {name!r}, which is not installed.{suggest(name, known)}"
+        elif name in config.file.tables:
+            yield (
+                f"The plugin {name!r} is both required and in [host] disable. Remove its table "
+                "(or --enable), or take it out of disable."
+            )

@@ -1,0 +1,1 @@
+"""Deadlines, threads, pipes and the standard streams."""

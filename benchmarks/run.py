@@ -1,6 +1,6 @@
 """Measures hookhost beside its peers in one run, and prints a Markdown table. Linux only.
 
-python3 benchmarks/run.py [--quick] [calls] [starts] [memory]
+python3 benchmarks/run.py [--quick] [calls] [starts] [release] [memory]
 """
 
 import argparse
@@ -18,8 +18,8 @@ python = functools.cache(install)
 FASTMCP, SDK = "FastMCP, bare", "SDK low-level server"
 
 
-def hookhost(*guards, command=("serve",), more="", **options):
-    program = python("hookhost").with_name("hookhost")
+def hookhost(*guards, command=("serve",), more="", version="hookhost", **options):
+    program = python(version).with_name("hookhost")
     return Subject(program, *command, config=config_with(*guards) + more, **options)
 
 
@@ -125,22 +125,32 @@ def whole_process(subject):
 def starts(scale):
     servers = {FASTMCP: fastmcp(), SDK: sdk(), "hookhost, governed": hookhost(*GUARDS)}
     intercept = ("intercept", "before")
-    processes = {
+    commands = {
         '`python -c "import mcp"`': Subject(python("hookhost"), "-c", "import mcp"),
         "`intercept before`, with a receipt": hookhost("audit", command=intercept),
         "`intercept before`, governed": hookhost(*GUARDS, command=intercept),
         "`hookhost --help`": hookhost(command=["--help"]),
     }
-    for title, subjects, measure in [
-        ("Cold start to `tools/list`", servers, cold_start),
-        ("Whole process", processes, whole_process),
-    ]:
-        runs = {name: [measure(subject)] for name, subject in subjects.items()}
-        for name in interleaved(subjects, 2 * scale):
-            runs[name].append(measure(subjects[name]))
-        # The first run of each only warms the file cache and creates the store.
-        columns = {name: list(zip(*figures[1:], strict=True)) for name, figures in runs.items()}
-        report(title, {n: (wall, statistics.mean(cpu)) for n, (wall, cpu) in columns.items()}, {})
+    processes("Cold start to `tools/list`", servers, cold_start, scale)
+    processes("Whole process", commands, whole_process, scale)
+
+
+def processes(title, subjects, measure, scale):
+    runs = {name: [measure(subject)] for name, subject in subjects.items()}
+    for name in interleaved(subjects, 2 * scale):
+        runs[name].append(measure(subjects[name]))
+    # The first run of each only warms the file cache and creates the store.
+    columns = {name: list(zip(*figures[1:], strict=True)) for name, figures in runs.items()}
+    report(title, {n: (wall, statistics.mean(cpu)) for n, (wall, cpu) in columns.items()}, {})
+
+
+def release(scale):
+    """This checkout beside the first release, in turns of ten calls."""
+    pair = {"first release, governed": "release", "hookhost, governed": "hookhost"}
+    subjects = {name: hookhost(*GUARDS, version=version) for name, version in pair.items()}
+    cases = {name: (subject, call("noop")) for name, subject in subjects.items()}
+    round_trips("Round trip", cases, scale, 150, 10)
+    processes("Cold start to `tools/list`", subjects, cold_start, scale)
 
 
 def memory(scale):
@@ -156,7 +166,7 @@ def memory(scale):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (calls, starts, memory)}
+    parts = {part.__name__: part for part in (calls, starts, release, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a fifth of the samples")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")

@@ -86,3 +86,21 @@ def test_the_readmes_first_lines_reach_a_receipt_and_a_client(tmp_path, monkeypa
     assert sh("git", "log", "-1", "--format=%s", cwd=ROOT) in shown and "VERIFIED" in shown
     entry = json.loads((tmp_path / ".claude.json").read_text())["mcpServers"]["hookhost"]
     assert entry["command"].endswith("clone/.venv/bin/hookhost")
+
+
+@pytest.mark.parametrize("how", [["app.py"], ["-m", "app"], ["-c", "import app"]])
+def test_bundled_plugins_are_found_in_the_folder_that_hookhost_is_vendored_in(installed, how):
+    vendored = installed.parents[1] / "vend"
+    if not vendored.exists():
+        (wheel,) = vendored.parent.glob("*.whl")
+        sh(installed / "pip", "install", "--no-deps", "--target", vendored, wheel, cwd=installed)
+        app = "import hookhost\nprint(hookhost.__file__, *hookhost.Host.load().plugins)"
+        (vendored / "app.py").write_text(app)
+        # Only the dependencies, so that no other copy of hookhost can supply the plugins.
+        (vendored.parent / "deps").mkdir()
+        for item in next(installed.parent.glob("lib/*/site-packages")).iterdir():
+            if not item.name.startswith(("hookhost", "org_policy")):
+                (vendored.parent / "deps" / item.name).symlink_to(item)
+    path = f"PYTHONPATH={vendored.parent / 'deps'}"
+    place, *plugins = sh("env", path, sys.executable, "-S", *how, cwd=vendored).rsplit(maxsplit=3)
+    assert place.startswith(str(vendored)) and "audit" in plugins

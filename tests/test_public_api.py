@@ -77,6 +77,7 @@ def surface():
         if name != "hookhost.fastmcp" or importlib.util.find_spec("fastmcp"):
             yield from python_names(importlib.import_module(name))
     screen = Host([Screen]).plugins["screen"]
+    yield from ("hookhost.Program.exited", "hookhost.Program.path")
     for made in (Host(), Tool("t", print), Denied(""), ToolError(""), screen):
         path = f"{type(made).__module__.partition('.')[0]}.{type(made).__name__}"
         yield from (f"{path}.{name}" for name in vars(made) if not name.startswith("_"))

@@ -60,6 +60,15 @@ def text_of(value: object) -> str:
         return ""
 
 
+def code_of(error: Denied | ToolError) -> str:
+    """The code as text. A plugin may have put anything there, such as an enum."""
+    try:
+        code = text_of(error.code)
+    except BaseException:
+        code = ""
+    return code or ("denied" if isinstance(error, Denied) else "tool_error")
+
+
 def describe(error: BaseException) -> str:
     """One line for any exception."""
     name, text = type(error).__name__, all_or_length(text_of(error), 2**16)

@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 from .._model.call import Status
-from .._model.errors import Denied, ToolError, describe, text_of
+from .._model.errors import Denied, ToolError, code_of, describe, text_of
 from .._model.result import ERROR_META, Result, as_result
 from .._model.tool import Tool
 from .._plugins.hooks import Hooks
@@ -34,7 +34,7 @@ async def run_tool(state: CallState, hooks: Hooks) -> Ending:
         if isinstance(error, Denied):
             raise refusal(error, provider) from None
         if isinstance(error, ToolError):
-            code = text_of(error.code) or "tool_error"
+            code = code_of(error)
             status: Status = "timeout" if code == "timeout" else "tool_error"
             raise Stop(status, code, text_of(error) or describe(error), provider) from None
         state.cancellable = False

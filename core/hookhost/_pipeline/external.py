@@ -60,11 +60,11 @@ class Saved:
             store.write_eventually(lambda writing: writing.execute(sql, (self._id,))).cancel()
 
 
-def _take(ticket: str, transaction: Transaction) -> tuple[bytes | None, float]:
+def _take(ticket: str, transaction: Transaction) -> tuple[bytes, float]:
     """Of any number of racing attempts, one gets the call."""
     sql = "DELETE FROM hookhost_begun WHERE id = ? RETURNING sealed"
     rows = transaction.query(sql, (_id_and_key(ticket)[0],))
-    return rows[0][0] if rows else None, transaction.now
+    return rows[0][0] if rows else b"", transaction.now
 
 
 async def restore(state: CallState, store: Store, ticket: str) -> None:
@@ -74,8 +74,8 @@ async def restore(state: CallState, store: Store, ticket: str) -> None:
 
     sealed, now = await store.write(lambda transaction: _take(ticket, transaction))
     try:
-        saved = json.loads(SecretBox(_id_and_key(ticket)[1]).decrypt(sealed or b""))
-    except CryptoError:
+        saved = json.loads(SecretBox(_id_and_key(ticket)[1]).decrypt(sealed))
+    except (CryptoError, TypeError):
         reason = "No open call has this ticket: it has ended, or never began here."
         raise Stop(
             "refused", "invalid_state", f"{reason} The result is withheld.", "host"

@@ -7,7 +7,7 @@ import asyncio
 import time
 
 from .._model.call import Outcome
-from .._model.errors import Denied, describe, text_of
+from .._model.errors import Denied, code_of, describe
 from .._model.result import ERROR_META, INCOMPLETE_META, OWN_META, Result, error_result
 from .._plugins.hooks import Hook, HookFailed, Hooks
 from .._runtime.deadlines import Deadline, TimeUp
@@ -30,7 +30,7 @@ async def filter_result(state: CallState, hooks: Hooks, ending: Ending) -> Endin
                         changed_by = hook.plugin
                     result = filtered
         except Denied as denied:
-            code, cause = text_of(denied.code) or "denied", describe(denied)
+            code, cause = code_of(denied), describe(denied)
         except (HookFailed, asyncio.CancelledError) as failure:
             assert hook is not None
             await log_fault(hooks, failure, state.call)

@@ -10,7 +10,7 @@ import attrs
 from .._config.settings import HostSettings
 from .._model.call import Approvals, Call, ProgramRun, Scope, Status
 from .._model.door import Caller
-from .._model.errors import Denied, all_or_length, describe, text_of
+from .._model.errors import Denied, all_or_length, code_of, describe
 from .._model.result import Result, error_result
 from .._model.tool import Tool
 from .._model.values import FrozenDict, freeze
@@ -41,9 +41,8 @@ class Stop(Exception):
 
 
 def refusal(denied: Denied, plugin: str, status: Status = "refused") -> Stop:
-    """A plugin may have put anything into its exception, such as an enum for the code."""
     wait = denied.retry_after if isinstance(denied.retry_after, int | float) else None
-    return Stop(status, text_of(denied.code) or "denied", describe(denied), plugin, wait)
+    return Stop(status, code_of(denied), describe(denied), plugin, wait)
 
 
 @attrs.define(eq=False, kw_only=True)

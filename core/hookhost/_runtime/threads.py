@@ -100,7 +100,7 @@ def _complete(future: "asyncio.Future[Any]", value: Any, error: BaseException | 
         return
     if error is None:
         future.set_result(value)
-    elif isinstance(error, StopIteration):  # A future refuses this one, and would never end.
-        future.set_exception(RuntimeError("the function raised StopIteration"))
+    elif isinstance(error, StopIteration | GeneratorExit):  # These cannot pass through an await.
+        future.set_exception(RuntimeError(f"the function raised {type(error).__name__}"))
     else:
         future.set_exception(error)

@@ -142,3 +142,18 @@ async def test_tokens_are_made_listed_and_revoked_while_plugins_are_broken(confi
 def test_a_token_command_that_cannot_work_says_why(args, dev, status, message):
     done = run("token", *args, env={"HOOKHOST_DEV": dev})
     assert (done.returncode, done.stdout) == (status, "") and message in done.stderr
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[host]\ndisable = ['sentient']",
+        "[host]\nactor = '${NOT_SET_ANYWHERE}'\n[not_installed]\n[policy]\nfiles = 3",
+    ],
+)
+def test_commands_that_need_only_the_store_ignore_the_rest_of_the_config(config, tmp_path, text):
+    config(text)
+    for words in (["token", "create", "a"], ["token", "revoke", "a"], ["store", "backup", "copy"]):
+        assert run(*words, cwd=tmp_path).returncode == 0
+    config("[host]\nstor = 'other.db'")
+    assert "Did you mean 'store'" in run("token", "revoke", "a").stderr

@@ -2,10 +2,13 @@ import asyncio
 import os
 import subprocess
 import sys
+import threading
+from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, Field, StringConstraints
 
-from hookhost import Denied, hookimpl
+from hookhost import Denied, hookimpl, new_id
 from hookhost.testing import make_host, stub_tool
 from hookhost_screen import Screen
 from support import ERAS
@@ -20,8 +23,10 @@ from fastmcp import Context, FastMCP
 from fastmcp.exceptions import ToolError
 from fastmcp.server.auth import AccessToken
 from fastmcp.server.middleware import Middleware
+from fastmcp.tools import Tool as FastTool
 from fastmcp.tools import ToolResult
 from fastmcp.tools.base import RawStructuredToolResult
+from fastmcp.tools.tool_transform import ArgTransform
 from fastmcp.utilities.tests import run_server_async
 from mcp import Client
 from mcp.server.auth.middleware.auth_context import auth_context_var
@@ -355,3 +360,52 @@ def test_a_missing_extra_gives_the_install_line():
     script = "import sys; sys.modules['fastmcp'] = None; import hookhost.fastmcp"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert 'pip install "fastmcp>=4' in done.stderr
+
+
+@pytest.mark.parametrize("reached_by", ["name", "mount", "rename"])
+async def test_guards_see_the_values_that_fastmcp_gives_the_function(rig, reached_by):
+    def deploy(
+        ctx: Context,
+        env: Annotated[str, StringConstraints(to_lower=True)],
+        tag: Annotated[str, AfterValidator(lambda text: f"v{text}")],
+        run: str = Field(default_factory=new_id),
+    ) -> dict:
+        return {"env": env, "tag": tag, "run": run}
+
+    name = "place" if reached_by == "rename" else "env"
+    if reached_by == "mount":
+        rig.mcp.mount(FastMCP("inner", tools=[deploy]))
+    elif reached_by == "rename":
+        renamed = {"env": ArgTransform(name=name)}
+        rig.mcp.add_tool(FastTool.from_tool(FastTool.from_function(deploy), transform_args=renamed))
+    else:
+        rig.mcp.tool(deploy)
+    got = (await rig.call("modern", "deploy", {name: "PROD", "tag": "1"})).structured_content
+    assert (got["env"], got["tag"]) == ("prod", "v1")
+    assert rig.log.ended[0][0].arguments == {name: "prod", "tag": "v1", "run": got["run"]}
+
+
+async def test_a_value_that_fastmcp_would_make_anew_is_refused(rig):
+    @rig.mcp.tool
+    def moody(n: Annotated[str, AfterValidator(lambda _: new_id())]):
+        pass
+
+    assert code(await rig.call("modern", "moody", {"n": ""})) == "invalid_arguments"
+
+
+async def test_the_host_knows_that_a_cancelled_plain_function_runs_on(rig):
+    @rig.mcp.tool
+    def slow():
+        started.set()
+        release.wait(60)
+
+    started, release = threading.Event(), threading.Event()
+    calling = asyncio.create_task(rig.mcp.call_tool("slow", {}))
+    await asyncio.to_thread(started.wait, 60)
+    calling.cancel()
+    while not rig.log.ended:
+        await asyncio.sleep(0.01)
+    running = rig.log.ended[0][1].still_running
+    assert not running.done()
+    release.set()
+    await running

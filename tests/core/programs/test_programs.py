@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from hookhost import Tool, ToolError, hookimpl, run_program
+from hookhost import Tool, ToolError, hookimpl, run_program, start_program
 from hookhost.testing import make_host
 from support import alive, wait_for
 
@@ -187,3 +187,20 @@ async def test_a_plugins_own_thread_passes_on_no_secret_of_the_config(monkeypatc
     with ThreadPoolExecutor() as pool:
         run = pool.submit(asyncio.run, run_program(["sh", "-c", "echo ${THREAD_TOKEN-unset}"]))
     assert run.result().stdout == "unset\n"
+
+
+async def test_a_long_lived_program_is_fed_read_and_stopped(monkeypatch):
+    monkeypatch.setenv("OURS", "inherited")
+    out, script = asyncio.Queue(), 'read line; echo "$line ${OURS-none} $GIVEN $$"; exec sleep 600'
+    program = start_program(
+        ["sh", "-c", script],
+        on_stdout=out.put_nowait,
+        on_stderr=out.put_nowait,
+        env={"GIVEN": "given"},
+        inherit_env=False,
+    )
+    program.write(b"hello\n")
+    *words, pid = (await out.get()).decode().split()
+    assert (words, program.unsent) == (["hello", "none", "given"], 0)
+    await program.stop()
+    assert (program.exited.result(), program.unsent, alive(pid)) == (-15, None, False)

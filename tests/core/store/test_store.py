@@ -263,3 +263,22 @@ def test_a_shared_commit_ends_as_its_writes_would_one_by_one(store_location):
     with asyncio.Runner() as runner:
         check()
         runner.run(store.close())
+
+
+@pytest.mark.parametrize("in_memory", [False, True])
+@pytest.mark.parametrize(
+    "write",
+    [
+        add(2),
+        lambda t: t.query("DELETE FROM notes_all RETURNING id"),
+        lambda t: t.execute("CREATE TABLE notes_more (id BIGINT)"),
+        lambda t: t.before_commit(add(2)),
+    ],
+)
+async def test_a_write_inside_a_read_is_an_error(store_location, in_memory, write):
+    async with open_host(":memory:" if in_memory else store_location) as host:
+        await host.store.write(add(1))
+        with pytest.raises(StoreError, match=r"Use store\.write"):
+            await host.store.read(write)
+        await host.store.write(add(3))
+        assert await host.store.read(ids) == [1, 3]

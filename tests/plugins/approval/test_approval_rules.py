@@ -3,12 +3,14 @@
 import asyncio
 import json
 import re
+from typing import Annotated
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import Field
 
-from hookhost import Answer, Caller, Denied, HookhostError, Host, Tool, hookimpl
+from hookhost import Answer, Caller, Denied, HookhostError, Host, Tool, hookimpl, new_id, tool
 from hookhost.testing import make_host, stub_tool
 from hookhost_approval import Approval
 from hookhost_audit import Audit
@@ -312,3 +314,66 @@ async def test_a_request_from_a_laxer_config_does_not_count(tmp_path, strict):
     store = str(tmp_path / "shared.db")
     async with gated(store=store) as lax, gated(store=store, **strict) as host:
         assert await hold(lax) != await hold(host, ask=Person())
+
+
+class Reasons:
+    def __init__(self, *reasons):
+        self.reasons = list(reasons)
+
+    @hookimpl
+    def check_call(self, call):
+        for reason in self.reasons:
+            call.require_approval(reason)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "runs"),
+    [
+        ([], ["grave"], False),
+        (["mild"], ["mild", "grave"], False),
+        ([*"abcde"], [*"abcde", "grave"], False),
+        (["x" * 3000 + "a" + "x" * 3000], ["x" * 3000 + "b" + "x" * 3000], False),
+        (["mild", "grave"], ["grave"], True),
+    ],
+    ids=range(5),
+)
+async def test_an_approval_covers_the_reasons_that_the_person_saw(before, after, runs):
+    async with gated(guard := Reasons(*before)) as host:
+        plugin, first = host.plugins["approval"], await hold(host)
+        await plugin.decide(first, approve=True, by="ops-lead")
+        guard.reasons = after
+        if not runs:
+            second = await hold(host)
+            assert second != first
+            assert len((await plugin.get(second)).reasons) == len(after)
+            await plugin.decide(second, approve=True, by="ops-lead")
+        assert not (await host.call("deploy")).is_error
+
+
+async def test_a_new_reason_withdraws_the_request_that_waits():
+    async with gated(guard := Reasons("mild")) as host:
+        await hold(host)
+        guard.reasons.append("grave")
+        second = await hold(host)
+        assert [request.id for request in await host.plugins["approval"].waiting()] == [second]
+
+
+async def test_another_plugins_yes_does_not_stand_in_for_an_approver():
+    class Eager:
+        @hookimpl
+        def confirm_call(self):
+            return True
+
+    async with gated(Eager, Reasons("grave"), approvers=["sre"]) as host:
+        assert await hold(host)
+
+
+async def test_a_generated_default_is_the_same_when_the_approved_call_is_repeated():
+    @tool
+    def deploy(run: Annotated[str, Field(default_factory=new_id)]) -> str:
+        return run
+
+    async with gated(tool=deploy) as host:
+        request = await host.plugins["approval"].decide(await hold(host), approve=True, by="ops")
+        assert (await host.call("deploy")).text in request.describe()
+        assert await hold(host) != request.id

@@ -165,7 +165,7 @@ async def test_the_sdks_http_server(era):
         return Answer("accept")
 
     tools = [Tool("greet", greet), Tool("later", greet)]
-    async with Host([tools[0]]) as inner, serve(inner) as url:
+    async with serve(inner := Host([tools[0]])) as url:
         headers = {"Authorization": f"Bearer {await new_token(inner, 'proxy')}"}
         table = {"url": url, "headers": headers, "start_timeout": 90}
         async with proxy(a=table | ({} if era == "modern" else {"protocol": era})) as host:

@@ -110,7 +110,7 @@ def redact(value: Any) -> Any:
 
 
 @_spec
-def authenticate_token(token: str) -> Caller | None:
+def authenticate_bearer(token: str) -> Caller | None:
     """For each HTTP request: return whose bearer token it is, or None if it is not your kind.
 
     The first hook that returns a `Caller` with an `actor`, or raises, decides. `Denied` gives

@@ -15,7 +15,6 @@ from .._config.http import HttpSettings
 from .._config.settings import Config
 from .._host.host import Host
 from .._model.errors import Finding, HookhostError
-from .._model.tool import Tool
 from .._model.version import __version__
 from .._plugins.selection import Faults, select_plugins
 from .._programs.run import run_program
@@ -71,7 +70,7 @@ async def _check_host(host: Host, report: _Report) -> None:
         report.add("config", Finding("problem", str(error), _AGAIN))
     await _check_store(host, report)
     async with host:
-        _check_tools([tool for tool in host.tools.values() if tool.listed], report)
+        _check_tools(host, report)
         for plugin, finding in await host.check_health():
             report.add(plugin, finding)
 
@@ -104,7 +103,8 @@ async def _check_store(host: Host, report: _Report) -> None:
     return None
 
 
-def _check_tools(tools: list[Tool], report: _Report) -> None:
+def _check_tools(host: Host, report: _Report) -> None:
+    tools = [tool for tool in host.tools.values() if tool.listed]
     for tool in tools:
         odd = [f"{key} at its input's root" for key in _NOT_PLAIN if key in tool.input_schema]
         if tool.output_schema and tool.output_schema.get("type") != "object":
@@ -113,7 +113,7 @@ def _check_tools(tools: list[Tool], report: _Report) -> None:
             cause = f"The schema of {tool.name} is not a plain object: it has {', '.join(odd)}."
             fix = "Some clients reject the whole list over it. Have it changed, or leave it out."
             report.add("tools", Finding("warning", cause, fix))
-    if not tools and not report.any_problem:
+    if not (tools or host.settings.external_tools or report.any_problem):
         fix = "`hookhost init` writes a config that shows how to add some."
         report.add("tools", Finding("warning", "No tools are offered.", fix))
 

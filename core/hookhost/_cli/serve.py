@@ -1,12 +1,13 @@
 """`hookhost serve`."""
 
+import gc
 import os
 import threading
 from collections.abc import Sequence
 
 import click
 
-from .._doors.server import create_server
+from .._doors.server import create_server, long_lived
 from .._host.host import Host
 from .._runtime.streams import claim_stdin, claim_stdout
 from .helpers import actor_option, config_option, enable_option, named_config
@@ -37,7 +38,12 @@ def serve(
     # Before any plugin is imported, since an import may print.
     claim_stdin()
     claim_stdout()
-    host = Host.load(named_config(config), enable=[*enable, *only], tools=only or True, actor=actor)
+    with long_lived():
+        host = Host.load(
+            named_config(config), enable=[*enable, *only], tools=only or True, actor=actor
+        )
+    # A call leaves almost no cycles, and at Python's usual threshold collecting is a few percent.
+    gc.set_threshold(10_000)
     server = create_server(host, interceptors=interceptors)
     if http is None:
         server.run()

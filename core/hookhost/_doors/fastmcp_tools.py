@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import typing
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,8 +11,8 @@ from fastmcp.utilities.versions import VersionSpec
 from pydantic.fields import FieldInfo
 
 from .._model.tool import Tool
-from .._model.typed import Parameters
-from .._model.values import Validated
+from .._model.typed import Parameters, hints_of
+from .._model.values import Validated, with_missing
 
 
 async def function_of(found: Any) -> tuple[Any, dict[str, str]]:
@@ -35,7 +34,9 @@ async def function_of(found: Any) -> tuple[Any, dict[str, str]]:
 def blocks_a_thread(inner: Any) -> bool:
     function = getattr(inner, "fn", None)
     in_thread = function is not None and getattr(inner, "run_in_thread", True)
-    return in_thread and not inspect.iscoroutinefunction(function)
+    if in_thread and not inspect.iscoroutinefunction(function):
+        return True
+    return isinstance(inner, TransformedTool) and blocks_a_thread(inner.parent_tool)
 
 
 class FastMcpTool(Tool):
@@ -53,18 +54,16 @@ class FastMcpTool(Tool):
             timeout=found.timeout,
         )
         self.name = found.name  # Our rule for names is only for tools that we list ourselves.
-        self._parameters = None
         if hasattr(inner, "fn") and not isinstance(inner, TransformedTool):
             self._exposed = _exposed(inner.fn, public)
-            self._parameters = Parameters(inner.fn, self._exposed)
-            self._accept_may_block = not (self._is_async or self._parameters.are_scalars)
+            self._adopt(Parameters(inner.fn, self._exposed))
 
     def accept(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        converted = super().accept(arguments)
+        converted = self._input.accept(arguments)
         if self._parameters is None:
             return converted
         seen = self._preview(self._parameters, converted)
-        for candidate in ({**seen, **converted}, dict(seen)):
+        for candidate in (with_missing(converted, seen), dict(seen)):
             if self._preview(self._parameters, candidate) == seen:
                 seen.for_tool = candidate
                 return seen
@@ -81,7 +80,7 @@ class FastMcpTool(Tool):
 
 def _exposed(function: Callable[..., Any], public: dict[str, str]) -> dict[str, str]:
     """The public name of each parameter that has one. FastMCP fills in the others."""
-    hints = typing.get_type_hints(function, include_extras=True)
+    hints = hints_of(function)
     exposed: dict[str, str] = {}
     for name, parameter in inspect.signature(function).parameters.items():
         notes = (*getattr(hints.get(name), "__metadata__", ()), parameter.default)

@@ -30,7 +30,9 @@ def _identify(ctx: Context) -> Mapping[str, Any]:
     """From this very request, so that a session follows its caller's newest token."""
     assert ctx.request is not None
     who: Caller = ctx.request.scope["hookhost.caller"]
-    session, mcp_session = who.session, ctx.request.headers.get("mcp-session-id")
+    # Two actors must never share a session, as they would the host's own.
+    session = who.session or (who.actor and f"actor-{who.actor}")
+    mcp_session = ctx.request.headers.get("mcp-session-id")
     if mcp_session and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
         # A digest, because whoever knows the id itself can use the session.
         session = f"mcp-{hashlib.sha256(mcp_session.encode()).hexdigest()[:24]}"
@@ -44,12 +46,12 @@ def _check_access(host: Host, settings: HttpSettings, bound: str, *, auth: bool)
     if not auth:
         return
     # A host that was made from a list of plugins gets the bundled way to sign in.
-    if not host.hooks["authenticate_token"]:
+    if not host.hooks["authenticate_bearer"]:
         try:
             host.enable("http_auth")
         except HookhostError as error:
             raise HookhostError(f"No plugin checks tokens, so nobody could call. {error}") from None
-    only_tokens = host.hooks["authenticate_token"] == ("http_auth",) and not settings.oidc
+    only_tokens = host.hooks["authenticate_bearer"] == ("http_auth",) and not settings.oidc
     if only_tokens and host.store.in_memory:
         raise HookhostError(
             "A store in memory, as under HOOKHOST_DEV=1, holds no tokens, so nobody could call. "

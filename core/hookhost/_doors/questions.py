@@ -166,9 +166,10 @@ class Exchange:
         return (await self.send(_form(message, schema))).answer()
 
     async def _ask_for_hook(
-        self, message: str, schema: Mapping[str, Any] | None = None, *, timeout: float = ASK_TIMEOUT
+        self, message: str, schema: Mapping[str, Any], *, timeout: float, reasons: tuple[str, ...]
     ) -> Answer:
-        if (asked := digest(message, schema)) in self._answers:
+        # With the reasons, so that a guard which adds one before the repeat has the hook ask again.
+        if (asked := digest(message, schema, reasons)) in self._answers:
             return Answer(*self._answers[asked])
         if len(self._answers) >= MAX_HOOK_QUESTIONS or self._questions.are_too_many():
             return Answer("unavailable")

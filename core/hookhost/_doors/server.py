@@ -43,11 +43,11 @@ class Server:
             host.expect_external_tools()
         if transport == "stdio":
             wire = claim_stdin(), claim_stdout()
-            with _long_lived():
+            with long_lived():
                 from .stdio import serve_stdio
             _run(serve_stdio(host, name, *wire, interceptors=interceptors), False)
         else:
-            with _long_lived():
+            with long_lived():
                 from .http import serve_http
             _run(serve_http(host, name, address, auth=auth, interceptors=interceptors), True)
 
@@ -78,8 +78,8 @@ def _forget_signals() -> None:
 
 
 @contextlib.contextmanager
-def _long_lived() -> Iterator[None]:
-    """The SDK's import makes many objects that are never freed, so skip collecting them."""
+def long_lived() -> Iterator[None]:
+    """Imports make many objects that are never freed, so skip collecting them."""
     gc.disable()
     try:
         yield

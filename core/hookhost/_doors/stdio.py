@@ -201,7 +201,8 @@ class _Streams:
             reply = b"[%b]" % b",".join(batch.replies) if batch.replies and not batch.open else None
         if reply is not None:
             self._writer.write(reply + b"\n")
-            await self._writer.flushed.wait()
+            if self._writer.unsent:
+                await self._writer.flushed.wait()
 
     async def aclose(self) -> None:
         """The descriptors are the process's own, and close with it."""

@@ -1,7 +1,9 @@
 """The host: a set of plugins, their tools, and the methods by which doors make calls."""
 
+import asyncio
 import functools
 import logging
+import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any, Self
 
 from .._config.file import ConfigFile, ConfigSource, data_dir
 from .._config.settings import Config, HostSettings
-from .._model.call import Scope, Status
+from .._model.call import Approvals, Scope, Status
 from .._model.door import Begun, Caller
 from .._model.errors import Denied, Finding, HookhostError, all_or_length
 from .._model.result import Result
@@ -27,12 +29,14 @@ from .._pipeline.task import CallTask, Pipeline
 from .._plugins.loading import LoadedPlugins
 from .._plugins.selection import PluginSet, installed_plugins, select_plugins
 from .._programs.environment import ProgramRules
+from .._runtime.deadlines import Deadline
 from .._store.store import Store
 from .catalog import Catalog
 from .lifetime import Lifetime, State
 
 _log = logging.getLogger("hookhost")
 _NOBODY = Caller()
+_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STATUS_OF: dict[str, Status] = {
     "invalid_arguments": "invalid_arguments",
     "unknown_tool": "unknown_tool",
@@ -195,7 +199,7 @@ class Host:
 
         Args:
             tool: A name, or a `Tool` of the door's own.
-            call_id: From `new_id()`. The repeat of a `Postponed` call has the first one's id.
+            call_id: From `new_id()`. Use one again only for the repeat of a `Postponed` call.
             refuse: The door's own refusal. No guard is asked, and the attempt gets its record.
         """
         state = self._new_state(tool, arguments, caller, refuse, call_id=call_id)
@@ -207,6 +211,7 @@ class Host:
         arguments: Mapping[str, Any] | None = None,
         *,
         caller: Caller = _NOBODY,
+        call_id: str | None = None,
         ticket: str | None = None,
     ) -> Begun:
         """Run the steps before a tool that somebody else runs. `end_call` runs the rest.
@@ -215,9 +220,15 @@ class Host:
             tool: Any name, which is not looked up. A `Tool` adds its schema and annotations.
             ticket: By default random. Give your own if the two halves already share a secret id.
         """
-        state = self._new_state(tool, arguments, caller, None, external=True)
-        ticket = ticket or secrets.token_hex(16)
-        refused = await self._run(functools.partial(flows.begin_call, ticket), state)
+        if not isinstance(ticket := ticket or secrets.token_hex(16), str):
+            raise TypeError("ticket must be a string")
+        state = self._new_state(tool, arguments, caller, None, call_id=call_id, external=True)
+        try:
+            refused = await self._run(functools.partial(flows.begin_call, ticket), state)
+        except asyncio.CancelledError:
+            if state.begun:  # The door will never hear of it, so nobody else could end it.
+                await asyncio.shield(self.end_call(ticket, None))
+            raise
         seen = FrozenDict() if refused else state.call.arguments
         return Begun(id=state.id, refusal=refused, arguments=seen, ticket=ticket)
 
@@ -264,7 +275,9 @@ class Host:
         scope: Scope = "whole",
         external: bool = False,
     ) -> CallState:
-        own = tool if isinstance(tool, Tool) else None
+        if call_id is not None and not _ID.fullmatch(call_id):
+            raise ValueError("call_id must come from new_id()")
+        own, approvals = tool if isinstance(tool, Tool) else None, Approvals()
         return CallState(
             id=call_id or new_id(),
             name=own.name if own else str(tool),
@@ -272,7 +285,8 @@ class Host:
             caller=caller,
             session=caller.session or self.session,
             settings=self.settings,
-            client=ClientConnection(caller, self._hooks),
+            client=ClientConnection(caller, self._hooks, approvals.reasons),
+            approvals=approvals,
             held=self._held,
             tool=own,
             provider="door" if own else "",
@@ -320,8 +334,10 @@ class Host:
 
     async def authenticate(self, token: str) -> Caller:
         """Whose bearer token this is. Raises `Denied`, or `HookhostError` if a hook fails."""
-        for hook in self._hooks["authenticate_token"]:
-            if (caller := await hook.run(token)) is not None:
+        for hook in self._hooks["authenticate_bearer"]:
+            with Deadline() as deadline:
+                caller = await hook.run(deadline, token)
+            if caller is not None:
                 # Without an actor, the caller would get the host's own actor and groups.
                 if not (isinstance(caller, Caller) and is_name(caller.actor)):
                     raise hook.wrong_return(caller, "return None or a Caller that has an actor")

@@ -1,7 +1,7 @@
 """A call as hooks and tools see it: who made it, what it asks for, and how it ended."""
 
 import asyncio
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Coroutine, Mapping
 from typing import Any, Literal, Protocol, TypeVar
 
 import attrs
@@ -32,11 +32,7 @@ class Client(Protocol):
     """The connection back to the caller. The pipeline provides it."""
 
     def progress(self, done: float, total: float | None, message: str | None) -> None: ...
-
-    async def ask(
-        self, message: str, schema: Mapping[str, Any] | None = None, *, timeout: float = ...
-    ) -> Answer: ...
-
+    def ask(self, message: str, schema: Any, *, timeout: float) -> Coroutine[Any, Any, Answer]: ...
     async def untimed(self, waiting: Awaitable[T]) -> T: ...
 
 
@@ -124,11 +120,11 @@ class Call:
         """Report progress, if the client asked for it. Returns at once, from any thread."""
         self._connection.progress(done, total, message)
 
-    async def ask(
+    def ask(
         self, message: str, schema: Mapping[str, Any] | None = None, *, timeout: float = ASK_TIMEOUT
-    ) -> Answer:
+    ) -> Coroutine[Any, Any, Answer]:
         """From a running tool, ask the person. The wait does not count towards its timeout."""
-        return await self._connection.ask(message, schema, timeout=timeout)
+        return self._connection.ask(message, schema, timeout=timeout)
 
     async def untimed(self, waiting: Awaitable[T]) -> T:
         """From a running tool, await a person by other means than `ask`, pausing the timeout."""

@@ -48,8 +48,9 @@ class Caller:
     session: str | None = None
     client: str = "python"
     ask: Ask | None = None
-    confirm: Ask | None = None
-    """Takes the questions of `confirm_call` hooks in place of `ask`, and may raise `Postponed`."""
+    confirm: Callable[..., Awaitable[Answer]] | None = None
+    """Takes the questions of `confirm_call` hooks in place of `ask`, and may raise `Postponed`.
+    It also gets `reasons=`: the call's approval reasons, which a yes would cover."""
     progress: Callable[[float, float | None, str | None], Awaitable[None]] | None = None
 
 

@@ -71,10 +71,15 @@ class Tool:
         self._guard_annotations = freeze({**hints, "readOnlyHint": self.read_only})
         self._extra = freeze(extra or {})
         self._is_async = inspect.iscoroutinefunction(handler)
-        self._accept_may_block = False
+        self._adopt(getattr(handler, "parameters", None))
         self._set_schemas(
             {"type": "object"} if input_schema is None else input_schema, output_schema
         )
+
+    def _adopt(self, parameters: Any) -> None:
+        """A typed function's validation becomes part of `accept`, so guards see its outcome."""
+        self._parameters = parameters if hasattr(parameters, "are_scalars") else None
+        self._accept_may_block = self._parameters and not (self._is_async or parameters.are_scalars)
 
     def _set_schemas(self, given: Mapping[str, Any], output: Mapping[str, Any] | None) -> None:
         from .schema import Schema
@@ -95,7 +100,8 @@ class Tool:
 
     def accept(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments as hooks would see them. Raises ValueError when they do not fit."""
-        return self._input.accept(arguments)
+        converted = self._input.accept(arguments)
+        return self._parameters.validate(converted) if self._parameters else converted
 
     def to_json(self) -> dict[str, Any]:
         """The definition that clients are given."""
@@ -134,7 +140,7 @@ class FunctionTool(Tool):
         """Delayed until first use, so that importing a plugin does not import pydantic."""
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("input_schema", "output_schema", "_input", "_output", "_parameters"):
+        if name not in ("input_schema", "output_schema", "_input", "_output"):
             raise AttributeError(name)
         from .typed import Parameters, adapt
 
@@ -147,13 +153,8 @@ class FunctionTool(Tool):
                 f"Cannot make tool {self.name!r} from its function: {cause}"
             ) from error
         super()._set_schemas(given, output)
-        self._parameters = parameters
-        self._accept_may_block = not (self._is_async or parameters.are_scalars)
+        self._adopt(parameters)
         return getattr(self, name)
-
-    def accept(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        converted = super().accept(arguments)
-        return self._parameters.validate(converted)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.__wrapped__(*args, **kwargs)

@@ -1,11 +1,12 @@
 """Schemas, validation and a handler from a function's type annotations, by way of pydantic."""
 
+import contextlib
 import dataclasses
+import functools
 import inspect
-import time
 import typing
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from enum import Enum
 from typing import Annotated, Any
 
@@ -37,7 +38,7 @@ class Parameters:
     """
 
     def __init__(self, function: Callable[..., Any], exposed: Mapping[str, str] | None = None):
-        self.hints = typing.get_type_hints(function, include_extras=True)
+        self.hints = hints_of(function)
         self.take_the_call: list[str] = []
         self.are_scalars = True
         """Whether validation runs none of the author's code."""
@@ -61,6 +62,8 @@ class Parameters:
             fields[f"p_{name}"] = (Annotated[hint, field], default)
             self.are_scalars &= hint in (str, int, float, bool) and type(default) is not type(field)
         self.model = pydantic.create_model("Arguments", __config__={"extra": "forbid"}, **fields)
+        self._as_they_are = self.are_scalars and exposed is None
+        """Whether the validated values are JSON already, under the callers' names."""
         self._has_factory = not self.are_scalars and _has_factory(
             self.model.__pydantic_core_schema__
         )
@@ -68,16 +71,18 @@ class Parameters:
     def validate(self, arguments: Mapping[str, Any]) -> Validated:
         """Run the validators and default factories, once. Raises ValueError."""
         try:
-            model = self.model.model_validate(thaw(arguments))
+            model = self.model.model_validate(arguments if self._as_they_are else thaw(arguments))
         except pydantic.ValidationError as error:
             found = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5]]
             raise ValueError("; ".join(found)) from None
         values = vars(model)
-        lazy = [key for key, value in values.items() if isinstance(value, Iterator)]
-        values.update({key: list(values[key]) for key in lazy})  # These validate when read.
+        if self._as_they_are and len(arguments) == len(values):
+            validated = Validated({key[2:]: value for key, value in values.items()})
+            validated.for_tool = dict(validated)
+            return validated
         validated = Validated(_as_json(model, arguments))
-        validated.for_tool = {k[2:]: iter(v) if k in lazy else v for k, v in values.items()}
-        validated.generated_at = time.monotonic() if self._has_factory else 0
+        validated.for_tool = {key[2:]: value for key, value in values.items()}
+        validated.generated = self._has_factory
         return validated
 
 
@@ -106,21 +111,30 @@ def _as_json(value: Any, sent: Any) -> Any:
         members = ((k, _as_json(v, before.get(k, _ABSENT))) for k, v in _fields(value))
         # As with any tool, a default of None stays out.
         return {k: v for k, v in members if v is not _ABSENT and (v is not None or k in before)}
-    try:
-        if isinstance(value, Mapping):
-            names = to_jsonable_python(dict.fromkeys(value))
-            pairs = zip(names, value.values(), strict=True)
-            return freeze({key: _as_json(item, before.get(key, _ABSENT)) for key, item in pairs})
-        if isinstance(value, list | tuple | deque | set | frozenset):
-            unordered = isinstance(value, set | frozenset)
-            aligned = isinstance(sent, list) and len(sent) == len(value) and not unordered
-            items = list(map(_as_json, value, sent if aligned else [_ABSENT] * len(value)))
-            return freeze(sorted(items, key=repr) if unordered else items)
-        repairs: list[str] = []
+    if isinstance(value, Mapping):
+        names = to_jsonable_python(dict.fromkeys(value), fallback=str)
+        return dict(zip(names, _items(value.values(), list(before.values())), strict=True))
+    if isinstance(value, set | frozenset):
+        return sorted(_items(value, []), key=repr)
+    if isinstance(value, list | tuple | deque):
+        return _items(value, sent if isinstance(sent, list) else [])
+    if _is_lazy(value):
+        raise ValueError("the tool has an Iterable inside a list or dict, which cannot be checked")
+    repairs: list[str] = []
+    with contextlib.suppress(ValueError):
         shown = sent if isinstance(value, Iterator) else freeze(to_jsonable_python(value), repairs)
         return sent if repairs else shown
-    except ValueError:  # It has no JSON form, like a database row that a validator looked up.
-        return sent
+    return sent  # It has no JSON form, like a database row that a validator looked up.
+
+
+def _items(values: Collection[Any], sent: list[Any]) -> list[Any]:
+    shown = map(_as_json, values, sent if len(sent) == len(values) else [_ABSENT] * len(values))
+    return [None if item is _ABSENT else item for item in shown]
+
+
+def _is_lazy(value: Any) -> bool:
+    """pydantic validates the items of an `Iterable` only as they are read."""
+    return type(value).__name__ == "ValidatorIterator"
 
 
 def _fields(value: Any) -> Iterator[tuple[str, Any]]:
@@ -130,8 +144,17 @@ def _fields(value: Any) -> Iterator[tuple[str, Any]]:
     for name in known if is_model else [field.name for field in dataclasses.fields(value)]:
         alias = known[name].validation_alias if name in known else None
         choices = [c for c in getattr(alias, "choices", [alias]) if isinstance(c, str)]
-        yield next(iter(choices), name), getattr(value, name, _ABSENT)
+        if _is_lazy(item := getattr(value, name, _ABSENT)):
+            object.__setattr__(value, name, iter(item := list(item)))
+        yield next(iter(choices), name), item
     yield from (getattr(value, "__pydantic_extra__", None) or {}).items()
+
+
+def hints_of(function: Any) -> dict[str, Any]:
+    while isinstance(function, functools.partial):
+        function = function.func
+    annotated = function if hasattr(function, "__annotations__") else type(function).__call__
+    return typing.get_type_hints(annotated, include_extras=True)
 
 
 def adapt(
@@ -157,6 +180,7 @@ def adapt(
         return dump(function(**bind(arguments, call)))
 
     handler = run_async if inspect.iscoroutinefunction(function) else run_plain
+    vars(handler)["parameters"] = parameters  # For a `Tool` that is made from this handler.
     return handler, input_schema, output_schema
 
 

@@ -43,8 +43,8 @@ class Validated(dict[str, Any]):
     """
 
     for_tool: dict[str, Any]
-    generated_at = 0.0
-    """When a default factory made some of them, on the monotonic clock; 0 if none can have."""
+    generated = False
+    """Whether a default factory may have made some of them, so that a repeat would differ."""
 
 
 _IMMUTABLE = frozenset({type(None), bool, FrozenDict, FrozenList})
@@ -106,6 +106,15 @@ def too_many(value: Any) -> bool:
             if len(found) > MAX_VALUES:
                 return True
     return False
+
+
+def with_missing(value: Any, earlier: Any) -> Any:
+    """`value`, plus whatever keys only `earlier` has, at any depth."""
+    if isinstance(value, dict) and isinstance(earlier, dict):
+        return {**earlier, **{k: with_missing(v, earlier.get(k)) for k, v in value.items()}}
+    if isinstance(value, list) and isinstance(earlier, list) and len(value) == len(earlier):
+        return list(map(with_missing, value, earlier))
+    return value
 
 
 def thaw(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """The guards: `check_call`, `confirm_call` and `before_run`. Each step returns or ends the call."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 from .._model.errors import Denied, HookhostError
@@ -40,44 +40,41 @@ async def confirm(state: CallState, hooks: Hooks) -> None:
             _hold_arguments(state)
             if await state.client.postponed.repeated() is True:
                 raise Repeated
-            raise Stop("refused", "approval_required", "Nobody answered in time.", hook.plugin)
+            raise Stop("refused", "approval_required", "Nobody answered the question.", hook.plugin)
     _require_approvals(state)
 
 
 def _hold_arguments(state: CallState) -> None:
-    if isinstance(state.arguments, Validated) and state.arguments.generated_at:
-        state.held.keep(state.as_sent(), state.arguments)
+    if isinstance(state.arguments, Validated) and state.arguments.generated:
+        state.held.keep(state.as_sent(), state.call.arguments)
 
 
 async def _confirm_with(state: CallState, hook: Hook) -> None:
     client, approvals = state.client, state.approvals
-    questions: list[Any] = []
-    shown: list[str] = []
-
-    def ask(*args: Any, **options: Any) -> Awaitable[Any]:
-        shown[:] = approvals.reasons
-        questions.append(question := client.ask(*args, **options))
-        return question
-
-    client.deadline, client.confirming = Deadline(hook.timeout, strict=True), True
+    questions: list[tuple[Any, tuple[str, ...]]] = []
+    client.questions = questions
     try:
-        value = await _run_guard(state, hook, ask, deadline=client.deadline)
+        # Its own deadline, so that a question which it leaves open cannot pause a later hook's.
+        with Deadline() as client.deadline:
+            value = await _run_guard(state, hook, client.ask, deadline=client.deadline)
     finally:
-        client.deadline, client.confirming = None, False
+        client.deadline = client.questions = None
     # `if ask(...):` without `await` is always true, and must not pass for the person's yes.
-    if forgotten := [q for q in questions if inspect.getcoroutinestate(q) == "CORO_CREATED"]:
+    if forgotten := [q for q, _ in questions if inspect.getcoroutinestate(q) == "CORO_CREATED"]:
         for question in forgotten:
             question.close()
         raise HookFailed(hook, HookhostError("it did not await ask(...)"))
     if value is True and client.postponed is None:
-        covered = shown if questions else approvals.reasons
+        covered = questions[-1][1] if questions else approvals.reasons
         approvals.approved = {*(approvals.approved or ()), *covered}
     elif value is not None:
         raise hook.wrong_return(value, "return True or None, or raise Denied")
 
 
-async def prepare(state: CallState, hooks: Hooks, store: Store, last: Write | None = None) -> None:
-    """Run `before_run`, and commit its writes, then `last`, as one transaction.
+async def before_run(
+    state: CallState, hooks: Hooks, store: Store, own_write: Write | None = None
+) -> None:
+    """Run the hooks, and commit their writes, then the host's own, as one transaction.
 
     That way no charge or approval is spent on a call that another write refuses.
     """
@@ -88,14 +85,14 @@ async def prepare(state: CallState, hooks: Hooks, store: Store, last: Write | No
         elif value is not None:
             raise hook.wrong_return(value, "return None or a write, or raise Denied")
     _require_approvals(state)
-    if writes or last:
-        await _commit(state, store, writes, last)
+    if writes or own_write:
+        await _commit(state, store, writes, own_write)
         _require_approvals(state)
     state.halt_if_cancelled()
 
 
 async def _commit(
-    state: CallState, store: Store, writes: list[tuple[Hook, Write]], last: Write | None
+    state: CallState, store: Store, writes: list[tuple[Hook, Write]], own_write: Write | None
 ) -> None:
     # A fault of the store itself is blamed on the last plugin that needed it.
     blamed = writes[-1][0] if writes else None
@@ -106,13 +103,12 @@ async def _commit(
             if _says_no(value := apply(write, transaction)):
                 raise blamed.wrong_return(value, "refuse, in a write too, by raising Denied")
         _require_approvals(state)
-        if last is not None:
-            last(transaction)
+        if own_write is not None:
+            own_write(transaction)
 
     state.halt_if_cancelled()
     try:
-        with Deadline(state.settings.hook_timeout):
-            await store.write(together)
+        await state.deadline.limit(state.settings.hook_timeout, store.write(together))
     except BaseException as error:
         if isinstance(error, Stop | HookFailed) or is_own_cancellation(error) or blamed is None:
             raise
@@ -125,6 +121,8 @@ def _says_no(value: object) -> bool:
     """Whether a write's return value looks like a refusal. Rows or an id are harmless."""
     if value is None or isinstance(value, list):
         return False
+    if isinstance(value, tuple):
+        return any(item is False for item in value)
     is_error = isinstance(value, BaseException) or (isinstance(value, Result) and value.is_error)
     return is_error or callable(value) or not value
 
@@ -134,7 +132,7 @@ async def _run_guard(
 ) -> Any:
     state.halt_if_cancelled()
     try:
-        return await hook.run(state.call, *more, deadline=deadline)
+        return await hook.run(deadline or state.deadline, state.call, *more)
     except Denied as denied:
         raise refusal(denied, hook.plugin) from None
 

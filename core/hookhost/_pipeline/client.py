@@ -3,7 +3,9 @@
 import asyncio
 import collections
 import contextlib
-from collections.abc import Awaitable, Mapping
+import functools
+import logging
+from collections.abc import Awaitable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 from .._model.door import ASK_TIMEOUT, Answer, Ask, Caller, Postponed
@@ -14,6 +16,7 @@ from .._runtime.deadlines import Deadline
 from .redact import redact
 
 T = TypeVar("T")
+_log = logging.getLogger("hookhost")
 # When a tool reports faster than the client reads, the oldest reports are dropped.
 _MAX_WAITING_REPORTS = 256
 _NO_FORM: dict[str, Any] = {"type": "object", "properties": {}}
@@ -24,13 +27,15 @@ class ClientConnection:
 
     deadline: Deadline | None = None
     """That of the running `confirm_call` hook or tool. Nothing else may ask the person."""
-    confirming = False
+    questions: list[tuple[Any, tuple[str, ...]]] | None = None
+    """While a `confirm_call` hook runs: each question, with the approval reasons at that time."""
     postponed: Postponed | None = None
     _reports: collections.deque[tuple[float, float | None, str | None]] | None = None
     _sender: asyncio.Task[None] | None = None
     _closed = False
 
-    def __init__(self, caller: Caller, hooks: Hooks) -> None:
+    def __init__(self, caller: Caller, hooks: Hooks, reasons: list[str]) -> None:
+        self._reasons = reasons
         self._caller, self._hooks, self._loop = caller, hooks, asyncio.get_running_loop()
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
@@ -69,11 +74,20 @@ class ClientConnection:
             raise HookhostError("Only confirm_call and a running tool can ask the person.")
         return await self.deadline.pause_for(waiting)
 
-    async def ask(
+    def ask(
         self, message: str, schema: Mapping[str, Any] | None = None, *, timeout: float = ASK_TIMEOUT
-    ) -> Answer:
-        ask = (self.confirming and self._caller.confirm) or self._caller.ask
-        return await self.untimed(self._ask(ask, message, freeze(schema or _NO_FORM), timeout))
+    ) -> Coroutine[Any, Any, Answer]:
+        ask, reasons = self._caller.ask, tuple(self._reasons)
+        if self.questions is not None and self._caller.confirm is not None:
+            ask = functools.partial(self._caller.confirm, reasons=reasons)
+
+        async def question() -> Answer:
+            return await self.untimed(self._ask(ask, message, freeze(schema or _NO_FORM), timeout))
+
+        asking = question()
+        if self.questions is not None:
+            self.questions.append((asking, reasons))
+        return asking
 
     async def _ask(self, ask: Ask | None, message: str, form: Any, timeout: float) -> Answer:
         from .._model.schema import Schema
@@ -88,13 +102,22 @@ class ClientConnection:
         try:
             async with asyncio.timeout(timeout):
                 answer = await ask(clean, form, timeout=timeout)
+            if answer.action not in ("accept", "decline", "cancel", "timeout", "unavailable"):
+                raise TypeError
             if answer.action != "accept":
                 return Answer(answer.action)
-            return Answer("accept", freeze(checker.accept(freeze(answer.content))))
+            # A field that was sent as null is left out. It must not take a default of "yes".
+            filled = checker.accept(freeze(answer.content)).items()
+            given = {key: item for key, item in filled if answer.content.get(key, key) is not None}
+            return Answer("accept", freeze(given))
         except Postponed as postponed:
             self.postponed = postponed
             raise
         except TimeoutError:
             return Answer("timeout")
-        except Exception:  # The client failed, or sent a form that does not fit: never a yes.
+        except Exception as error:  # The client failed, or its form does not fit: never a yes.
+            if isinstance(error, TypeError | AttributeError):
+                _log.error(
+                    "A door's ask must take (message, schema, *, timeout), and return an Answer."
+                )
             return Answer("unavailable")

@@ -9,7 +9,7 @@ from .._model.errors import Denied, ToolError, code_of, describe, text_of
 from .._model.result import ERROR_META, Result, as_result
 from .._model.tool import Tool
 from .._plugins.hooks import Hooks
-from .._runtime.deadlines import Deadline, is_own_cancellation
+from .._runtime.deadlines import Deadline, TimeUp, is_own_cancellation
 from .._runtime.threads import tool_threads
 from .redact import log_fault
 from .state import CallState, Ending, Stop, refusal
@@ -18,16 +18,17 @@ from .state import CallState, Ending, Stop, refusal
 async def run_tool(state: CallState, hooks: Hooks) -> Ending:
     tool, provider = state.tool, state.provider
     assert tool is not None and state.arguments is not None
-    state.client.deadline = deadline = Deadline(tool.timeout or state.settings.tool_timeout)
+    seconds = tool.timeout or state.settings.tool_timeout
     try:
-        with deadline:
-            result = as_result(await _call_handler(state, tool, state.arguments))
+        with Deadline() as state.client.deadline:
+            running = _call_handler(state, tool, state.arguments)
+            result = as_result(await state.client.deadline.limit(seconds, running))
     except BaseException as error:
         if is_own_cancellation(error):
             raise
-        if deadline.expired:
+        if isinstance(error, TimeUp):
             reason = (
-                f"{tool.name} did not finish within {deadline.seconds:g} s, and may have done part "
+                f"{tool.name} did not finish within {seconds:g} s, and may have done part "
                 "of its work. Check before calling it again."
             )
             raise Stop("timeout", "timeout", reason, provider) from None

@@ -55,9 +55,13 @@ class Saved:
 
     def withdraw(self, store: Store) -> None:
         """A call that is cancelled during its commit ends at once, and must not end again."""
-        if self._written:
-            sql = "DELETE FROM hookhost_begun WHERE id = ?"
-            store.write_eventually(lambda writing: writing.execute(sql, (self._id,))).cancel()
+
+        def delete(transaction: Transaction) -> None:
+            if self._written:  # Known only now, as the writer takes its jobs in order.
+                transaction.execute("DELETE FROM hookhost_begun WHERE id = ?", (self._id,))
+
+        if self._state.cancelled or self._written:
+            store.write_eventually(delete).cancel()
 
 
 def _take(ticket: str, transaction: Transaction) -> tuple[bytes, float]:

@@ -10,7 +10,7 @@ from .._model.call import Outcome
 from .._model.errors import Denied, code_of, describe
 from .._model.result import ERROR_META, INCOMPLETE_META, OWN_META, Result, error_result
 from .._plugins.hooks import Hook, HookFailed, Hooks
-from .._runtime.deadlines import Deadline, TimeUp
+from .._runtime.deadlines import TimeUp
 from .._store.store import Store
 from .redact import log_fault
 from .state import CallState, Ending
@@ -23,7 +23,7 @@ async def filter_result(state: CallState, hooks: Hooks, ending: Ending) -> Endin
         original, changed_by, hook = result, "host", None
         try:
             for hook in filters:
-                value = await hook.run(state.call, result)
+                value = await hook.run(state.deadline, state.call, result)
                 if value is not None and value is not result:
                     filtered = _keeping_error_and_meta(hook, result, value)
                     if filtered.structured_content is not result.structured_content:
@@ -84,14 +84,13 @@ async def after_call(state: CallState, hooks: Hooks, store: Store, ending: Endin
     failures, writes = [], []
     for hook in hooks["after_call"]:
         try:
-            if callable(value := await hook.run(state.call, outcome)):
+            if callable(value := await hook.run(state.deadline, state.call, outcome)):
                 writes.append((hook, store.write_eventually(value)))
         except BaseException as error:
             failures.append(error if isinstance(error, HookFailed) else HookFailed(hook, error))
     for hook, written in writes:
         try:
-            with Deadline(hook.timeout):
-                await written
+            await state.deadline.limit(hook.timeout, written)
         except BaseException as error:
             failures.append(HookFailed(hook, error))
     for failure in failures:

@@ -10,7 +10,7 @@ from .._model.values import FrozenDict
 from .._plugins.hooks import Hooks
 from .._store.store import Store
 from . import external
-from .admit import Write, check, confirm, prepare
+from .admit import Write, before_run, check, confirm
 from .execute import ending_of, run_tool
 from .state import CallState, Ending, Stop
 from .validate import validate
@@ -18,11 +18,13 @@ from .validate import validate
 Flow = Callable[[CallState, Hooks, Store], Awaitable[Ending | None]]
 
 
-async def _admit(state: CallState, hooks: Hooks, store: Store, last: Write | None = None) -> None:
+async def _admit(
+    state: CallState, hooks: Hooks, store: Store, own_write: Write | None = None
+) -> None:
     await validate(state)
     await check(state, hooks)
     await confirm(state, hooks)
-    await prepare(state, hooks, store, last)
+    await before_run(state, hooks, store, own_write)
 
 
 async def whole_call(state: CallState, hooks: Hooks, store: Store) -> Ending:
@@ -49,6 +51,7 @@ async def begin_call(ticket: str, state: CallState, hooks: Hooks, store: Store) 
     except BaseException:
         saved.withdraw(store)
         raise
+    state.begun = True
 
 
 async def end_call(

@@ -6,26 +6,24 @@ approved call would never be the call that the person approved.
 
 import time
 from collections import deque
+from typing import Any
 
-from .._model.values import Validated
+from .._model.values import with_missing
 
 _MAX_CALLS, _SECONDS = 64, 3600
 
 
 class HeldArguments:
     def __init__(self) -> None:
-        self._held: deque[tuple[object, Validated]] = deque(maxlen=_MAX_CALLS)
+        self._held: deque[tuple[object, float, Any]] = deque(maxlen=_MAX_CALLS)
 
-    def __bool__(self) -> bool:
-        return bool(self._held)
+    def keep(self, call: object, arguments: Any) -> None:
+        self._held.append((call, time.monotonic(), arguments))
 
-    def keep(self, call: object, arguments: Validated) -> None:
-        self._held.append((call, arguments))
-
-    def take(self, call: object) -> Validated | None:
-        """The arguments that were kept for an equal call, once."""
-        for index, (key, arguments) in enumerate(self._held):
-            if key == call and time.monotonic() - arguments.generated_at < _SECONDS:
+    def restore(self, call: object, arguments: Any) -> Any:
+        """The arguments with the defaults that were kept for an equal call, once."""
+        for index, (key, kept_at, earlier) in enumerate(self._held):
+            if key == call and time.monotonic() - kept_at < _SECONDS:
                 del self._held[index]
-                return arguments
-        return None
+                return with_missing(arguments, earlier)
+        return arguments

@@ -10,7 +10,7 @@ from .._model.errors import HookhostError, describe
 from .._model.text import printable
 from .._model.values import freeze
 from .._plugins.hooks import HookFailed, Hooks
-from .._runtime.deadlines import pausing_the_caller
+from .._runtime.deadlines import Deadline
 
 _log = logging.getLogger("hookhost")
 
@@ -21,7 +21,9 @@ async def redact(hooks: Hooks, value: Any) -> Any:
         try:
             # Pause the caller's timeout while redact hooks run. If one hangs, the caller must
             # still have time to go on without the content.
-            if (cleaned := await pausing_the_caller(hook.run(value))) is not None:
+            with Deadline() as deadline:
+                cleaned = await deadline.pausing_the_caller(hook.run(deadline, value))
+            if cleaned is not None:
                 value = freeze(cleaned)
         except (HookhostError, ValueError):
             # Leave out the cause, whose text may quote the content.

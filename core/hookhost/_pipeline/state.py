@@ -14,6 +14,7 @@ from .._model.errors import Denied, all_or_length, code_of, describe
 from .._model.result import Result, error_result
 from .._model.tool import Tool
 from .._model.values import FrozenDict, freeze
+from .._runtime.deadlines import Deadline
 from .client import ClientConnection
 from .held import HeldArguments
 
@@ -55,6 +56,7 @@ class CallState:
     session: str
     settings: HostSettings
     client: ClientConnection
+    approvals: Approvals
     held: HeldArguments
     tool: Tool | None = None
     provider: str = ""
@@ -66,11 +68,14 @@ class CallState:
     # What the steps fill in.
     call: Call = attrs.field(init=False)
     """What hooks see. `show_to_hooks` makes it."""
+    deadline: Deadline = attrs.field(init=False)
+    """Times the hooks of this call, one after another."""
     arguments: dict[str, Any] | None = None
     """The tool's own copy, which no hook ever holds."""
-    approvals: Approvals = attrs.Factory(Approvals)
     programs: list[ProgramRun] = attrs.Factory(list)
     started: float = attrs.Factory(time.perf_counter)
+    begun: bool = False
+    """It waits for `end_call`."""
     ran: bool = False
     still_running: "asyncio.Future[None] | None" = None
     cancellable: bool = False
@@ -99,7 +104,7 @@ class CallState:
 
     def as_sent(self) -> object:
         """Equal for a call and its repeat."""
-        return self.caller.actor, self.provider, self.name, repr(self.sent)
+        return self.caller.actor, self.provider, self.name, self.sent or {}
 
     def halt_if_cancelled(self) -> None:
         """A hook may have swallowed the task's cancellation."""

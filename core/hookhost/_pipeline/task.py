@@ -5,17 +5,18 @@ import asyncio
 import attrs
 
 from .._model.errors import describe
-from .._model.result import Result
+from .._model.result import Result, error_result
 from .._plugins.hooks import HookFailed, Hooks
 from .._programs.environment import ProgramRules
+from .._runtime.deadlines import Deadline
 from .._store.store import Store
 from .admit import Repeated
-from .finish import SHUTTING_DOWN, after_call, filter_result
+from .finish import after_call, filter_result
 from .flows import Flow
 from .redact import log_fault
 from .state import CallState, Ending, Stop
 
-REPEATED = SHUTTING_DOWN.replace(content="cancelled: The call was repeated with an answer.")
+REPEATED = error_result("cancelled", "The call was repeated with an answer.", "host")
 
 
 @attrs.frozen
@@ -60,11 +61,12 @@ class CallTask:
         state, pipeline, reply = self._state, self._pipeline, None
         pipeline.programs.apply(state.programs)
         try:
-            ending = await self._attempt(flow)
-            await state.client.close()
-            if ending is not None:
-                ending = await filter_result(state, pipeline.hooks, ending)
-                reply = await after_call(state, pipeline.hooks, pipeline.store, ending)
+            with Deadline() as state.deadline:
+                ending = await self._attempt(flow)
+                await state.client.close()
+                if ending is not None:
+                    ending = await filter_result(state, pipeline.hooks, ending)
+                    reply = await after_call(state, pipeline.hooks, pipeline.store, ending)
         except Repeated:
             reply = REPEATED
         except BaseException:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._model.errors import describe, text_of
+from .._model.call import Status
+from .._model.errors import Denied, ToolError, code_of, describe, text_of
 from .._model.values import MAX_VALUES, FrozenDict, freeze, too_many
-from .._runtime.deadlines import Deadline, TimeUp, is_own_cancellation
+from .._runtime.deadlines import TimeUp, is_own_cancellation
 from .._runtime.threads import tool_threads
 from .state import MAX_NAME, CallState, Stop
 
@@ -25,11 +26,10 @@ async def validate(state: CallState) -> None:
         if len(state.name) > MAX_NAME:
             raise ValueError(f"the tool's name is over {MAX_NAME} characters")
         if (tool := state.tool) is not None and state.refused is None:
-            if state.held and (kept := state.held.take(state.as_sent())) is not None:
-                state.arguments = kept
-            elif tool._accept_may_block:
-                with Deadline(state.settings.hook_timeout):
-                    state.arguments = await tool_threads.start(tool.accept, seen)
+            seen = freeze(state.held.restore(state.as_sent(), seen))
+            if tool._accept_may_block:
+                job = tool_threads.start(tool.accept, seen)
+                state.arguments = await state.deadline.limit(state.settings.hook_timeout, job)
             else:
                 state.arguments = tool.accept(seen)
             seen = freeze(state.arguments)
@@ -40,6 +40,9 @@ async def validate(state: CallState) -> None:
         problem = "validating the arguments timed out" if isinstance(error, TimeUp) else problem
         reason = f"{problem}. Correct the arguments and call {state.name[:MAX_NAME]} again."
         invalid = Stop("invalid_arguments", "invalid_arguments", reason, "host")
+        if isinstance(error, Denied | ToolError):  # A validator's own, with its own code.
+            status: Status = "refused" if isinstance(error, Denied) else "tool_error"
+            invalid = Stop(status, code_of(error), describe(error), state.provider)
         state.refused = state.refused or invalid
     finally:
         state.show_to_hooks(seen)

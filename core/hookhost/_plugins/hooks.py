@@ -31,11 +31,14 @@ class Hook:
     """Takes all the arguments of the hook's spec, in order."""
     timeout: float
 
-    async def run(self, *arguments: Any, deadline: Deadline | None = None) -> Any:
+    async def run(self, deadline: Deadline, *arguments: Any) -> Any:
         """Return what the hook returns. Raises `Denied`, `HookFailed` or our own cancellation."""
         try:
-            with deadline or Deadline(self.timeout, True):
+            deadline.start(self.timeout)
+            try:
                 return await self.function(*arguments)
+            finally:
+                deadline.stop(strict=True)
         except BaseException as error:
             if isinstance(error, Denied) or is_own_cancellation(error):
                 raise
@@ -44,7 +47,8 @@ class Hook:
     async def run_outside_a_call(self, *arguments: Any) -> Any:
         """As `run`, where there is nothing to refuse, so that `Denied` is a failure too."""
         try:
-            return await self.run(*arguments)
+            with Deadline() as deadline:
+                return await self.run(deadline, *arguments)
         except Denied as denied:
             raise HookFailed(self, denied) from denied
 

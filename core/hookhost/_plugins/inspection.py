@@ -24,8 +24,8 @@ SPECS = {
 _STARTUP = ("start", "register_tools", "possible_tools", "guarded_tools", "register_routes")
 _OUTSIDE_CALLS = (*_STARTUP, "check_health", "stop")
 _MAY_YIELD = (*_STARTUP[1:], "check_health")
-# A plugin may have an ordinary method of such a name. Skipping one lets no call or caller pass.
-_EVERYDAY_NAMES = ("start", "stop", "authenticate_token", "register_routes")
+# A plugin may have an ordinary method of such a name. None of these is a guard.
+_EVERYDAY_NAMES = ("start", "stop", "register_routes")
 
 
 def hooks_of(name: str, plugin: Any, timeout: float) -> list[tuple[int, Hook]]:
@@ -65,7 +65,8 @@ def _marked(plugin: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
         if isinstance(declared, functools.partial) and attribute not in SPECS:
             inner = [f for f in inner if (_mark_of(f) or {}).get("specname")]  # Else a helper.
         mark = next(filter(None, map(_mark_of, [declared, *inner])), None)
-        if mark is None and attribute not in SPECS:
+        inherited = [_mark_of(vars(base).get(attribute)) for base in type(plugin).__mro__]
+        if mark is None and attribute not in SPECS and not any(inherited):
             continue
         function = getattr(plugin, attribute, None)
         if mark := _mark_of(function) or mark:

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable
 from contextvars import Context, ContextVar
 from time import monotonic
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 _local = threading.local()
@@ -18,7 +18,7 @@ _innermost: ContextVar["Deadline | None"] = ContextVar("deadline", default=None)
 
 
 class TimeUp(Exception):
-    """A deadline passed. The argument is its length in seconds."""
+    """A deadline passed."""
 
 
 class _Timer:
@@ -47,38 +47,51 @@ class _Timer:
 
 
 class Deadline:
-    """A `with` block that is cancelled after `seconds`, and then raises `TimeUp`.
+    """Limits the time of one piece of work after another, in the task that entered its `with`."""
 
-    It raises even if the block swallowed the cancellation. With `strict`, it also raises if the
-    block overran by blocking the loop, so that no timer could fire.
-    """
-
-    task: "asyncio.Task[object]"
-    cancellations: int
-
-    def __init__(self, seconds: float, strict: bool = False) -> None:
-        self.seconds, self._strict, self.expired, self.pauses = seconds, strict, False, 0
+    due, expired, pauses, cancellations = math.inf, False, 0, 0
 
     def __enter__(self) -> Self:
         loop, timer = asyncio.get_running_loop(), getattr(_local, "timer", None)
         if timer is None or timer.loop is not loop:
             timer = _local.timer = _Timer(loop)
         self._timer: _Timer = timer
-        self.task = asyncio.current_task(loop)  # type: ignore[assignment]
-        self.due = monotonic() + self.seconds
-        self._outer = _innermost.set(self)
+        self.task: asyncio.Task[Any] = asyncio.current_task(loop)  # type: ignore[assignment]
+        self._outer = _innermost.get()
+        _innermost.set(self)
         timer.deadlines.add(self)
-        if self.due < timer.next:
-            timer.fire_by(self.due)
         return self
 
     def __exit__(self, *_exception: object) -> None:
         self._timer.deadlines.remove(self)
-        _innermost.reset(self._outer)
-        if self.expired and self.task.uncancel() > self.cancellations:
-            raise asyncio.CancelledError  # Somebody else has cancelled the task as well.
-        if self.expired or (self._strict and not self.pauses and monotonic() > self.due):
-            raise TimeUp(self.seconds)
+        _innermost.set(self._outer)
+
+    def start(self, seconds: float) -> None:
+        """Cancel the task after so long, unless `stop` comes first."""
+        self.due = due = monotonic() + seconds
+        if due < self._timer.next:
+            self._timer.fire_by(due)
+
+    def stop(self, *, strict: bool = False) -> None:
+        """Raises `TimeUp` if time ran out, even if the work swallowed its cancellation.
+
+        With `strict`, also if it overran by blocking the loop, so that no timer could fire.
+        """
+        due, self.due = self.due, math.inf
+        if self.expired:
+            self.expired = False
+            if self.task.uncancel() > self.cancellations:
+                raise asyncio.CancelledError  # Somebody else has cancelled the task as well.
+            raise TimeUp
+        if strict and monotonic() > due and not self.pauses:
+            raise TimeUp
+
+    async def limit(self, seconds: float, work: Awaitable[T]) -> T:
+        self.start(seconds)
+        try:
+            return await work
+        finally:
+            self.stop()
 
     async def pause_for(self, work: Awaitable[T]) -> T:
         """Await something whose time does not count, such as a person."""
@@ -90,25 +103,18 @@ class Deadline:
         finally:
             self.pauses -= 1
             if not self.pauses:
-                self.due += monotonic() - self._paused_at
-                if (
-                    self.due < self._timer.next
-                    or asyncio.get_running_loop() is not self._timer.loop
-                ):
-                    self._timer.loop.call_soon_threadsafe(self._timer.fire_by, self.due)
+                timer, self.due = self._timer, self.due + monotonic() - self._paused_at
+                if self.due < timer.next or asyncio.get_running_loop() is not timer.loop:
+                    timer.loop.call_soon_threadsafe(timer.fire_by, self.due)
 
-
-def pausing_the_caller(work: Awaitable[T]) -> Awaitable[T]:
-    """Pause the deadline of the hook or tool that is waiting for `work`, if there is one."""
-    deadline = _innermost.get()
-    # A task that a hook only started runs beside the hook, and must not buy it time. A plain hook
-    # is in a thread, and waits by running an event loop of its own.
-    if deadline is not None and (
-        deadline.task is asyncio.current_task()
-        or deadline.task.get_loop() is not asyncio.get_running_loop()
-    ):
-        return deadline.pause_for(work)
-    return work
+    def pausing_the_caller(self, work: Awaitable[T]) -> Awaitable[T]:
+        """Pause the deadline of the hook or tool that is waiting for `work`, if there is one."""
+        outer = self._outer
+        # A task that a hook only started runs beside the hook, and must not buy it time. A plain
+        # hook is in a thread, and waits by running an event loop of its own.
+        if outer is not None and (outer.task is self.task or outer._timer is not self._timer):
+            return outer.pause_for(work)
+        return work
 
 
 def is_own_cancellation(error: BaseException) -> bool:

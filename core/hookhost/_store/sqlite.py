@@ -11,6 +11,7 @@ from typing import Any
 
 from .._model.errors import StoreError
 from .engine import LOCK_TIMEOUT, WRITE_IN_READ, ReadOnly
+from .sqlite_scrub import scrub
 
 # SQLite uses a key as the rowid, which saves an index, only if it is spelled the second way.
 PORTABLE_KEY, ROW_KEY = "BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"
@@ -89,15 +90,7 @@ class Sqlite:
     def scrub(self) -> None:
         if self.path is not None and self.exists():
             with contextlib.closing(self.connect()) as connection:
-                deadline = time.monotonic() + LOCK_TIMEOUT
-                # Another process's own checkpoint makes this one give up without waiting.
-                while connection.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
-                    if time.monotonic() > deadline:
-                        raise StoreError(
-                            f"A long read keeps old pages of {self.path} on disk. Try again when "
-                            "it has ended."
-                        )
-                    time.sleep(0.01)
+                scrub(connection, self.path)
 
 
 def _visibly_damaged(data: bytes) -> str:

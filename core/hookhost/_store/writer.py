@@ -117,7 +117,10 @@ class Writer:
                     whole._last += job.transaction._last
                     whole._durable |= job.transaction._durable
             for last in dict.fromkeys(whole._last):
-                apply(last, whole)
+                if apply(last, whole) is False:
+                    raise StoreError(
+                        "A before_commit function returned False. It must raise to fail."
+                    )
             connection.commit()
             if whole._durable:
                 self._engine.sync()

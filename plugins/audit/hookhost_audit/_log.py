@@ -1,8 +1,12 @@
-"""Appends to the log. Everything here runs inside a write, so under the store's one lock."""
+"""Appends to the log and signs it. Everything here runs inside a write, under the store's lock.
+
+Each record is a leaf of a Merkle tree. Once for each commit we sign a checkpoint: the log's name,
+its size and the tree's root. That covers every record, and kept content through its digest.
+"""
 
 import time
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 from hookhost import Transaction, new_id
 
@@ -31,7 +35,15 @@ CREATE INDEX audit_log_call ON audit_log (call_id, position) WHERE call_id IS NO
 # A subquery, because a planner may answer a join by reading all the content for each page.
 CONTENT = "(SELECT content FROM audit_content WHERE audit_content.position = audit_log.position)"
 HEAD = "SELECT size, peaks, checkpoint FROM audit_head"
-_Head = tuple[Any, ...]
+_Row = tuple[Any, ...]
+
+
+class _Head(NamedTuple):
+    size: int
+    peaks: bytes
+    """The hashes from which `_tree` computes the root."""
+    checkpoint: str
+    """Between an append and `_sign`, this is still the previous commit's."""
 
 
 def timestamp(seconds: float) -> str:
@@ -45,13 +57,17 @@ def handover(key: str) -> str:
     return f"next-key {key}\n"
 
 
-def read_head(rows: list[_Head]) -> tuple[int, bytes, Checkpoint]:
+def read_head(rows: list[_Row]) -> tuple[int, bytes, Checkpoint]:
     """The size, peaks and checkpoint, which agree. The signature is still to be checked."""
     try:
         ((size, peaks, text),) = rows
         checkpoint = Checkpoint.parse(text)
         whole = type(size) is int and len(peaks) == size.bit_count() * _tree.HASH_SIZE
-        if whole and (size, _tree.root(peaks), "") == checkpoint[1:4]:
+        if (
+            whole
+            and (checkpoint.size, checkpoint.root) == (size, _tree.root(peaks))
+            and not checkpoint.extension
+        ):
             return size, peaks, checkpoint
     except (ValueError, TypeError, AttributeError):
         pass
@@ -73,25 +89,26 @@ class Log:
         self._extended: dict[_Head, Signer] = {}
         """The heads that `_extend` has made from it."""
 
-    def signer_of(self, rows: list[_Head]) -> Signer:
+    def signer_of(self, rows: list[_Row]) -> Signer:
         """Our key for a head from the store. Raises `Tampered` unless that key signed it."""
         size, _, checkpoint = read_head(rows)
         signer = self.keys.find(checkpoint.signatures[0][0])
         # Ed25519 is deterministic, and signing again is quicker than verifying.
-        if signer.sign(size, checkpoint.root) != rows[0][2]:
+        if signer.sign(size, checkpoint.root) != _Head(*rows[0]).checkpoint:
             raise Tampered("The head of the audit log does not bear its key's signature.")
         return signer
 
     def open(self, transaction: Transaction) -> tuple[_Head, Signer]:
         """The head and the key that signs it, after beginning the log if there is none."""
         rows = transaction.query(HEAD)
-        if len(rows) == 1 and (signer := self._extended.get(rows[0])):
-            return rows[0], signer
+        head = _Head(*rows[0]) if len(rows) == 1 else _Head(0, b"", "")
+        if signer := self._extended.get(head):
+            return head, signer
         self._extended = {}  # Any that are left were rolled back.
-        if len(rows) == 1 and (signer := self._signed.get(rows[0])):
-            return rows[0], signer
+        if signer := self._signed.get(head):
+            return head, signer
         if not rows and not transaction.query("SELECT 1 FROM audit_log LIMIT 1"):
-            signer, head = self.keys.first(), (0, b"", "")
+            signer = self.keys.first()
             transaction.execute("INSERT INTO audit_head VALUES (?, ?, ?)", head)
             transaction.durable()
             record = {"type": "key", "id": new_id(), "data": {"key": signer.verifier.text}}
@@ -100,8 +117,8 @@ class Log:
             signer = self.signer_of(rows)
         except Tampered as error:
             raise Tampered(f"{error} Run `hookhost verify`, and restore the store.") from None
-        self._signed = {rows[0]: signer}
-        return rows[0], signer
+        self._signed = {head: signer}
+        return head, signer
 
     def append(
         self, transaction: Transaction, record: dict[str, Any], content: str | None = None
@@ -109,14 +126,14 @@ class Log:
         head, signer = self.open(transaction)
         if content is not None:
             record = {**record, "content_digest": sha256(content.encode()).hexdigest()}
-            transaction.execute("INSERT INTO audit_content VALUES (?, ?)", (head[0], content))
+            transaction.execute("INSERT INTO audit_content VALUES (?, ?)", (head.size, content))
         self._extend(transaction, head, signer, record)
 
     def rotate(self, transaction: Transaction, by: dict[str, Any]) -> tuple[Signer, Signer]:
         """Hand the log to a new key, in a record that the old one signs. Returns both."""
         head, old = self.open(transaction)
         new = self.keys.successor(old)
-        note = old.sign(head[0], _tree.root(head[1]), handover(new.verifier.text))
+        note = old.sign(head.size, _tree.root(head.peaks), handover(new.verifier.text))
         data = {"key": new.verifier.text, "handover": note}
         self._extend(transaction, head, new, {**by, "type": "key", "id": new_id(), "data": data})
         transaction.durable()
@@ -135,7 +152,7 @@ class Log:
         )
         transaction.execute("UPDATE audit_head SET size = ?, peaks = ?", (size + 1, peaks))
         transaction.before_commit(self._sign)
-        self._extended[head := (size + 1, peaks, checkpoint)] = signer
+        self._extended[head := _Head(size + 1, peaks, checkpoint)] = signer
         return head
 
     def _sign(self, transaction: Transaction) -> None:
@@ -143,4 +160,4 @@ class Log:
         (size, peaks, _), signer = self.open(transaction)
         checkpoint = signer.sign(size, _tree.root(peaks))
         transaction.execute("UPDATE audit_head SET checkpoint = ?", (checkpoint,))
-        self._signed, self._extended = {(size, peaks, checkpoint): signer}, {}
+        self._signed, self._extended = {_Head(size, peaks, checkpoint): signer}, {}

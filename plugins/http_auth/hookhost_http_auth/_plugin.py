@@ -38,7 +38,7 @@ class HttpAuth:
         return Issuer(settings, url)
 
     @hookimpl(trylast=True)
-    async def authenticate_token(self, token: str) -> Caller | None:
+    async def authenticate_bearer(self, token: str) -> Caller | None:
         tokens, issuer = self._set_up()
         if tokens.is_ours(token):
             return await tokens.find(token)

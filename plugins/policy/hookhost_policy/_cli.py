@@ -65,7 +65,7 @@ async def check(
         if (tool := host.tools.get(name)) is None:
             raise HookhostError(
                 f"There is no tool {name[:80]!r}. `hookhost tools` lists them. For a tool behind "
-                "an interceptor, add --intercepted."
+                "an interceptor or another door, add --intercepted."
             )
         try:
             arguments = tool.accept(arguments)

@@ -24,7 +24,6 @@ _SAFE_ERROR = re.compile(
     r"^type error: expected \w+, got (\w+|\(entity of type `\w+`\))$"
     r"|(?:^record|^`[\w:\"-]+`) does not have the attribute `\w+`$"
 )
-_to_json = json.JSONEncoder().encode
 
 
 class Request(NamedTuple):
@@ -78,10 +77,13 @@ class Policies:
         return _Engine(s for s in self.statements if not (s.forbids and s.asks))
 
     def decide(self, call: Call | Request, now: float) -> Decision:
-        hints = _to_json(call.annotations)
+        # Most tools have no other annotation than the one that `read_only` repeats.
+        hints = (
+            "{}" if call.annotations.keys() <= {"readOnlyHint"} else json.dumps(call.annotations)
+        )
         who = (call.actor, call.groups, call.tool, call.provider, call.read_only, hints)
         try:
-            context = _to_json(self._context(call.arguments, now))
+            context = json.dumps(self._context(call.arguments, now))
             key = who, hashlib.sha256(context.encode()).digest()
             if known := self._decided.get(key):
                 return known

@@ -1,4 +1,5 @@
 import asyncio
+import functools
 import os
 import subprocess
 import sys
@@ -409,3 +410,11 @@ async def test_the_host_knows_that_a_cancelled_plain_function_runs_on(rig):
     assert not running.done()
     release.set()
     await running
+
+
+async def test_a_partial_function_is_a_tool_like_any_other(rig):
+    def add(a: int, b: int) -> int:
+        return a + b
+
+    rig.mcp.tool(functools.partial(add, 1), name="add")
+    assert (await rig.call("modern", "add", {"b": 2})).content[0].text == "3"

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 
 import pytest
 
@@ -96,3 +97,26 @@ async def test_the_store_can_neither_read_nor_change_a_begun_call(home):
         assert b"sesame" not in on_disk(home)
         await host.store.write(lambda t: t.execute("UPDATE hookhost_begun SET sealed = id"))
         assert (await host.end_call(begun.ticket, Result("x"))).is_error
+
+
+@pytest.mark.parametrize("during_the_commit", [True, False])
+async def test_a_begin_that_is_cancelled_late_ends_once(make, during_the_commit):
+    def write(transaction):
+        if during_the_commit:
+            loop.call_soon_threadsafe(beginning.cancel)
+            time.sleep(0.1)
+
+    async def before_run():
+        if not during_the_commit:  # As the call's task ends, before the door has woken.
+            loop.call_soon(cancel_once_ended, asyncio.current_task())
+        return write
+
+    def cancel_once_ended(task):
+        beginning.cancel() if task.done() else loop.call_soon(cancel_once_ended, task)
+
+    loop, witness = asyncio.get_running_loop(), Witness()
+    async with make(witness, plugin("p", before_run=before_run)) as host:
+        beginning = asyncio.create_task(host.begin_call("shell", ticket="k"))
+        await asyncio.wait([beginning])
+        await host.end_call("k", None)
+    assert [call.tool for call in witness.calls].count("shell") == 1

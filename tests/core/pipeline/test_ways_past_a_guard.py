@@ -51,6 +51,7 @@ class Plain:
         (list[Lower], ["A"], ["a"], ["a"]),
         (set[Lower], ["B", "A"], ["a", "b"], {"a", "b"}),
         (dict[Lower, Lower], {"K": "V"}, {"k": "v"}, {"k": "v"}),
+        (dict[Lower, pydantic.Base64Bytes], {"K": "/w=="}, {"k": "/w=="}, {"k": b"\xff"}),
         (Path, "a//./b", "a/b", Path("a/b")),
         (SecretStr, "s3cret", "s3cret", SecretStr("s3cret")),
         (Target, {"Env": "PROD"}, {"Env": "prod", "zone": "eu"}, Target(Env="prod")),
@@ -106,6 +107,25 @@ def test_a_validator_that_fails_or_hangs_stops_the_call_before_the_guards(witnes
     assert (result.error_code, witness.outcomes[0].ran) == ("invalid_arguments", False)
 
 
+def test_a_tool_that_is_made_from_a_typed_handler_validates_before_the_guards(witness):
+    @tool
+    def typed(env: Lower) -> str:
+        return env
+
+    schema = typed.input_schema
+    alias = Tool("alias", typed.handler, input_schema=schema)
+    assert call_tool([witness, alias], "alias", {"env": "PROD"}).text == "prod"
+    assert witness.calls[0].arguments == {"env": "prod"}
+
+
+def test_a_validators_own_error_keeps_its_code():
+    @tool
+    def t(value: Annotated[str, AfterValidator(lambda _: raising(ToolError("", code="gone"))())]):
+        pass
+
+    assert call_tool([t], "t", {"value": ""}).error_code == "gone"
+
+
 def refuse(call, why="No."):
     raise Denied(why)
 
@@ -146,8 +166,16 @@ def test_a_marked_callable_of_any_kind_runs(witness, guard):
         (with_attribute(hookimpl(Refuser()), "check_cal"), "Did you mean 'check_call'"),
         (with_attribute(hookimpl(optionalhook=True)(Refuser()), "chek"), "is not a hook"),
         (with_attribute(hookimpl(SimpleNamespace())), "cannot be called"),
+        (
+            type(
+                "Sub",
+                (with_attribute(hookimpl(specname="check_call")(Refuser()), "g"),),
+                {"g": len},
+            ),
+            "Mark it with @hookimpl",
+        ),
     ],
-    ids=range(5),
+    ids=range(6),
 )
 def test_a_callable_that_would_be_skipped_stops_the_start(guard, cause):
     with pytest.raises(HookhostError, match=cause):
@@ -224,11 +252,15 @@ def _generator(transaction):
 @pytest.mark.parametrize(
     "write",
     [
-        *(lambda t, v=v: v for v in (False, 0, Denied("No."), Denied, Result(is_error=True))),
+        *(
+            lambda t, v=v: v
+            for v in (False, 0, (False, "full"), Denied("No."), Denied, Result(is_error=True))
+        ),
         _generator,
         Denied,
+        lambda t: t.before_commit(lambda t: False),
     ],
-    ids=range(7),
+    ids=range(9),
 )
 async def test_a_write_that_says_no_in_the_wrong_way_blocks_and_undoes_the_rest(witness, write):
     meter = plugin("a", before_run=lambda: lambda t: t.execute("INSERT INTO used VALUES (1)"))
@@ -247,9 +279,10 @@ def test_a_write_may_return_its_rows_or_an_id(witness, value):
     )
 
 
-def test_a_question_that_is_not_awaited_is_no_yes(witness):
-    async def confirm_call(ask):
-        return True if ask("Go on?") else None
+@pytest.mark.parametrize("through_the_call", [False, True])
+def test_a_question_that_is_not_awaited_is_no_yes(witness, through_the_call):
+    async def confirm_call(call, ask):
+        return True if (call.ask if through_the_call else ask)("Go on?") else None
 
     guard = plugin("p", confirm_call=confirm_call)
     assert "did not await" in call_tool([witness, guard], "work", answer=Answer("decline")).text

@@ -368,6 +368,12 @@ async def test_another_plugins_yes_does_not_stand_in_for_an_approver():
         assert await hold(host)
 
 
+async def test_a_null_for_the_approve_box_is_no_yes():
+    async with gated() as host:
+        caller = Caller(ask=Person("accept", {"approve": None}))
+        assert (await host.call("deploy", caller=caller)).is_error
+
+
 async def test_a_generated_default_is_the_same_when_the_approved_call_is_repeated():
     @tool
     def deploy(run: Annotated[str, Field(default_factory=new_id)]) -> str:

@@ -503,3 +503,21 @@ def test_with_interceptors_a_guard_may_name_a_tool_of_another_server(config):
     assert "elsewhere" in run("serve", "--http", "127.0.0.1:0").stderr
     with Replica("--interceptors") as replica:
         assert replica.url and replica.stop() == 0
+
+
+async def test_a_reason_that_is_added_before_the_repeat_asks_again(make):
+    class Guard:
+        @hookimpl
+        async def check_call(self, call):
+            call.require_approval(reason)
+
+    reason = "mild"
+    async with (
+        serve(make(Asker, Guard, host={"drain_timeout": 0.05}), auth=False) as url,
+        Poster(url, can_ask=True) as client,
+    ):
+        state, reason = (await client.call("whoami"))["requestState"], "grave"
+        yes = {"hookhost": {"action": "accept", "content": {}}}
+        assert "inputRequests" in await client.call(
+            "whoami", requestState=state, inputResponses=yes
+        )

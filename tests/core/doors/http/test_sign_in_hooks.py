@@ -13,15 +13,15 @@ from support.pipeline import plugin, raising
 
 
 async def test_a_plugin_says_whose_token_it_is(make):
-    def authenticate_token(token):
+    def authenticate_bearer(token):
         if token == "stolen":
             raise Denied('Revoked "today".\r\nX-Evil: 1')
         return Caller(actor="robot", groups=["ci"]) if token == "good" else None
 
-    async with serve(make(plugin("sso", authenticate_token=authenticate_token))) as url:
+    async with serve(make(plugin("sso", authenticate_bearer=authenticate_bearer))) as url:
         async with Poster(url, "good") as client:
             seen = (await client.call("whoami"))["structuredContent"]
-        assert (seen["actor"], seen["groups"]) == ("robot", ["ci"])
+        assert seen == {"actor": "robot", "groups": ["ci"], "session": "actor-robot"}
         for token in ("other", "stolen"):
             async with Poster(url, token) as client:
                 response = await client.post("whoami")
@@ -41,7 +41,7 @@ async def test_a_plugin_says_whose_token_it_is(make):
     ids=range(6),
 )
 async def test_a_broken_hook_lets_nobody_in_and_is_logged_once(make, hook, caplog):
-    host = make(plugin("sso", authenticate_token=hook), host={"hook_timeout": 0.2})
+    host = make(plugin("sso", authenticate_bearer=hook), host={"hook_timeout": 0.2})
     async with serve(host) as url, Poster(url, "s3cret") as client:
         assert [(await client.post("whoami")).status_code for _ in range(2)] == [503, 503]
     assert caplog.text.count("'sso'") == 1 and "s3cret" not in caplog.text

@@ -1,6 +1,7 @@
 """`hookhost doctor`: each step of a start on its own, so that one fault does not hide the next."""
 
 import asyncio
+import contextlib
 import json
 import os
 import sys
@@ -81,7 +82,10 @@ async def _check_store(host: Host, report: _Report) -> None:
         fix = "Unset HOOKHOST_DEV, or set [host] store to a file."
         return report.add("store", Finding("warning", "Nothing is kept after a process ends.", fix))
     fix = "[host] store and HOOKHOST_RECEIPT_DB say where the store is."
-    if path and not os.path.lexists(path):
+    with contextlib.suppress(HookhostError):  # The write below reports it.
+        for finding in await store.check():
+            report.add("store", finding)
+    if path and not (os.path.lexists(path) or os.path.lexists(f"{path}-wal")):
         folder = next(parent for parent in path.parents if os.path.lexists(parent))
         if folder.is_dir() and os.access(folder, os.W_OK | os.X_OK):
             return report.add("store", Finding("ok", f"{path} will be made on first use."))
@@ -94,7 +98,10 @@ async def _check_store(host: Host, report: _Report) -> None:
         return report.add("store", Finding("problem", str(error), fix))
     if rows[0][0] != "ok":
         cause = f"{path} is damaged: {rows[0][0]}"
-        report.add("store", Finding("problem", cause, "Restore it from a backup."))
+        report.add(
+            "store",
+            Finding("problem", cause, "Stop the servers, and run `hookhost restore BACKUP`."),
+        )
     elif path and sys.platform != "win32" and path.stat().st_mode & 0o077:
         cause = f"{path} is open to other users."
         report.add("store", Finding("warning", cause, "Give it the mode 600 with chmod."))

@@ -21,7 +21,7 @@ def _sqlite_file(opened: Store) -> Path:
 
 @click.group()
 def store() -> None:
-    """Back up a SQLite store, or copy it to PostgreSQL."""
+    """Back up a SQLite store, or copy it to PostgreSQL. `hookhost restore` brings one back."""
 
 
 @store.command()

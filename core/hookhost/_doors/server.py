@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gc
+import logging
 import os
 import signal
 import sys
@@ -45,19 +46,29 @@ class Server:
             wire = claim_stdin(), claim_stdout()
             with long_lived():
                 from .stdio import serve_stdio
-            _run(serve_stdio(host, name, *wire, interceptors=interceptors), False)
+            _run(host, serve_stdio(host, name, *wire, interceptors=interceptors), False)
         else:
             with long_lived():
                 from .http import serve_http
-            _run(serve_http(host, name, address, auth=auth, interceptors=interceptors), True)
+            _run(host, serve_http(host, name, address, auth=auth, interceptors=interceptors), True)
 
 
-def _run(serving: Coroutine[Any, Any, None], obey_nohup: bool) -> None:
+async def _warn_about_the_store(host: Host) -> None:
+    with contextlib.suppress(HookhostError):  # The first write will say what is wrong.
+        for finding in await host.store.check():
+            if finding.status != "ok":
+                logging.getLogger("hookhost").warning("%s %s", finding.message, finding.fix)
+
+
+def _run(host: Host, serving: Coroutine[Any, Any, None], obey_nohup: bool) -> None:
     async def run() -> None:
+        warning = asyncio.create_task(_warn_about_the_store(host))
         try:
             with contextlib.suppress(asyncio.CancelledError):
                 await until_signalled(serving, obey_nohup=obey_nohup)
-        finally:  # The loop would wait for a hook that is stuck in `asyncio.to_thread`.
+        finally:
+            warning.cancel()
+            # The loop would wait for a hook that is stuck in `asyncio.to_thread`.
             asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
 
     if sys.platform == "win32":

@@ -11,6 +11,7 @@ from .._model.errors import Denied, code_of, describe
 from .._model.result import ERROR_META, INCOMPLETE_META, OWN_META, Result, error_result
 from .._plugins.hooks import Hook, HookFailed, Hooks
 from .._runtime.deadlines import TimeUp
+from .._store.engine import LOCK_TIMEOUT
 from .._store.store import Store
 from .redact import log_fault
 from .state import CallState, Ending
@@ -90,7 +91,9 @@ async def after_call(state: CallState, hooks: Hooks, store: Store, ending: Endin
             failures.append(error if isinstance(error, HookFailed) else HookFailed(hook, error))
     for hook, written in writes:
         try:
-            await state.deadline.limit(hook.timeout, written)
+            # A refusal need not wait out a locked store: its record will follow.
+            seconds = hook.timeout if state.ran else min(hook.timeout, LOCK_TIMEOUT)
+            await state.deadline.limit(seconds, written)
         except BaseException as error:
             failures.append(HookFailed(hook, error))
     for failure in failures:

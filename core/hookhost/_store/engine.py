@@ -4,10 +4,18 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
-from .._model.errors import StoreError
+from .._model.errors import Finding, StoreError
 
 LOCK_TIMEOUT = 5.0
 WRITE_IN_READ = "cannot be changed inside store.read. Use store.write"
+
+
+class Locked(StoreError):
+    """Another process has held the write lock for too long."""
+
+
+class Full(StoreError):
+    """The database's disk is full."""
 
 
 class ReadOnly(StoreError):
@@ -16,6 +24,9 @@ class ReadOnly(StoreError):
 
 class Connection(Protocol):
     """Used by one thread at a time. Faults of the database itself raise `StoreError`."""
+
+    def watch_files(self) -> None:
+        """This is the writer's connection: from now on, refuse a store that is no longer there."""
 
     def begin(self, *, write: bool) -> float:
         """Start a snapshot, or take the store's one write lock. Returns the store's time."""
@@ -60,6 +71,9 @@ class Engine(Protocol):
         """False if there is nothing to read yet, and connecting would create it."""
 
     def connect(self) -> Connection: ...
+
+    def check(self) -> list[Finding]:
+        """What is unsafe about the database or its disk."""
 
     def sync(self) -> None:
         """Make everything committed so far, by any process, survive a power cut."""

@@ -164,6 +164,9 @@ class PostgresConnection:
             self.execute(statement)
         self._send()
 
+    def watch_files(self) -> None:
+        """It has none."""
+
     def begin(self, *, write: bool) -> float:
         self._patience = _QUICK + LOCK_TIMEOUT * write
         for statement in _BEGIN_WRITE if write else _BEGIN_READ:

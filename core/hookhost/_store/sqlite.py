@@ -9,18 +9,36 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._model.errors import StoreError
-from .engine import LOCK_TIMEOUT, WRITE_IN_READ, ReadOnly
+from .._model.errors import Finding, StoreError
+from .engine import LOCK_TIMEOUT, WRITE_IN_READ, Full, Locked, ReadOnly
+from .sqlite_files import (
+    Header,
+    Identity,
+    check_disk,
+    has_wal,
+    identity,
+    lock_holder,
+    orphaned_wal,
+    status_of,
+    sync_file,
+    uri,
+)
 from .sqlite_scrub import scrub
+from .sqlite_watch import Watch
 
 # SQLite uses a key as the rowid, which saves an index, only if it is spelled the second way.
 PORTABLE_KEY, ROW_KEY = "BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"
-_RESTORE = "is corrupt or not a hookhost store. Restore it from a backup, or move it aside"
+# Each checkpoint syncs the disk. At SQLite's usual 4 MB, over one call in 100 would wait for one.
+_MAX_WAL_BYTES = 16 * 2**20
+_CANNOT_OPEN = "cannot be opened. Check its path and permissions"
+_RESTORE = (
+    "is corrupt or not a hookhost store. Leave its files as they are, and run `hookhost restore "
+    "BACKUP` or set [host] store to a new path"
+)
 _CAUSES = {
-    sqlite3.SQLITE_BUSY: f"has been locked for {LOCK_TIMEOUT:g} s. End the process that holds it",
-    sqlite3.SQLITE_FULL: "is on a full disk. Free some space",
+    sqlite3.SQLITE_FULL: "is on a full disk. Free some space, but delete none of the store's files",
     sqlite3.SQLITE_READONLY: "is read-only. Make it and its folder writable",
-    sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check its path and permissions",
+    sqlite3.SQLITE_CANTOPEN: _CANNOT_OPEN,
     sqlite3.SQLITE_IOERR: "cannot be read or written. Check that the disk is sound and not full",
     sqlite3.SQLITE_CORRUPT: _RESTORE,
     sqlite3.SQLITE_NOTADB: _RESTORE,
@@ -31,45 +49,46 @@ def _code(error: sqlite3.Error) -> int:
     return int(getattr(error, "sqlite_errorcode", 0)) & 0xFF
 
 
-def _fault(path: Path | None, error: sqlite3.Error) -> StoreError:
-    cause = _CAUSES.get(_code(error), "refused a statement")
-    kind = ReadOnly if _code(error) == sqlite3.SQLITE_READONLY else StoreError
-    return kind(f"The store {path or 'in memory'} {cause} ({error}).")
-
-
-def _identity(path: Path | str | None) -> tuple[int, int] | None:
-    try:
-        status = os.stat(path) if path else None
-    except OSError:
-        return None
-    return status and (status.st_dev, status.st_ino)
-
-
 class Sqlite:
     """A file, or memory when `path` is None."""
 
     def __init__(self, path: Path | None) -> None:
+        if sqlite3.sqlite_version_info < (3, 35):  # For RETURNING.
+            raise StoreError(
+                f"hookhost needs SQLite 3.35 or newer, and this Python has {sqlite3.sqlite_version}"
+                ". Use a newer Python, such as one from `uv python install`."
+            )
         self.path = path
-        self._named_on_disk: tuple[int, int] | None = None
+        self.watch: Watch | None = None
+        """Set while a connection that has written is open."""
+        self.synced_wal: Identity = None
 
     def exists(self) -> bool:
-        return self.path is None or os.path.lexists(self.path)
+        if self.path is None or self.watch is not None or os.path.lexists(self.path):
+            return True
+        return has_wal(str(self.path))
 
     def connect(self) -> "SqliteConnection":
+        if self.watch is not None:
+            self.watch.check(save=False)
         if self.path is not None and not self.path.exists():
+            real = os.path.realpath(self.path)
+            if has_wal(real) and not self.path.exists():  # Another process may just have made both.
+                raise orphaned_wal(real)
             try:
                 self.path.parent.mkdir(0o700, parents=True, exist_ok=True)
-                # Made by us for its mode, which SQLite copies to the WAL. Never opened when it
-                # exists: closing a descriptor would drop this process's locks on the file.
+                # Made by us for its mode, which SQLite copies to the WAL.
                 with contextlib.suppress(FileExistsError):
-                    flags = os.O_CREAT | os.O_EXCL | os.O_WRONLY
-                    os.close(os.open(os.path.realpath(self.path), flags, 0o600))
+                    os.close(os.open(real, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
             except OSError as error:
                 raise StoreError(
                     f"Cannot create the store {self.path}: {error.strerror}. Check [host] store "
                     "and HOOKHOST_RECEIPT_DB."
                 ) from None
-        return SqliteConnection(self.path)
+        return SqliteConnection(self.path, self)
+
+    def check(self) -> list[Finding]:
+        return check_disk(self.path) if self.path else []
 
     def sync(self) -> None:
         # Commits are only written to the WAL, which survives a kill but not a power cut. SQLite
@@ -79,9 +98,12 @@ class Sqlite:
         log = Path(f"{os.path.realpath(self.path)}-wal")
         try:
             sync_file(log, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
-            if sys.platform != "win32" and (identity := _identity(log)) != self._named_on_disk:
+            if (
+                sys.platform != "win32"
+                and (file := identity(status_of(str(log)))) != self.synced_wal
+            ):
                 sync_file(log.parent, os.O_RDONLY)
-                self._named_on_disk = identity
+                self.synced_wal = file
         except FileNotFoundError:
             pass
         except OSError as error:
@@ -100,41 +122,43 @@ def _visibly_damaged(data: bytes) -> str:
         return data.decode(errors="replace") + "\ufffd"
 
 
-def sync_file(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        if sys.platform == "darwin":  # Its fsync stops at the drive's cache.
-            import fcntl
-
-            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-        else:
-            getattr(os, "fdatasync", os.fsync)(descriptor)
-    finally:
-        os.close(descriptor)
+def _version(path: str) -> tuple[object, ...]:
+    status = status_of(path)
+    return identity(status), status and (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 class SqliteConnection:
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
-        self._name = path and str(path)
-        self._file = _identity(self._name)
+    _next_checkpoint: float | None = None
+
+    def __init__(self, path: Path | None, engine: Sqlite | None = None) -> None:
+        self._path, self._engine = path, engine
+        self._real = os.path.realpath(path) if path else ""
         self._broken = self._writing = self._in_read = False
-        # WAL needs a file beside the store even to read, which an auditor's read-only copy
-        # cannot have. With no WAL there, the main file is complete.
-        self._sealed = bool(
-            path and not os.access(path.parent, os.W_OK) and not os.path.exists(f"{path}-wal")
+        self._header: Header | None = None
+        self._watch: Watch | None = None
+        self._opened = _version(self._real)
+        # WAL needs a file beside the store even to read, which a read-only mount cannot have.
+        # With no WAL there, the main file is complete, for as long as nobody changes it.
+        self._unlocked = bool(path) and not (
+            os.access(os.path.dirname(self._real), os.W_OK) or os.path.exists(f"{self._real}-wal")
         )
-        address = f"{path.as_uri()}?immutable={self._sealed:d}" if path else "file::memory:"
         try:
+            self._header = Header(self._real) if path else None
+            if self._header and has_wal(self._real) and self._header.says_no_wal():
+                raise orphaned_wal(self._real)
             self.raw = sqlite3.connect(
-                address,
+                f"{uri(path)}?immutable={self._unlocked:d}" if path else "file::memory:",
                 timeout=LOCK_TIMEOUT,
                 isolation_level=None,
                 check_same_thread=False,
                 uri=True,
             )
-        except sqlite3.Error as error:
-            raise _fault(path, error) from None
+        except (OSError, sqlite3.Error, StoreError) as error:
+            if self._header:
+                self._header.close()
+            if isinstance(error, StoreError):
+                raise
+            raise StoreError(f"The store {path} {_CANNOT_OPEN} ({error}).") from None
 
     def _prepare_to_write(self) -> None:
         # Switching to WAL ignores the busy timeout, and several first starts may race for it.
@@ -149,18 +173,65 @@ class SqliteConnection:
                 time.sleep(0.005)
         self.execute("PRAGMA synchronous = NORMAL")
         self.execute("PRAGMA secure_delete = ON")
-        # Each checkpoint syncs the disk. At SQLite's 1,000 pages, over one call in 100 would wait.
-        self.execute("PRAGMA wal_autocheckpoint = 4000")
+        self.execute("PRAGMA wal_autocheckpoint = 0")  # See `checkpoint`.
+        self.execute(f"PRAGMA journal_size_limit = {_MAX_WAL_BYTES}")
         self._writing = True
 
+    def watch_files(self) -> None:
+        if self._engine and self._header:
+            if not self._writing:
+                self._prepare_to_write()
+            self.tables()  # Makes the -wal and -shm files.
+            self._engine.watch = self._watch = Watch(self._real, self.raw, self._header)
+
+    def checkpoint(self) -> bool:
+        """Copy the WAL into the main file. False if a reader still needs some of it.
+
+        The write lock is held meanwhile. Before SQLite 3.51.3, a checkpoint that runs beside
+        another process's commit can lose that commit (sqlite.org/wal.html#walresetbug).
+        """
+        with contextlib.closing(SqliteConnection(self._path)) as other:
+            self.execute("BEGIN IMMEDIATE")
+            try:
+                ((busy, frames, copied),) = other.query("PRAGMA wal_checkpoint(PASSIVE)")
+            finally:
+                self.rollback()
+        return bool(not busy and frames == copied)
+
     def _failed(self, error: sqlite3.Error) -> StoreError:
-        if self._in_read and _code(error) == sqlite3.SQLITE_READONLY:
-            return StoreError(f"The store {self._path or 'in memory'} {WRITE_IN_READ} ({error}).")
-        self._broken |= _code(error) in _CAUSES and self._path is not None
-        return _fault(self._path, error)
+        code, place = _code(error), self._path or "in memory"
+        self._check_unchanged()
+        if self._in_read and code == sqlite3.SQLITE_READONLY:
+            return StoreError(f"The store {place} {WRITE_IN_READ} ({error}).")
+        if code == sqlite3.SQLITE_BUSY:
+            holder = lock_holder(self._real)
+            return Locked(f"The store {place} has been locked for {LOCK_TIMEOUT:g} s{holder}.")
+        self._broken |= code in _CAUSES and self._path is not None
+        kind = {sqlite3.SQLITE_READONLY: ReadOnly, sqlite3.SQLITE_FULL: Full}.get(code, StoreError)
+        return kind(f"The store {place} {_CAUSES.get(code, 'refused a statement')} ({error}).")
+
+    def _check_unchanged(self) -> None:
+        """What was read without locks from a changing file proves nothing, good or bad."""
+        if self._unlocked and _version(self._real) != self._opened:
+            raise StoreError(
+                f"The store {self._path} changed while it was read through a folder that is "
+                "read-only. Try again, or read a copy from `hookhost store backup`."
+            )
+
+    def _checkpoint_is_due(self, watch: Watch) -> bool:
+        # Once after the first durable write, which begins the audit log. The main file alone then
+        # shows that it had a log, and cannot pass for a new store if it is parted from its WAL.
+        if self._engine and self._engine.synced_wal and self._next_checkpoint is None:
+            return True
+        return watch.wal_size > _MAX_WAL_BYTES and time.monotonic() > (self._next_checkpoint or 0)
 
     def begin(self, *, write: bool) -> float:
-        if write and not self._writing:
+        if write and self._watch:
+            self._watch.check(save=True)
+            if self._checkpoint_is_due(self._watch):
+                # While a long read keeps the WAL from being reused, do not try at every commit.
+                self._next_checkpoint = 0 if self.checkpoint() else time.monotonic() + 0.1
+        elif write and not self._writing:
             self._prepare_to_write()
         self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
         return time.time()
@@ -173,6 +244,7 @@ class SqliteConnection:
             yield
         finally:
             self._in_read = False
+            self._check_unchanged()
             self.execute("PRAGMA query_only = OFF")
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
@@ -219,9 +291,22 @@ class SqliteConnection:
             self.execute("ROLLBACK")
 
     def usable(self) -> bool:
-        # Writes to a file that was deleted or replaced would succeed, and be lost.
-        return not (self._broken or self._sealed) and _identity(self._name) == self._file
+        if self._watch:  # It is all that still leads to the files, if they are gone.
+            return not self._broken or self._watch.problem() is not None
+        if self._engine and self._engine.watch and self._engine.watch.problem():
+            return False
+        moved = identity(status_of(self._real)) != self._opened[0]
+        return not (self._broken or self._unlocked or moved)
 
     def close(self) -> None:
+        if self._engine and self._watch:
+            with contextlib.suppress(StoreError):
+                self.rollback()
+                # If the whole folder is gone and nothing was refused, the owner meant it.
+                self._watch.check(save=os.path.isdir(os.path.dirname(self._real)))
+            self._engine.watch = self._watch = None
         with contextlib.suppress(sqlite3.Error):
             self.raw.close()
+        if self._header:
+            self._header.close()
+            self._header = None

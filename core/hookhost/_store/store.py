@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from .._config.settings import StoreLocation
-from .._model.errors import HookhostError, StoreError
+from .._model.errors import Finding, HookhostError, StoreError
 from .._runtime.threads import off_loop
 from .engine import LOCK_TIMEOUT, Connection, Engine
 from .migrations import Migrations, migrate
@@ -30,8 +30,9 @@ class Store:
     def __init__(self, location: StoreLocation, migrations: Migrations) -> None:
         self._location, self._migrations = location, migrations
         self._engine = engine_for(location)
-        connect = functools.partial(self._open, self._engine)
-        self._writer = Writer(self._engine, connect, keep_open=self.in_memory)
+        self._writer = Writer(
+            self._engine, functools.partial(self._open, self._engine), keep_open=self.in_memory
+        )
         self._readers: list[Connection] = []
         self._reader_room = threading.Semaphore(_MAX_READERS)
 
@@ -49,12 +50,17 @@ class Store:
         """Queue `function` to run in a thread, holding the write lock. Await it for the commit.
 
         If it raises, its changes are undone. It shares the lock with every other process, so
-        keep it short. A write that is cancelled before it starts does not happen.
+        keep it short. A write that is cancelled before it starts does not happen. It runs again
+        if another write spoils the commit that they share.
         """
         return self._writer.submit(function)
 
     def write_eventually(self, function: Callable[[Transaction], T]) -> "asyncio.Future[T]":
-        """As `write`, for a record that is better late than lost: cancelling only ends the wait."""
+        """As `write`, for a record that is better late than lost. Cancelling only ends the wait.
+
+        If the store is at fault, the wait ends with `StoreError` and the write is tried again
+        until the host stops: rarely, also after a commit whose answer was lost.
+        """
         return self._writer.submit(function, eventually=True)
 
     def read(self, function: Callable[[Transaction], T]) -> "asyncio.Future[T]":
@@ -73,6 +79,10 @@ class Store:
     async def scrub(self) -> None:
         """Remove what remains of deleted rows from the store's files."""
         await off_loop(self._engine.scrub)
+
+    async def check(self) -> list[Finding]:
+        """What is unsafe about the database or its disk, for `doctor` and a server's start."""
+        return await off_loop(self._engine.check)
 
     async def close(self) -> None:
         """Finish the queued writes and let go of the database. Using the store opens it again."""

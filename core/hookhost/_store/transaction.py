@@ -16,12 +16,13 @@ class Transaction:
     Write SQL that SQLite and PostgreSQL share, with `?` for each parameter.
     """
 
-    __slots__ = ("_connection", "_durable", "_last", "_writing", "now")
+    __slots__ = ("_after", "_connection", "_durable", "_last", "_writing", "now")
 
     def __init__(self, connection: Connection, now: float, *, writing: bool = True) -> None:
         self.now = now
         """Seconds since the epoch, on the clock that all users of the store share."""
         self._connection, self._writing, self._durable = connection, writing, False
+        self._after: list[Callable[[], object]] = []
         self._last: list[Callable[[Transaction], object]] = []
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
@@ -41,6 +42,10 @@ class Transaction:
         if not self._writing:
             raise StoreError("A read never commits. Use store.write to change the store.")
         self._last.append(function)
+
+    def after_commit(self, function: Callable[[], object]) -> None:
+        """Run `function` in the writer's thread once this write has committed, and only then."""
+        self._after.append(function)
 
 
 def apply(function: Callable[[Transaction], T], transaction: Transaction) -> T:

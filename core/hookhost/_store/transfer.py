@@ -8,7 +8,8 @@ from pathlib import Path
 
 from .._model.errors import HookhostError, StoreError
 from .engine import Connection
-from .sqlite import PORTABLE_KEY, ROW_KEY, SqliteConnection, sync_file
+from .sqlite import PORTABLE_KEY, ROW_KEY, SqliteConnection
+from .sqlite_files import sync_file
 from .store import engine_for
 
 

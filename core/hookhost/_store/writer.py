@@ -2,17 +2,23 @@
 
 import asyncio
 import contextlib
+import logging
 import threading
+import time
 from collections.abc import Callable
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
-from .._model.errors import StoreError
+from .._model.errors import HookhostError, StoreError
 from .._runtime.threads import settle, start_thread
-from .engine import LOCK_TIMEOUT, Connection, Engine
+from .engine import LOCK_TIMEOUT, Connection, Engine, Full, Locked
 from .transaction import Transaction, apply
 
+_log = logging.getLogger("hookhost")
+MAX_OVERDUE = 10_000
 _MAX_BATCH = 256
+_RETRY_SECONDS = 0.25
+_PATIENCE = 1.5 * LOCK_TIMEOUT
 
 
 class _Job:
@@ -24,12 +30,16 @@ class _Job:
         self.transaction: Transaction | None = None
         self.value: Any = None
         self.error: BaseException | None = None
+        self.queued, self.store_failed = time.monotonic(), False
 
     def fail(self, error: BaseException) -> None:
         self.error = error
 
     def run(self, connection: Connection, now: float, *, alone: bool) -> None:
         """Raises only if the whole transaction is lost."""
+        self.transaction, self.error, self.store_failed = None, None, False
+        if self.future.cancelled() and not self.eventually:
+            return
         self.transaction = Transaction(connection, now)
         if not alone:
             connection.execute("SAVEPOINT job")
@@ -38,7 +48,7 @@ class _Job:
             if not alone:
                 connection.release(self.fail)
         except BaseException as error:
-            if alone:
+            if alone or isinstance(error, Full):
                 raise
             try:
                 connection.undo()
@@ -55,6 +65,8 @@ class Writer:
         self._lock = threading.Lock()
         self._inbox: SimpleQueue[_Job | None] = SimpleQueue()
         """None asks the thread to end once it has nothing to do."""
+        self._overdue: list[_Job] = []
+        """Jobs that met a fault of the store, and must still be written."""
         self._thread: threading.Thread | None = None
         self._connection: Connection | None = None
 
@@ -63,29 +75,78 @@ class Writer:
     ) -> "asyncio.Future[Any]":
         job = _Job(function, eventually)
         with self._lock:
-            self._thread = self._thread or start_thread(self._work)
-            self._inbox.put(job)
+            try:
+                self._thread = self._thread or start_thread(self._work)
+            except HookhostError as error:  # The next write tries again, and takes this one along.
+                job.future.set_exception(StoreError(f"The store cannot be written. {error}"))
+                self._overdue += [job] * (eventually and len(self._overdue) < MAX_OVERDUE)
+            else:
+                self._inbox.put(job)
         return job.future
 
     def close(self) -> None:
         if (thread := self._thread) is not None:
             self._inbox.put(None)
-            thread.join(2 * LOCK_TIMEOUT)
+            thread.join(3 * LOCK_TIMEOUT)
 
     def _work(self) -> None:
         while True:
-            if (first := self._inbox.get()) is not None:
-                self._commit([first])
-                first = None  # An idle thread should not keep the last call's content alive.
+            try:
+                first = self._inbox.get(timeout=_RETRY_SECONDS if self._overdue else None)
+            except Empty:
+                self._write([])
                 continue
-            with self._lock:
-                if self._inbox.empty():
-                    if self._connection is not None and not self._keep_open:
-                        self._connection.close()
-                        self._connection = None
-                    self._thread = None
-                    return
+            if first is not None:
+                self._write([first])
+                first = None  # An idle thread should not keep the last call's content alive.
+            elif self._finish():
+                return
+
+    def _finish(self) -> bool:
+        """Try the overdue jobs a last time, and end the thread unless more work has come."""
+        for _ in range(2):
+            if self._overdue:
+                self._write([])
+        with self._lock:
+            if not self._inbox.empty():
+                if (job := self._inbox.get()) is not None:
+                    self._inbox.put(job)
                 self._inbox.put(None)
+                return False
+            if lost := self._overdue:
+                _log.error("%d records could not be stored: %s", len(lost), lost[0].error)
+            if self._connection is not None and not self._keep_open:
+                self._connection.close()
+                self._connection = None
+            self._thread, self._overdue = None, []
+            return True
+
+    def _write(self, new: list[_Job]) -> None:
+        batch, self._overdue = self._overdue[:_MAX_BATCH] + new, self._overdue[_MAX_BATCH:]
+        self._commit(batch, gather=True)
+        again = [job for job in batch if job.store_failed and job.eventually]
+        if again or self._overdue:
+            # The oldest stay: they are of calls that ran, and later ones of calls that did not.
+            self._overdue = sorted(again + self._overdue, key=lambda job: job.queued)[:MAX_OVERDUE]
+        for job in batch:
+            # A lock often ends soon, so the reply of a call that ran waits for one more try.
+            waits = isinstance(job.error, Locked) and time.monotonic() - job.queued < _PATIENCE
+            if not (waits and job.eventually):
+                settle(job.future, job.value, job.error)
+
+    def _begin(self) -> tuple[Connection, float]:
+        if self._connection is not None and not self._connection.usable():
+            self._connection.close()
+            self._connection = None
+        if self._connection is None:
+            connection = self._connect()
+            try:
+                connection.watch_files()
+            except StoreError:
+                connection.close()
+                raise
+            self._connection = connection
+        return self._connection, self._connection.begin(write=True)
 
     def _gather(self, batch: list[_Job]) -> None:
         while len(batch) < _MAX_BATCH and not self._inbox.empty():
@@ -94,41 +155,52 @@ class Writer:
                 return
             batch.append(job)
 
-    def _commit(self, batch: list[_Job]) -> None:
-        """Run the first job and all that queue up while it waits for the lock, as one commit."""
+    def _commit(self, batch: list[_Job], *, gather: bool) -> None:
+        """Run these jobs, and any that queue up while they wait for the lock, as one commit."""
+        began = False
         try:
-            if self._connection is not None and not self._connection.usable():
-                self._connection.close()
-                self._connection = None
             try:
-                self._connection = connection = self._connection or self._connect()
-                now = connection.begin(write=True)
+                connection, now = self._begin()
             finally:
-                self._gather(batch)
-            alone = len(batch) == 1
-            for job in batch:
-                if job.eventually or not job.future.cancelled():
-                    job.run(connection, now, alone=alone)
-            if not alone:
-                connection.flush()  # PostgreSQL reports failed statements only now.
-            whole = Transaction(connection, now)
-            for job in batch:
-                if job.transaction and job.error is None:
-                    whole._last += job.transaction._last
-                    whole._durable |= job.transaction._durable
-            for last in dict.fromkeys(whole._last):
-                if apply(last, whole) is False:
-                    raise StoreError(
-                        "A before_commit function returned False. It must raise to fail."
-                    )
+                if gather:
+                    self._gather(batch)
+            began = True
+            whole = _run_all(batch, connection, now)
             connection.commit()
-            if whole._durable:
-                self._engine.sync()
         except BaseException as error:
-            for job in batch:
-                job.fail(error)
             if self._connection is not None:
                 with contextlib.suppress(StoreError):
                     self._connection.rollback()
-        for job in batch:
-            settle(job.future, job.value, job.error)
+            store_failed = not (began and connection.usable()) or isinstance(error, Full)
+            for job in batch:
+                job.error, job.store_failed = error, store_failed and isinstance(error, StoreError)
+                if not store_failed and len(batch) > 1:  # One job spoilt it. Find out which.
+                    self._commit([job], gather=False)
+            return
+        try:
+            if whole._durable:
+                self._engine.sync()
+            for function in whole._after:
+                function()
+        except BaseException as error:
+            for job in batch:
+                job.fail(error)
+
+
+def _run_all(batch: list[_Job], connection: Connection, now: float) -> Transaction:
+    """Returns a transaction that has the wishes of all the jobs that stand."""
+    alone = len(batch) == 1
+    for job in batch:
+        job.run(connection, now, alone=alone)
+    if not alone:
+        connection.flush()  # PostgreSQL reports failed statements only now.
+    whole = Transaction(connection, now)
+    for job in batch:
+        if job.transaction and job.error is None:
+            whole._last += job.transaction._last
+            whole._after += job.transaction._after
+            whole._durable |= job.transaction._durable
+    for last in dict.fromkeys(whole._last):
+        if apply(last, whole) is False:
+            raise StoreError("A before_commit function returned False. It must raise to fail.")
+    return whole

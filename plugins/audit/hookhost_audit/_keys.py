@@ -21,8 +21,8 @@ def parse_keys(text: str, source: object) -> list[Signer]:
             raise ValueError("it is empty")
     except ValueError as error:
         raise HookhostError(
-            f"{source} is not a signing key: {error}. Restore it from a backup, or for a new log "
-            "make one with `hookhost key generate FILE`."
+            f"{source} is not a signing key: {error}. Put a backup of the key in its place. For a "
+            "new log, make one with `hookhost key generate NEW_FILE`."
         ) from None
     return keys
 
@@ -31,7 +31,8 @@ def _gone(label: str, place: object) -> HookhostError:
     return HookhostError(
         f"The audit log is signed with the key {label}, which is not in {place}. Restore the key, "
         "or give it as [audit] key_file or key (replicas all need the same one). If it is lost, "
-        "move the store aside to begin a new log; `hookhost verify --key` still checks the old."
+        "leave this store as it is and set [host] store to a new path, which begins a new log. "
+        "`hookhost verify --key` still checks the old one."
     )
 
 

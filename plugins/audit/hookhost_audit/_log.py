@@ -4,17 +4,20 @@ Each record is a leaf of a Merkle tree. Once for each commit we sign a checkpoin
 its size and the tree's root. That covers every record, and kept content through its digest.
 """
 
+import logging
 import time
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from hookhost import Transaction, new_id
+from hookhost import HookhostError, Transaction, new_id
 
 from . import _tree
 from ._canonical import canonical
 from ._formats import Checkpoint, Signer, Tampered
 from ._keys import GivenKeys, OwnKeys
+from ._marks import Mark, Marks, boot_id
 
+_log = logging.getLogger("hookhost.audit")
 VERSION = 1
 NOT_A_CALL = "type <> 'intent' AND type <> 'outcome'"
 OWN_TYPES = ("intent", "outcome", "key", "prune")
@@ -80,14 +83,19 @@ class Log:
     A head is trusted if it bears our key's signature, or if `_extend` made it from a trusted one.
     `open` is the only way to a head, and reads it from the store each time. So a rollback, or a
     write by another process, needs no special handling.
+
+    A signed head must also lead on from the key's mark. Otherwise it is an older or another copy
+    of the log, and extending it would give two records one position.
     """
 
-    def __init__(self, keys: OwnKeys | GivenKeys) -> None:
-        self.keys = keys
+    def __init__(self, keys: OwnKeys | GivenKeys, marks: Marks) -> None:
+        self.keys, self.marks = keys, marks
+        self._ours: Mark | None = None
+        """The mark of this process's latest commit."""
         self._signed: dict[_Head, Signer] = {}
         """The latest head whose signature we made or checked, to save checking it again."""
-        self._extended: dict[_Head, Signer] = {}
-        """The heads that `_extend` has made from it."""
+        self._extended: dict[_Head, tuple[Signer, bytes]] = {}
+        """The heads that `_extend` has made from it, each with the hash of its last record."""
 
     def signer_of(self, rows: list[_Row]) -> Signer:
         """Our key for a head from the store. Raises `Tampered` unless that key signed it."""
@@ -102,23 +110,68 @@ class Log:
         """The head and the key that signs it, after beginning the log if there is none."""
         rows = transaction.query(HEAD)
         head = _Head(*rows[0]) if len(rows) == 1 else _Head(0, b"", "")
-        if signer := self._extended.get(head):
-            return head, signer
+        if head in self._extended:
+            return head, self._extended[head][0]
         self._extended = {}  # Any that are left were rolled back.
-        if signer := self._signed.get(head):
-            return head, signer
         if not rows and not transaction.query("SELECT 1 FROM audit_log LIMIT 1"):
-            signer = self.keys.first()
-            transaction.execute("INSERT INTO audit_head VALUES (?, ?, ?)", head)
-            transaction.durable()
-            record = {"type": "key", "id": new_id(), "data": {"key": signer.verifier.text}}
-            return self._extend(transaction, head, signer, record), signer
-        try:
-            signer = self.signer_of(rows)
-        except Tampered as error:
-            raise Tampered(f"{error} Run `hookhost verify`, and restore the store.") from None
+            return self._begin(transaction, head)
+        signer = self._signed.get(head)
+        if signer and self._ours == self.marks.read(signer.verifier.label):
+            return head, signer
+        signer = self._checked_signer(rows)
+        if missed := self.missed_mark(transaction, signer):
+            # A power cut can lose the last commits and keep their mark. That is no reason to stop.
+            if missed.boot == boot_id() or not isinstance(self.keys, OwnKeys):
+                raise self.behind(missed)
+            _log.warning("The audit log lost records over a restart, and goes on under a new key.")
+            return self._hand_over(transaction, head, signer, {}, {"cause": "restart"})
         self._signed = {head: signer}
         return head, signer
+
+    def _checked_signer(self, rows: list[_Row]) -> Signer:
+        try:
+            return self.signer_of(rows)
+        except Tampered as error:
+            advice = "Run `hookhost verify`. `hookhost restore BACKUP` keeps the present files."
+            raise Tampered(f"{error} {advice}") from None
+
+    def _begin(self, transaction: Transaction, empty: _Head) -> tuple[_Head, Signer]:
+        if self._ours is not None:
+            raise self.behind(self._ours)
+        signer = self.first_key()
+        transaction.execute("INSERT INTO audit_head VALUES (?, ?, ?)", empty)
+        transaction.durable()
+        record = {"type": "key", "id": new_id(), "data": {"key": signer.verifier.text}}
+        return self._extend(transaction, empty, signer, record), signer
+
+    def first_key(self) -> Signer:
+        signer = self.keys.first()
+        if mark := self.marks.read(signer.verifier.label):
+            raise HookhostError(
+                f"This store has no audit log, and the key {signer.verifier.label} already signs "
+                f"one of {mark.size:,} records. Check [host] store, or bring that log back with "
+                "`hookhost restore BACKUP`. For a new log, add a key: `hookhost key generate FILE`."
+            )
+        return signer
+
+    def missed_mark(self, transaction: Transaction, signer: Signer) -> Mark | None:
+        """The key's mark, if the store lacks the record that it names."""
+        if mark := self.marks.read(signer.verifier.label):
+            sql = "SELECT hashes FROM audit_log WHERE position = ?"
+            found = transaction.query(sql, (mark.size - 1,))
+            if not (found and found[0][0][: _tree.HASH_SIZE] == mark.leaf):
+                return mark
+        return None
+
+    def behind(self, mark: Mark) -> HookhostError:
+        new_key = "add a key with `hookhost key generate FILE` and " * isinstance(
+            self.keys, GivenKeys
+        )
+        return HookhostError(
+            f"The audit log's key has signed {mark.size:,} records, and this store lacks some of "
+            "them: it is an older copy, or was emptied or parted from its -wal file. Put the "
+            f"whole store back. To go on from an older one, {new_key}run `hookhost restore`."
+        )
 
     def append(
         self, transaction: Transaction, record: dict[str, Any], content: str | None = None
@@ -132,12 +185,46 @@ class Log:
     def rotate(self, transaction: Transaction, by: dict[str, Any]) -> tuple[Signer, Signer]:
         """Hand the log to a new key, in a record that the old one signs. Returns both."""
         head, old = self.open(transaction)
-        new = self.keys.successor(old)
-        note = old.sign(head.size, _tree.root(head.peaks), handover(new.verifier.text))
+        return old, self._hand_over(transaction, head, old, by, None)[1]
+
+    def restore(self, transaction: Transaction, by: dict[str, Any]) -> tuple[int, Signer]:
+        """Go on from a copy that may be old. The old key signs only a head that it signed before,
+        so it never contradicts itself. Returns the log's size until now, and the new key."""
+        rows, self._extended = transaction.query(HEAD), {}
+        old, head = self._checked_signer(rows), _Head(*rows[0])
+        return head.size, self._hand_over(transaction, head, old, by, {"cause": "command"})[1]
+
+    def _hand_over(
+        self,
+        transaction: Transaction,
+        head: _Head,
+        old: Signer,
+        by: dict[str, Any],
+        restored: dict[str, Any] | None,
+    ) -> tuple[_Head, Signer]:
+        new, size, reached = (
+            self.keys.successor(old),
+            head.size,
+            self.marks.read(old.verifier.label),
+        )
+        if self.marks.read(new.verifier.label):
+            raise HookhostError(
+                f"The key {new.verifier.label} has signed records that this store lacks. Add "
+                "another with `hookhost key generate FILE`."
+            )
+        note = old.sign(size, _tree.root(head.peaks), handover(new.verifier.text))
         data = {"key": new.verifier.text, "handover": note}
-        self._extend(transaction, head, new, {**by, "type": "key", "id": new_id(), "data": data})
+        head = self._extend(
+            transaction, head, new, {**by, "type": "key", "id": new_id(), "data": data}
+        )
+        # From here on, the old key's mark names a record that no other copy of the log has.
+        self._mark_after_commit(transaction, old, head)
+        if restored is not None:
+            about = {**restored, "size": size, "reached": reached and reached.size}
+            record = {**by, "type": "restore", "id": new_id(), "data": about}
+            head = self._extend(transaction, head, new, record)
         transaction.durable()
-        return old, new
+        return head, new
 
     def _extend(
         self, transaction: Transaction, head: _Head, signer: Signer, fields: dict[str, Any]
@@ -152,12 +239,25 @@ class Log:
         )
         transaction.execute("UPDATE audit_head SET size = ?, peaks = ?", (size + 1, peaks))
         transaction.before_commit(self._sign)
-        self._extended[head := _Head(size + 1, peaks, checkpoint)] = signer
+        self._extended[head := _Head(size + 1, peaks, checkpoint)] = (
+            signer,
+            hashes[: _tree.HASH_SIZE],
+        )
         return head
 
     def _sign(self, transaction: Transaction) -> None:
         """Once for each commit, sign the head that the store now holds."""
-        (size, peaks, _), signer = self.open(transaction)
-        checkpoint = signer.sign(size, _tree.root(peaks))
+        head, signer = self.open(transaction)
+        self._mark_after_commit(transaction, signer, head)
+        checkpoint = signer.sign(head.size, _tree.root(head.peaks))
         transaction.execute("UPDATE audit_head SET checkpoint = ?", (checkpoint,))
-        self._signed, self._extended = {_Head(size, peaks, checkpoint): signer}, {}
+        self._signed, self._extended = {_Head(head.size, head.peaks, checkpoint): signer}, {}
+
+    def _mark_after_commit(self, transaction: Transaction, signer: Signer, head: _Head) -> None:
+        mark = Mark(head.size, self._extended[head][1], boot_id())
+
+        def write() -> None:
+            self._ours = mark
+            self.marks.write(signer.verifier.label, mark)
+
+        transaction.after_commit(write)

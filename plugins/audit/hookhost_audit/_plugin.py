@@ -23,6 +23,7 @@ from ._canonical import canonical
 from ._draft import Draft, Entry, Settings, os_user
 from ._keys import GivenKeys, OwnKeys
 from ._log import HEAD, OWN_TYPES, SCHEMA, Log
+from ._marks import Marks
 
 MAX_DATA_BYTES = 2**20
 AUDIT_ID = "hookhost/audit_id"
@@ -42,9 +43,11 @@ class Audit:
         self._drafts: dict[Call, Draft] = {}
         given = settings.key_file or settings.key
         if host.store.in_memory:  # A log that vanishes must not be signed with a real log's key.
-            self._log = Log(OwnKeys(None))
+            self._log = Log(OwnKeys(None), Marks())
         else:
-            self._log = Log(OwnKeys(host.data_dir / "keys") if given is None else GivenKeys(given))
+            keys = OwnKeys(host.data_dir / "keys") if given is None else GivenKeys(given)
+            beside = [settings.key_file.parent] if settings.key_file else []
+            self._log = Log(keys, Marks(*beside, host.data_dir / "marks"))
 
     def append(
         self,
@@ -126,6 +129,18 @@ class Audit:
         if durable or self._settings.sync_all:
             transaction.durable()
 
+    def _outcome_writer(self, entry: Entry) -> Callable[[Transaction], None]:
+        tried = False
+
+        def write(transaction: Transaction) -> None:
+            nonlocal tried
+            # The store tries again after a fault, even if only the commit's answer was lost.
+            if not (tried and _read.records(transaction, id=entry[0]["id"], type="outcome")):
+                tried = True
+                self._write(entry, False, transaction)
+
+        return write
+
     @hookimpl(trylast=True)
     async def before_run(self, call: Call) -> Callable[[Transaction], None]:
         draft = Draft(self._host, self._settings, call)
@@ -151,27 +166,34 @@ class Audit:
             if call.external:
                 salt = await self._host.store.read(lambda reading: _read.salt(reading, call.id))
                 draft = Draft(self._host, self._settings, call, salt)
-            return functools.partial(self._write, await draft.outcome(outcome), False)
+            return self._outcome_writer(await draft.outcome(outcome))
         except BaseException:
             # Running out of time on huge content may cost the content, but not the record.
-            bare = functools.partial(self._write, draft.bare_outcome(outcome), False)
+            bare = self._outcome_writer(draft.bare_outcome(outcome))
             self._host.store.write_eventually(bare).cancel()
             raise
 
     @hookimpl
     async def check_health(self) -> list[Finding]:
-        head = await self._host.store.read(lambda transaction: transaction.query(HEAD))
-        keys = self._log.keys
         try:
-            if not head:
-                if isinstance(keys, GivenKeys):
-                    keys.first()
+            if not await self._host.store.read(lambda transaction: transaction.query(HEAD)):
+                if isinstance(self._log.keys, GivenKeys):
+                    self._log.first_key()
                 return [Finding("ok", "The audit log begins with the first call.")]
-            label = self._log.signer_of(head).verifier.label
+            return await self._host.store.write(self._check_log)  # Marks are read under the lock.
         except HookhostError as error:
-            fix = "Restore the key or the store from a backup, then run `hookhost verify`."
-            return [Finding("problem", str(error), fix)]
+            return [Finding("problem", str(error), "Then run `hookhost verify`.")]
+
+    def _check_log(self, transaction: Transaction) -> list[Finding]:
+        keys, head = self._log.keys, transaction.query(HEAD)
+        signer = self._log.signer_of(head)
+        if missed := self._log.missed_mark(transaction, signer):
+            raise self._log.behind(missed)
+        label = signer.verifier.label
         findings = [Finding("ok", f"The audit log has {head[0][0]:,} records, signed by {label}.")]
+        if not (self._host.store.in_memory or self._log.marks.is_on_disk(label)):
+            message = "The key's mark cannot be saved, so an older copy of the log would be signed."
+            findings.append(Finding("warning", message, f"Make {self._host.data_dir} writable."))
         if (path := keys.path(label)) and sys.platform != "win32" and path.stat().st_mode & 0o077:
             message = f"Other users can read the signing key {path}."
             findings.append(Finding("warning", message, "Run `chmod 600` on it."))

@@ -61,9 +61,11 @@ async def test_writes_do_not_vanish_into_a_deleted_file(file):
         await host.store.write(add(1))
         for path in file.parent.iterdir():
             path.unlink()
-        await host.store.write(add(2))
-    async with open_host(str(file)) as host:
-        assert await host.store.read(ids) == [2]
+        for attempt in (host.store.write, host.store.read):
+            with pytest.raises(StoreError, match="was moved, removed or replaced"):
+                await attempt(ids)
+    async with open_host(str(*file.parent.iterdir())) as rescued:
+        assert await rescued.store.read(ids) == [1]
 
 
 async def test_only_a_durable_write_waits_for_the_disk(file, monkeypatch):

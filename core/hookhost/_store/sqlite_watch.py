@@ -1,0 +1,68 @@
+"""Notices that a SQLite store was moved, removed or replaced under a process that writes to it."""
+
+import contextlib
+import logging
+import os
+import sqlite3
+import time
+
+from .._model.errors import StoreError
+from .sqlite_files import Header, identity, status_of
+
+_log = logging.getLogger("hookhost")
+
+
+class Watch:
+    """Writing on would succeed, into files that no name leads to. So writes are refused until the
+    files are back, and what the open connection can still read is saved."""
+
+    def __init__(self, path: str, raw: sqlite3.Connection, header: Header) -> None:
+        self._path, self._raw, self._header = path, raw, header
+        self._names = [path, f"{path}-wal", f"{path}-shm"]
+        self._files = [identity(status_of(name)) for name in self._names]
+        self._modified = self.wal_size = 0
+        self._saved = ""
+
+    def problem(self) -> str | None:
+        found = [status_of(name) for name in self._names]
+        if (files := [identity(status) for status in found]) != self._files:
+            changed = [new != old for new, old in zip(files, self._files, strict=True)]
+            return f"{self._names[changed.index(True)]} was moved, removed or replaced"
+        if found[0] and found[0].st_mtime_ns != self._modified:
+            if self._header.says_no_wal():
+                return f"{self._path} was overwritten with a backup"
+            self._modified = found[0].st_mtime_ns
+        self.wal_size = found[1].st_size if found[1] else 0
+        return None
+
+    def check(self, *, save: bool) -> None:
+        """Raises `StoreError` unless the files are in place. Only the writer may `save`."""
+        if problem := self.problem():
+            if save and not self._saved:
+                self._save()
+            kept = f" What it could still read is saved as {self._saved}." if self._saved else ""
+            raise StoreError(
+                f"The store's file {problem} while this server was using it.{kept} If you moved "
+                "it, move it back. If not, stop the servers and run: hookhost restore "
+                f"{self._saved or 'BACKUP'}"
+            )
+        if save and self._saved:  # The very same files are back, and a copy would escape pruning.
+            with contextlib.suppress(OSError):
+                os.unlink(self._saved)
+            self._saved = ""
+
+    def _save(self) -> None:
+        target = f"{self._path}.rescued-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+        try:
+            os.makedirs(os.path.dirname(target), 0o700, exist_ok=True)
+            os.close(os.open(target, os.O_CREAT | os.O_WRONLY, 0o600))
+            with contextlib.closing(sqlite3.connect(target)) as copy:
+                self._raw.backup(copy)
+                copy.execute("PRAGMA journal_mode = DELETE")
+        except (OSError, sqlite3.Error) as error:
+            with contextlib.suppress(OSError):
+                os.unlink(target)
+            _log.error("The store is gone from %s, and cannot be saved: %s", self._path, error)
+        else:
+            self._saved = target
+            _log.error("The store is gone from %s. It is saved as %s.", self._path, target)

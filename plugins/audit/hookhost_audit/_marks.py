@@ -1,0 +1,69 @@
+"""Remembers, outside the store, how far each key has signed, so that a key signs one history.
+
+A mark is one line: the format's version, the log's size, the hash of its last record and the
+machine's boot id. It is written after each commit, so it is never ahead of a store that is whole.
+"""
+
+import contextlib
+import functools
+import io
+import os
+from hashlib import sha256
+from pathlib import Path
+from typing import NamedTuple
+
+_WIDTH = 128
+
+
+@functools.cache
+def boot_id() -> str:
+    try:
+        return Path("/proc/sys/kernel/random/boot_id").read_text("ascii").strip()
+    except OSError:  # Only Linux has it.
+        return "-"
+
+
+class Mark(NamedTuple):
+    size: int
+    leaf: bytes
+    boot: str
+
+    def line(self) -> bytes:
+        return f"1 {self.size} {self.leaf.hex()} {self.boot}".ljust(_WIDTH - 1).encode() + b"\n"
+
+
+class Marks:
+    """Each key's mark is a file in the first of `folders` that can hold it, or else in memory."""
+
+    def __init__(self, *folders: Path) -> None:
+        self._folders = folders
+        self._files: dict[str, io.RawIOBase | io.BytesIO] = {}
+
+    def _paths(self, label: str) -> list[Path]:
+        # The label is read from the store, so it must not get to choose a path.
+        name = f"audit-{sha256(label.encode()).hexdigest()[:16]}.mark"
+        return [folder / name for folder in self._folders]
+
+    def _file(self, label: str) -> io.RawIOBase | io.BytesIO:
+        for path in self._paths(label) if label not in self._files else ():
+            with contextlib.suppress(OSError):
+                path.parent.mkdir(0o700, parents=True, exist_ok=True)
+                flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
+                return self._files.setdefault(label, io.FileIO(os.open(path, flags, 0o600), "r+"))
+        return self._files.get(label) or self._files.setdefault(label, io.BytesIO())
+
+    def is_on_disk(self, label: str) -> bool:
+        return not isinstance(self._file(label), io.BytesIO)
+
+    def read(self, label: str) -> Mark | None:
+        (file := self._file(label)).seek(0)
+        try:
+            _version, size, leaf, boot = (file.read(_WIDTH) or b"").decode().split()
+            return Mark(int(size), bytes.fromhex(leaf), boot)
+        except ValueError:  # It is new, or a power cut has emptied it.
+            return None
+
+    def write(self, label: str, mark: Mark) -> None:
+        with contextlib.suppress(OSError):  # On a full disk, the earlier mark still holds.
+            (file := self._file(label)).seek(0)
+            file.write(mark.line())

@@ -24,15 +24,15 @@ class Watch:
         self._saved = ""
 
     def problem(self) -> str | None:
-        found = [status_of(name) for name in self._names]
-        if (files := [identity(status) for status in found]) != self._files:
-            changed = [new != old for new, old in zip(files, self._files, strict=True)]
-            return f"{self._names[changed.index(True)]} was moved, removed or replaced"
-        if found[0] and found[0].st_mtime_ns != self._modified:
+        found = main, wal, _ = list(map(status_of, self._names))
+        for name, status, known in zip(self._names, found, self._files, strict=True):
+            if identity(status) != known:
+                return f"{name} was moved, removed or replaced"
+        if main and main.st_mtime_ns != self._modified:
             if self._header.says_no_wal():
                 return f"{self._path} was overwritten with a backup"
-            self._modified = found[0].st_mtime_ns
-        self.wal_size = found[1].st_size if found[1] else 0
+            self._modified = main.st_mtime_ns
+        self.wal_size = wal.st_size if wal else 0
         return None
 
     def check(self, *, save: bool) -> None:

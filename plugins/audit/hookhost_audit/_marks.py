@@ -45,12 +45,14 @@ class Marks:
         return [folder / name for folder in self._folders]
 
     def _file(self, label: str) -> io.RawIOBase | io.BytesIO:
-        for path in self._paths(label) if label not in self._files else ():
+        if label in self._files:
+            return self._files[label]
+        for path in self._paths(label):
             with contextlib.suppress(OSError):
                 path.parent.mkdir(0o700, parents=True, exist_ok=True)
                 flags = os.O_RDWR | os.O_CREAT | getattr(os, "O_BINARY", 0)
                 return self._files.setdefault(label, io.FileIO(os.open(path, flags, 0o600), "r+"))
-        return self._files.get(label) or self._files.setdefault(label, io.BytesIO())
+        return self._files.setdefault(label, io.BytesIO())
 
     def is_on_disk(self, label: str) -> bool:
         return not isinstance(self._file(label), io.BytesIO)

@@ -59,11 +59,14 @@ class Cluster:
         self.stop()
         shutil.rmtree(self._folder)
 
-    def start(self):
+    def start(self, *settings, standby=False):
         import psycopg
 
+        if standby:
+            (self._folder / "data" / "standby.signal").touch()
         options = f"-D data -h 127.0.0.1 -p {self.port} -N 200 -B 32MB --fsync={self._fsync}"
         command = [self._bin / "postgres", *options.split(), "--unix_socket_directories="]
+        command += [f"--{setting}" for setting in settings]
         self.process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._how)
 
         def ready():
@@ -91,6 +94,37 @@ class Cluster:
         name = f"store_{secrets.token_hex(6)}"
         self.sql(f"CREATE SCHEMA {name}")
         return f"{self.url}?options=-csearch_path%3D{name}"
+
+
+@contextlib.contextmanager
+def pgbouncer(cluster, mode, **settings):
+    """A real PgBouncer on loopback. Yields a function that routes a URL through it."""
+    program = need(shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer"), "PgBouncer")
+    port = free_port()
+    with tempfile.TemporaryDirectory(prefix="hookhost-pgbouncer-") as name:
+        folder, how = Path(name), {}
+        settings |= {"listen_addr": "127.0.0.1", "listen_port": port, "unix_socket_dir": ""}
+        settings |= {"pool_mode": mode, "auth_type": "scram-sha-256", "auth_file": "users"}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={cluster.port}", "[pgbouncer]"]
+        lines += [f"{key} = {value}" for key, value in settings.items()]
+        (folder / "pool.ini").write_text("\n".join(lines) + "\n", encoding="utf-8")
+        (folder / "users").write_text(f'"hookhost" "{cluster.password}"\n', encoding="utf-8")
+        if os.geteuid() == 0:  # PgBouncer refuses to run as root.
+            how["user"] = "nobody"
+            for path in (folder, *folder.iterdir()):
+                shutil.chown(path, "nobody")
+
+        def ready():
+            assert process.poll() is None, "PgBouncer did not start"
+            with contextlib.suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+                return True
+
+        with subprocess.Popen([program, "-q", "pool.ini"], cwd=folder, **how) as process:
+            try:
+                wait_for(ready)
+                yield lambda url: url.replace(f":{cluster.port}/", f":{port}/")
+            finally:
+                process.kill()
 
 
 @pytest.fixture(scope="session")

@@ -2,11 +2,12 @@
 
 Statements go through psycopg's libpq layer. Its cursors would wait for ever on a server that
 hangs, and would spend a round trip on each statement while the write lock is held.
+
+Behind a pooler each transaction may run in another session, which other clients use too. So every
+setting is local to its transaction, and statements are given names only on a direct connection.
 """
 
 import contextlib
-import functools
-import itertools
 import re
 import selectors
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +15,14 @@ from typing import Any
 
 import psycopg
 from psycopg import pq
-from psycopg.abc import Buffer
-from psycopg.adapt import Loader, Transformer
+from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
 
-from .._model.errors import HookhostError, StoreError
-from .engine import LOCK_TIMEOUT, WRITE_IN_READ, ReadOnly
+from .._model.errors import Finding, HookhostError, StoreError
+from . import postgres_checks as checks
+from .engine import LOCK_TIMEOUT, ReadOnly
+from .postgres_checks import CAUSES, STANDBY, Survey, why_unreachable
+from .postgres_sql import FLOAT8, Number, Statement, encode, translate, with_bytea
 
 # Seconds of silence after which the server, or a replica that holds the lock, counts as gone.
 _QUICK, _WRITING, _READING, _MAINTAINING = 3, 10, 120, 3600
@@ -34,76 +37,38 @@ _DEFAULTS = {
     "fallback_application_name": "hookhost",
 }
 _SETUP = (
-    f"SET lock_timeout = '{LOCK_TIMEOUT:g}s'",
-    f"SET idle_in_transaction_session_timeout = '{_WRITING}s'",
+    f"set_config('lock_timeout', '{LOCK_TIMEOUT:g}s', true)",
+    f"set_config('idle_in_transaction_session_timeout', '{_WRITING}s', true)",
     # A plan made while a table was tiny would go on scanning it as it grew. The penalty on scans
     # that cannot be avoided would make them look worth compiling.
-    "SET enable_seqscan = off",
-    "SET jit = off",
-    "SET client_min_messages = error",
-    "SET extra_float_digits = 3",
-    "SET standard_conforming_strings = on",
-    "SELECT set_config('synchronous_commit', 'on', false) "
-    "WHERE current_setting('synchronous_commit') = 'off'",
+    "set_config('enable_seqscan', 'off', true)",
+    "set_config('jit', 'off', true)",
+    "set_config('client_min_messages', 'error', true)",
+    "set_config('extra_float_digits', '3', true)",
+    "set_config('standard_conforming_strings', 'on', true)",
+    "CASE current_setting('synchronous_commit')"
+    " WHEN 'off' THEN set_config('synchronous_commit', 'on', true) END",
 )
-# Under READ COMMITTED each statement after the lock sees all that its last holder wrote.
-_BEGIN_WRITE = (
-    "BEGIN ISOLATION LEVEL READ COMMITTED",
-    "SELECT pg_advisory_xact_lock(hashtext('hookhost'), hashtext(coalesce(current_schema(), '')))",
+_LOCK = (
+    "SELECT pg_advisory_xact_lock(hashtext('hookhost'), hashtext(coalesce(current_schema(), '')))"
 )
-_BEGIN_READ = (
-    "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
-    "SET LOCAL idle_in_transaction_session_timeout = 0",
+_NOW = (
+    "SELECT extract(epoch FROM clock_timestamp())::float8, current_setting('transaction_read_only')"
 )
-_CAUSES = {
-    "55P03": f"has been locked for {LOCK_TIMEOUT:g} s. End the process that holds it",
-    "53100": "is on a full disk. Free some space",
-    "42501": "refused this role. Grant it the use of the schema and its tables",
-    "25006": f"is a standby, or {WRITE_IN_READ}",
-    "3F000": "has no schema to put tables in. Create one, or correct the URL's search_path",
-}
-_UNREACHABLE = "cannot be reached. Check that the server is running, and [host] store"
-_TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\?|\bBLOB\b""", re.DOTALL)
-_NULL, _BYTEA, _INT8, _INT4, _TEXT, _FLOAT8 = 0, 17, 20, 23, 25, 701
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
-_Statement = tuple[bytes, tuple[int, ...]]
-_Steps = list[tuple[_Statement, list[bytes]]]
+_Steps = list[tuple[Statement, list[bytes]]]
 _UNDO: _Steps = [((b"ROLLBACK TO job", ()), []), ((b"RELEASE job", ()), [])]
 
 
-class _Number(Loader):
-    """SQLite gives plain numbers for sums and comparisons."""
-
-    def load(self, data: Buffer) -> float:
-        text = {b"t": b"1", b"f": b"0"}.get(bytes(data), bytes(data))
-        return int(text) if text.lstrip(b"-").isdigit() else float(text)
-
-
-def _encode(value: Any) -> tuple[int, bytes]:
-    if isinstance(value, str):
-        return _TEXT, value.encode()
-    if isinstance(value, int):  # Functions such as substr take only the narrow kind.
-        kind, size = (_INT4, 4) if abs(value) < 2**31 else (_INT8, 8)
-        return kind, value.to_bytes(size, signed=True)
-    if isinstance(value, float):
-        return _FLOAT8, repr(value).encode()
-    if isinstance(value, bytes | bytearray | memoryview):
-        return _BYTEA, bytes(value)
-    if value is None:
-        return _NULL, b""
-    raise StoreError(f"The store cannot hold a value of type {type(value).__name__}.")
-
-
-@functools.lru_cache(_MAX_PREPARED)
-def _translate(sql: str, kinds: tuple[int, ...]) -> _Statement:
-    """Number the parameters. A null is written out, as `$1 IS NULL` would have no type."""
-    numbers = itertools.count(1)
-    marks = [f"${next(numbers)}" if kind else "NULL" for kind in kinds]
-    if _TOKEN.findall(sql).count("?") != len(marks):
-        raise StoreError(f"A statement was given {len(marks)} values, which is not one for each ?.")
-    rest = iter(marks)
-    text = _TOKEN.sub(lambda m: f" {next(rest)} " if m[0] == "?" else m[0], sql)
-    return text.encode(), tuple(filter(None, kinds))
+def _split_options(options: str) -> tuple[str | None, bool]:
+    """The search path that libpq's `options` set, and whether they set anything else."""
+    path, more = None, False
+    for word in re.findall(r"(?:\\.|\S)+", options):
+        if match := re.fullmatch(r"(?:-c|--)?(?i:search[_-]path)=(.*)", word):
+            path = re.sub(r"\\(.)", r"\1", match[1])
+        else:
+            more |= word != "-c"
+    return path, more
 
 
 class Postgres:
@@ -121,9 +86,13 @@ class Postgres:
             )
         self.name = f"postgresql://{place}"
         self._options = {**_DEFAULTS, **given, "client_encoding": "utf8"}
+        # Poolers refuse or drop `options`, so each transaction sets the search path itself.
+        self.search_path, more = _split_options(given.get("options", ""))
+        if self.search_path is not None and not more:
+            self._options["options"] = ""
 
     def fault(self, cause: str, detail: object) -> StoreError:
-        kind = ReadOnly if cause in (_CAUSES["42501"], _CAUSES["25006"]) else StoreError
+        kind = ReadOnly if cause in (CAUSES["42501"], CAUSES["25006"], STANDBY) else StoreError
         return kind(f"The store {self.name} {cause} ({str(detail).splitlines()[0]}).")
 
     def exists(self) -> bool:
@@ -131,28 +100,52 @@ class Postgres:
 
     def connect(self) -> "PostgresConnection":
         try:
-            return PostgresConnection(self, psycopg.connect(**self._options))
+            connection = PostgresConnection(self, psycopg.connect(**self._options))
         except psycopg.Error as error:
-            raise self.fault(_UNREACHABLE, error) from None
+            raise self.fault(why_unreachable(error), error) from None
+        try:
+            connection.inspect()
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def check(self) -> list[Finding]:
+        """What is amiss with the server or the role. Raises `StoreError` if connecting fails."""
+        with contextlib.closing(self.connect()) as connection:
+            connection.begin(write=False)
+            settings = dict(connection.query(checks.SETTINGS))
+            tables = connection.query(checks.TABLE_RIGHTS)
+            connection.rollback()
+            return checks.findings(connection.survey, settings, tables)
 
     def sync(self) -> None:
         """Every commit has been flushed before anyone can see it."""
 
     def scrub(self) -> None:
         with contextlib.closing(self.connect()) as connection:
-            for table in connection.tables():
-                connection.define(f'VACUUM (SKIP_LOCKED, TRUNCATE false) "{table}"')
+            connection.begin(write=False)
+            tables = connection.query(
+                "SELECT format('%I.%I', schemaname, tablename) FROM pg_tables"
+                " WHERE schemaname = current_schema()"
+            )
+            connection.rollback()  # VACUUM runs outside a transaction, and so without its settings.
+            for (table,) in tables:
+                connection.define(f"VACUUM (SKIP_LOCKED, TRUNCATE false) {table}")
 
 
 class PostgresConnection:
     """Holds statements back until rows or a commit are wanted, then sends them as one pipeline."""
 
+    survey: Survey
+
     def __init__(self, engine: Postgres, connection: psycopg.Connection[Any]) -> None:
         self._engine, self._connection, self._wire = engine, connection, connection.pgconn
         for kind in ("numeric", "bool"):
-            connection.adapters.register_loader(kind, _Number)
+            connection.adapters.register_loader(kind, Number)
         self._rows = Transformer(connection)
-        self._prepared: dict[_Statement, bytes] = {}
+        self._prepared: dict[Statement, bytes] = {}
+        self._max_prepared = 0
         self._unsent: _Steps = []
         self._released: list[tuple[int, Callable[[BaseException], None]]] = []
         self._patience: float = _QUICK
@@ -160,17 +153,44 @@ class PostgresConnection:
         self._selector = _Selector()
         self._selector.register(self._wire.socket, selectors.EVENT_READ)
         self._wire.enter_pipeline_mode()
-        for statement in _SETUP:
-            self.execute(statement)
-        self._send()
+        # What was sent may also have come from PGOPTIONS or a service file.
+        sent = _split_options(self._wire.options.decode(errors="replace"))[0]
+        path = engine.search_path if sent is None else sent
+        self._path = () if path is None else (path,)
+        setup = (*_SETUP, *["set_config('search_path', ?, true)" for _ in self._path])
+        self._setup = f"SELECT {', '.join(setup)}"
+
+    def inspect(self) -> None:
+        """Raise unless the server will do. One that can only be read will, for an auditor."""
+        if (version := self._wire.server_version // 10000) < checks.MIN_VERSION:
+            cause = f"needs PostgreSQL {checks.MIN_VERSION} or later. Upgrade it with pg_upgrade"
+            raise self._engine.fault(cause, f"it has version {version}")
+        # In a transaction left open, as only that shows a pooler's statement mode.
+        self.execute("BEGIN READ ONLY")
+        self.execute(self._setup, self._path)
+        self.survey = Survey(*self.query(checks.SURVEY)[0])
+        self.rollback()
+        if obstacle := self.survey.obstacle(schema_is_named=bool(self._path)):
+            raise self._engine.fault(*obstacle)
+        if self.survey.pid == self._wire.backend_pid:  # A pooler makes up the id that it announces.
+            self._max_prepared = _MAX_PREPARED
 
     def begin(self, *, write: bool) -> float:
+        if write and not self.survey.may_write:
+            self._outdated = True  # The next connection looks again.
+            raise self._engine.fault(CAUSES["42501"], "it may write to none of them")
         self._patience = _QUICK + LOCK_TIMEOUT * write
-        for statement in _BEGIN_WRITE if write else _BEGIN_READ:
-            self.execute(statement)
-        now: float = self.query("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0]
+        # Under READ COMMITTED each statement after the lock sees all that its last holder wrote.
+        level = "READ COMMITTED" if write else "REPEATABLE READ READ ONLY"
+        self.execute(f"BEGIN ISOLATION LEVEL {level}")
+        self.execute(self._setup, self._path)
+        self.execute(_LOCK if write else "SET LOCAL idle_in_transaction_session_timeout = 0")
+        [(now, read_only)] = self.query(_NOW)
+        if write and read_only == "on":  # A standby grants the lock, too.
+            self._outdated = True
+            raise self._engine.fault(STANDBY, "transaction_read_only is on")
         self._patience = _WRITING if write else _READING
-        return now
+        return float(now)
 
     @contextlib.contextmanager
     def refusing_writes(self) -> Iterator[None]:
@@ -180,8 +200,8 @@ class PostgresConnection:
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         if len(self._unsent) >= _MAX_UNSENT:
             self._send()
-        encoded = [_encode(value) for value in params]
-        statement = _translate(sql, tuple([kind for kind, _ in encoded]))
+        encoded = [encode(value) for value in params]
+        statement = translate(sql, tuple([kind for kind, _ in encoded]))
         self._unsent.append((statement, [data for kind, data in encoded if kind]))
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
@@ -212,24 +232,28 @@ class PostgresConnection:
 
     def _exchange(self, steps: _Steps) -> tuple[int, pq.abc.PGresult]:
         """One round trip. Returns how many steps succeeded, and the result that it ended on."""
-        names: dict[_Statement, bytes] = {}
-        sent: list[tuple[int, _Statement | None]] = []
+        names: dict[Statement, bytes] = {}
+        sent: list[tuple[int, Statement | None]] = []
+        results: list[pq.abc.PGresult] = []
         try:
             for number, (statement, values) in enumerate(steps):
                 name = self._prepared.get(statement) or names.get(statement, b"")
                 if not name:
-                    if len(self._prepared) < _MAX_PREPARED:
+                    if len(self._prepared) < self._max_prepared:
                         name = names[statement] = b"s%d" % (len(self._prepared) + len(names))
                     self._wire.send_prepare(name, *statement)
                     sent.append((number, statement if name else None))
-                binary = [kind != _FLOAT8 for kind in statement[1]]
+                binary = [kind != FLOAT8 for kind in statement[1]]
                 self._wire.send_query_prepared(name, values, binary)
                 sent.append((number, None))
             self._wire.pipeline_sync()
-            results = self._receive()
+            self._receive(results)
         except psycopg.Error as error:
+            # A server or pooler that ends the connection says why first.
+            said = [text.decode(errors="replace") for r in results if (text := r.error_message)]
+            detail = said[0] if said else error
             self.close()
-            raise self._engine.fault(_UNREACHABLE, error) from None
+            raise self._engine.fault(why_unreachable(detail), detail) from None
         for (number, prepared), result in zip(sent, results, strict=True):
             if result.status == pq.ExecStatus.FATAL_ERROR:
                 return number, result
@@ -244,11 +268,10 @@ class PostgresConnection:
         )
         # After a failover this is a standby; after a migration, its plans are stale.
         self._outdated |= state in ("25006", "0A000")
-        return self._engine.fault(_CAUSES.get(state, "refused a statement"), detail)
+        return self._engine.fault(CAUSES.get(state, "refused a statement"), detail)
 
-    def _receive(self) -> list[pq.abc.PGresult]:
+    def _receive(self, results: list[pq.abc.PGresult]) -> None:
         wire = self._wire
-        results: list[pq.abc.PGresult] = []
         while wire.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
         while True:
@@ -258,7 +281,7 @@ class PostgresConnection:
                 if wire.status != pq.ConnStatus.OK:
                     raise psycopg.OperationalError("the connection was lost")
             elif result.status == pq.ExecStatus.PIPELINE_SYNC:
-                return results
+                return
             else:
                 results.append(result)
 
@@ -275,7 +298,7 @@ class PostgresConnection:
     def define(self, sql: str) -> None:
         usual, self._patience = self._patience, _MAINTAINING
         try:
-            self.query(_TOKEN.sub(lambda m: "BYTEA" if m[0] == "BLOB" else m[0], sql))
+            self.query(with_bytea(sql))
         finally:
             self._patience = usual
 

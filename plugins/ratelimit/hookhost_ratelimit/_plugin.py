@@ -4,16 +4,18 @@ import asyncio
 import functools
 import logging
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 
 from hookhost import Call, Denied, Finding, Host, Outcome, Transaction, hookimpl
 
-from ._ledger import SWEEP_ROWS, TABLES, Charge, Slot, renew, sweep
+from ._ledger import TABLES, Charge, Slot, Slots, release, renew
 from ._process import machine_name
 from ._rules import Settings, argument_name, limits_of
+from ._sweep import Sweeper
 
 _log = logging.getLogger("hookhost.ratelimit")
-_SWEEP_SECONDS = 60
+_TEND_SECONDS = 1.0
 
 Claims = list[Charge | Slot]
 Write = Callable[[Transaction], None]
@@ -25,20 +27,23 @@ class RateLimit:
     migrations = (TABLES,)
 
     def __init__(self, settings: Settings, host: Host) -> None:
-        self._host, self._lease = host, settings.lease
+        self._host = host
         self._limits = limits = limits_of(settings.rules)
         self._limits_on = functools.lru_cache(1024)(
             lambda tool: [limit for limit in limits if limit.covers(tool)]
         )
-        self._machine = machine_name(local_store=host.store.path is not None)
+        machine = machine_name(local_store=host.store.path is not None)
+        self._slots = Slots(machine, settings.lease, host.settings.tool_timeout)
         self._open: dict[Call, Claims] = {}
         self._renewing: asyncio.Task[None] | None = None
-        self._swept_at, self._unswept = 0.0, 0
+        self._sweeper = Sweeper(max((limit.window for limit in limits), default=0), settings.lease)
+        self._to_repair: set[str] = set()
+        """Buckets with rows ahead of the clock. A refusal is undone, so `after_call` repairs."""
 
     @hookimpl
     async def start(self) -> None:
         if any(not limit.window for limit in self._limits):
-            self._renewing = asyncio.create_task(self._renew_leases())
+            self._renewing = asyncio.create_task(self._tend_slots())
 
     @hookimpl
     async def stop(self) -> None:
@@ -54,7 +59,7 @@ class RateLimit:
     async def check_call(self, call: Call) -> None:
         # The charge decides. This look only spares a person a pointless question.
         if self._host.asks and (claims := self._claims(call)):
-            await self._host.store.read(functools.partial(_insist_on_room, claims))
+            await self._host.store.read(functools.partial(self._insist_on_room, claims))
 
     @hookimpl
     async def before_run(self, call: Call) -> Write | None:
@@ -70,19 +75,37 @@ class RateLimit:
             outcome.still_running.add_done_callback(lambda _: self._release_late(call))
             return None
         claims = self._claims(call) if call.external else self._open.pop(call, [])
-        if outcome.ran or outcome.status == "allowed" or call.external:
-            claims = [claim for claim in claims if isinstance(claim, Slot)]
-        elif (
-            outcome.code == "rate_limited" and self._host.plugins.get(outcome.plugin or "") is self
-        ):
-            return None
+        admitted = outcome.ran or outcome.status == "allowed"
+        by_us = self._host.plugins.get(outcome.plugin or "") is self
+        if not admitted and by_us and outcome.code == "rate_limited":
+            return self._repair_for(call)
+        slots = self._end_slots(claims, admitted=admitted)
         # Also when the charge seems to have failed: it may have committed after its time was up.
-        return functools.partial(_give_back, claims) if claims else None
+        due = slots if admitted or call.external else claims
+        return functools.partial(_give_back, due) if due else None
+
+    def _end_slots(self, claims: Claims, *, admitted: bool) -> list[Slot]:
+        """From now on they count for nothing here, even if the store cannot be told yet."""
+        slots = [claim for claim in claims if isinstance(claim, Slot)]
+        self._slots.ended.update((s.bucket, s.call_id) for s in slots if admitted or s.taken)
+        return slots
 
     def _release_late(self, call: Call) -> None:
         """Free the slots of a tool that ran on in its thread after its call had ended."""
-        if slots := [claim for claim in self._open.pop(call) if isinstance(claim, Slot)]:
+        if slots := self._end_slots(self._open.pop(call), admitted=True):
             self._host.store.write_eventually(functools.partial(_give_back, slots)).cancel()
+
+    def _repair_for(self, call: Call) -> Write | None:
+        due = self._to_repair and [c for c in self._claims(call) if c.bucket in self._to_repair]
+        if not due:
+            return None
+        self._to_repair.difference_update(claim.bucket for claim in due)
+
+        def repair(transaction: Transaction) -> None:
+            for claim in due:
+                claim.repair(transaction)
+
+        return repair
 
     @hookimpl
     async def check_health(self) -> list[Finding]:
@@ -102,49 +125,60 @@ class RateLimit:
 
     def _claims(self, call: Call) -> Claims:
         # Nobody renews the slot of an external call, and it must outlive this process.
-        machine = "" if call.external else self._machine
-        lease = self._host.settings.tool_timeout if call.external else self._lease
+        slots = self._slots
+        machine, lease = (
+            ("", slots.external_lease) if call.external else (slots.machine, slots.lease)
+        )
         return [
             Charge(limit, limit.bucket(call), call.id)
             if limit.window
-            else Slot(limit, limit.bucket(call), call.id, machine, lease)
+            else Slot(limit, limit.bucket(call), call.id, machine, lease, slots)
             for limit in self._limits_on(call.tool)
         ]
 
     def _charge(self, claims: Claims, transaction: Transaction) -> None:
-        _insist_on_room(claims, transaction)
+        self._insist_on_room(claims, transaction)
+        self._sweeper.before_adding(len(claims), transaction)
         for claim in claims:
             claim.take(transaction)
-        self._unswept += len(claims)
-        overdue = abs(transaction.now - self._swept_at) > _SWEEP_SECONDS
-        if overdue or self._unswept >= SWEEP_ROWS // 4:
-            sweep(transaction)
-            self._swept_at, self._unswept = transaction.now, 0
 
-    async def _renew_leases(self) -> None:
+    def _insist_on_room(self, claims: Claims, transaction: Transaction) -> None:
+        wait, limit = max((claim.wait(transaction), claim.limit) for claim in claims)
+        if not wait:
+            return
+        self._to_repair.update(claim.bucket for claim in claims if claim.needs_repair)
+        advice = f"Try again in {math.ceil(wait)} s."
+        if not limit.window:
+            advice = "Try again when one of those calls has ended."
+        elif any(isinstance(claim, Charge) and claim.ahead_until for claim in claims):
+            advice += " The store's clock has been set back since those calls."
+        raise Denied(
+            f"The limit of {limit} is reached. {advice}",
+            code="rate_limited",
+            retry_after=math.ceil(wait * 1000) / 1000,
+        )
+
+    async def _tend_slots(self) -> None:
+        """Renew the slots of running calls, and free those that a fault of the store left held."""
+        period, renewed_at, failing = self._slots.lease / 4, time.monotonic(), False
         while True:
-            await asyncio.sleep(self._lease / 4)
-            if slots := [c for held in self._open.values() for c in held if isinstance(c, Slot)]:
-                try:
-                    await self._host.store.write(functools.partial(renew, slots))
-                except Exception as error:  # Ending here would let every later lease lapse.
-                    _log.warning("Could not renew the slots of the calls in flight: %s", error)
-
-
-def _insist_on_room(claims: Claims, transaction: Transaction) -> None:
-    wait, limit = max((claim.wait(transaction), claim.limit) for claim in claims)
-    if not wait:
-        return
-    advice = f"Try again in {math.ceil(wait)} s."
-    if not limit.window:
-        advice = "Try again when one of those calls has ended."
-    elif wait > limit.window + 1:
-        advice += " The store's clock has been set back since those calls."
-    raise Denied(
-        f"The limit of {limit} is reached. {advice}",
-        code="rate_limited",
-        retry_after=math.ceil(wait * 1000) / 1000,
-    )
+            await asyncio.sleep(min(period, _TEND_SECONDS))
+            tick = time.monotonic()
+            try:
+                if tick - renewed_at >= period or period <= _TEND_SECONDS:
+                    if slots := [
+                        c for cs in self._open.values() for c in cs if isinstance(c, Slot)
+                    ]:
+                        await self._host.store.write(functools.partial(renew, slots))
+                    renewed_at = tick
+                if ended := frozenset(self._slots.ended):
+                    await self._host.store.write(functools.partial(release, ended))
+                    self._slots.ended -= ended
+                failing = False
+            except Exception as error:  # Ending here would let every later lease lapse.
+                if not failing:
+                    _log.warning("Could not renew or free the slots of calls: %s", error)
+                failing = True
 
 
 def _give_back(claims: Sequence[Charge | Slot], transaction: Transaction) -> None:

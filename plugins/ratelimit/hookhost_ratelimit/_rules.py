@@ -12,6 +12,7 @@ import attrs
 
 from hookhost import Call
 
+MAX_LEASE = 3600
 _ARGUMENT = "arguments."
 _MAX_CALLS = 10**9
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400}
@@ -66,8 +67,8 @@ class Settings:
     lease: float = 30.0
 
     def __attrs_post_init__(self) -> None:
-        if not 1 <= self.lease <= 3600:
-            raise ValueError("lease must be 1 to 3600 seconds.")
+        if not 1 <= self.lease <= MAX_LEASE:
+            raise ValueError(f"lease must be 1 to {MAX_LEASE} seconds.")
 
 
 def argument_name(part: str) -> str:

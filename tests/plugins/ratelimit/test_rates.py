@@ -124,10 +124,10 @@ async def test_a_clock_set_back_refills_nothing(clock):
         await host.call("other")
         clock.now -= 3600
         assert await passes(host, 3) == 1
-        clock.now += 120
+        clock.now += 20
         refused = await host.call("other")
-        assert retry_after(refused) == 3540 and "clock has been set back" in refused.text
-        clock.now += 3539
+        assert retry_after(refused) == 40 and "clock has been set back" in refused.text
+        clock.now += 39
         assert await passes(host, 1) == 0
         clock.now += 1
         assert await passes(host, 3) == 2

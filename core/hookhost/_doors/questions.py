@@ -10,6 +10,7 @@ import contextlib
 import hashlib
 import json
 import secrets
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,12 +28,20 @@ from .._store.transaction import Transaction
 MAX_OPEN_QUESTIONS = 512
 MAX_HOOK_QUESTIONS = 8
 _TICKET_POLL = 5.0
+# A stored ticket runs for at most a lease, and its replica corrects it while the question is open.
+# So one that is further out, or long overdue, is from a replica that died or from a wrong clock.
+_TICKET_LEASE, _TICKET_GRACE = 3600.0, 60.0
+_CURRENT = "expires BETWEEN ? AND ?"
 _KEY = "hookhost"
 Question = types.InputRequiredResult
 
 
 def digest(*values: Any) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True, default=repr).encode()).hexdigest()
+
+
+def _bounds(transaction: Transaction) -> tuple[float, float]:
+    return transaction.now - _TICKET_GRACE, transaction.now + _TICKET_LEASE + _TICKET_GRACE
 
 
 @attrs.define(slots=False)
@@ -66,6 +75,8 @@ class Questions:
         self.by_call: dict[str, Exchange] = {}
         self.waiting_tools: dict[str, Exchange] = {}
         self.tickets: dict[str, asyncio.Future[None]] = {}
+        self._stale: set[tuple[Any, ...]] = set()
+        self._next_sweep = 0.0
 
     async def call(self, request: Request) -> Result | Question:
         """Start a call or, for a repeat, carry it on."""
@@ -87,12 +98,43 @@ class Questions:
 
     async def claim(self, key: str) -> bool:
         """Use up a ticket. Of any number of racing claims, one succeeds."""
-        sql = "DELETE FROM hookhost_tickets WHERE id = ? RETURNING id"
-        if self.shared and not await self.host.store.write(lambda t: t.query(sql, (key,))):
+        sql, is_ours = "DELETE FROM hookhost_tickets WHERE id = ?", key in self.tickets
+
+        def delete(transaction: Transaction) -> list[Any]:
+            if is_ours:  # Its time is kept here, on a clock that cannot be set.
+                return transaction.query(f"{sql} RETURNING id", (key,))
+            current = f"{sql} AND {_CURRENT} RETURNING id"
+            return transaction.query(current, (key, *_bounds(transaction)))
+
+        if self.shared and not await self.host.store.write(delete):
             return False
         if (local := self.tickets.pop(key, None)) is not None:
             local.cancel()
         return self.shared or local is not None
+
+    def issue(self, transaction: Transaction, key: str, seconds: float) -> None:
+        """Store a ticket, and drop those that have looked stale and gone uncorrected for a while.
+
+        Dropping a live one would look to its replica as if another had taken the call over.
+        """
+        if time.monotonic() >= self._next_sweep:
+            sql = f"SELECT id, expires FROM hookhost_tickets WHERE NOT {_CURRENT}"
+            stale = set(transaction.query(sql, _bounds(transaction)))
+            for dead, _ in stale & self._stale:
+                transaction.execute("DELETE FROM hookhost_tickets WHERE id = ?", (dead,))
+            self._stale, self._next_sweep = stale, time.monotonic() + _TICKET_GRACE
+        expires = transaction.now + min(seconds, _TICKET_LEASE)
+        transaction.execute("INSERT INTO hookhost_tickets VALUES (?, ?)", (key, expires))
+
+    async def keep(self, key: str, seconds: float) -> bool:
+        """Keep a stored ticket valid for `seconds` more. False if it has been claimed."""
+        store, seconds = self.host.store, min(seconds, _TICKET_LEASE)
+        sql = "SELECT expires - ? FROM hookhost_tickets WHERE id = ?"
+        rows = await store.read(lambda t: t.query(sql, (t.now, key)))
+        if rows and abs(rows[0][0] - seconds) > _TICKET_GRACE / 2:
+            update = "UPDATE hookhost_tickets SET expires = ? WHERE id = ?"
+            await store.write(lambda t: t.execute(update, (t.now + seconds, key)))
+        return bool(rows)
 
     def are_too_many(self) -> bool:
         return len(self.waiting_tools) + len(self.tickets) >= MAX_OPEN_QUESTIONS
@@ -181,22 +223,15 @@ class Exchange:
     async def _await_repeat(self, question: Question, key: str, timeout: float) -> bool:
         """Send a hook's question. True if a repeat took the call over, here or on a replica."""
         questions, store, loop = self._questions, self._questions.host.store, self._task.get_loop()
-        unclaimed = "SELECT 1 FROM hookhost_tickets WHERE id = ?"
-
-        def issue(transaction: Transaction) -> None:
-            now = transaction.now
-            transaction.execute("DELETE FROM hookhost_tickets WHERE expires < ?", (now - 60,))
-            transaction.execute("INSERT INTO hookhost_tickets VALUES (?, ?)", (key, now + timeout))
-
         try:
             if questions.shared:
-                await store.write(issue)
+                await store.write(lambda t: questions.issue(t, key, timeout))
             claimed = questions.tickets[key] = loop.create_future()
             self._question.set_result(question)
             deadline = loop.time() + timeout
             while not claimed.done() and (left := deadline - loop.time()) > 0:
                 await asyncio.wait([claimed], timeout=min(left, _TICKET_POLL))
-                if questions.shared and not await store.read(lambda t: t.query(unclaimed, (key,))):
+                if questions.shared and not await questions.keep(key, deadline - loop.time()):
                     return True
             return not await questions.claim(key)
         except StoreError:

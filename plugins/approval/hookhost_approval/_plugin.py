@@ -35,7 +35,7 @@ class Settings:
     approvers: tuple[str, ...] = ()
     self_approval: bool = True
     expires: float = attrs.field(
-        default=900, validator=[attrs.validators.gt(0), attrs.validators.le(30 * 86400)]
+        default=900, validator=[attrs.validators.gt(0), attrs.validators.le(_queue.MAX_LIFETIME)]
     )
     wait: float = attrs.field(default=120, validator=attrs.validators.ge(0))
     max_waiting: int = attrs.field(default=100, validator=attrs.validators.gt(0))
@@ -180,7 +180,7 @@ class Approval:
         if request.state == "approved":
             return True
         if request.state == "vetoed":
-            await self._host.store.write(lambda t: _queue.spend(t, request.id, "vetoed"))
+            await self._host.store.write(lambda t: self._spend(t, request.id, "vetoed"))
             raise Denied(f"{request.decided_by} vetoed this call. Do not repeat it unasked.")
         if request.state == "expired":
             raise _gone(request.id)
@@ -198,7 +198,7 @@ class Approval:
             return None
 
         def spend(transaction: Transaction) -> None:
-            if not _queue.spend(transaction, noted["request"], "approved"):
+            if not self._spend(transaction, noted["request"], "approved"):
                 raise _gone(noted["request"])
             transaction.durable()  # A power cut must not bring a used approval back.
 
@@ -248,7 +248,7 @@ class Approval:
 
     def _request_for(self, transaction: Transaction, draft: Request, digest: str) -> Request:
         """The request for a call. One that lacks any of its reasons counts only as a veto."""
-        found = _queue.for_call(transaction, draft.id, digest)
+        found = _queue.for_call(transaction, draft.id, digest, self._settings.expires)
         for request in found:
             if request.state == "vetoed" or set(draft.reasons) <= set(request.reasons):
                 return request
@@ -263,6 +263,9 @@ class Approval:
     def _add(self, transaction: Transaction, draft: Request, digest: str | None) -> Request:
         settings = self._settings
         return _queue.add(transaction, draft, digest, settings.expires, settings.max_waiting)
+
+    def _spend(self, transaction: Transaction, request_id: str, state: str) -> bool:
+        return _queue.spend(transaction, request_id, state, self._settings.expires)
 
     def _record(self, transaction: Transaction, request: Request) -> None:
         if audit := self._host.plugins.get("audit"):

@@ -25,6 +25,8 @@ CREATE INDEX approval_by_digest ON approval_requests (digest);
 CREATE INDEX approval_by_state ON approval_requests (state, deadline);
 CREATE INDEX approval_by_kind ON approval_requests (kind, deadline)
 """
+MAX_LIFETIME = 30 * 86400
+_DRIFT = 60
 _SELECT = "SELECT id, kind, actor, state, deadline, body FROM approval_requests"
 
 
@@ -95,11 +97,18 @@ def stamp(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+def _horizon(transaction: Transaction, lifetime: float = MAX_LIFETIME) -> float:
+    """A later deadline means that the clock was wrong then, or is now. It counts as passed."""
+    return transaction.now + lifetime + _DRIFT
+
+
 def _select(transaction: Transaction, where: str, *params: Any) -> list[Request]:
     found = []
     for row in transaction.query(f"{_SELECT} WHERE {where}", params):
         request_id, kind, actor, state, deadline, body = row
-        if deadline <= transaction.now and (state == "pending" or kind == "call"):
+        # A veto is the one thing that is safe to honour under a doubtful clock.
+        is_ahead = deadline > _horizon(transaction) and state != "vetoed"
+        if (deadline <= transaction.now or is_ahead) and (state == "pending" or kind == "call"):
             state = "expired"
         fields = {"id": request_id, "kind": kind, "actor": actor, "state": state}
         found.append(Request(**fields, deadline=stamp(deadline), **json.loads(body)))
@@ -111,12 +120,19 @@ def get(transaction: Transaction, request_id: str) -> Request | None:
 
 
 def waiting(transaction: Transaction) -> list[Request]:
-    where = "state = 'pending' AND deadline > ? ORDER BY deadline, id"
-    return _select(transaction, where, transaction.now)
+    where = "state = 'pending' AND deadline > ? AND deadline <= ? ORDER BY deadline, id"
+    return _select(transaction, where, transaction.now, _horizon(transaction))
 
 
-def for_call(transaction: Transaction, call_id: str, digest: str) -> list[Request]:
-    """The request that this call opened before it asked, then the live ones for equal calls."""
+def for_call(transaction: Transaction, call_id: str, digest: str, lifetime: float) -> list[Request]:
+    """The request that this call opened before it asked, then the live ones for equal calls.
+
+    Those that would outlast `lifetime` are dropped, or they would be valid when their day came.
+    """
+    transaction.execute(
+        "DELETE FROM approval_requests WHERE digest = ? AND deadline > ? AND state != 'vetoed'",
+        (digest, _horizon(transaction, lifetime)),
+    )
     own = _select(transaction, "id = ? AND (digest = ? OR digest IS NULL)", call_id, digest)
     return own + _select(transaction, "digest = ? AND deadline > ?", digest, transaction.now)
 
@@ -130,13 +146,11 @@ def add(
     transaction: Transaction, draft: Request, digest: str | None, lifetime: float, cap: int
 ) -> Request:
     now = transaction.now
-    transaction.execute(
-        "DELETE FROM approval_requests WHERE kind = 'call' AND deadline < ?", (now,)
-    )
+    _sweep(transaction, lifetime)
     [(count, first)] = transaction.query(
         "SELECT COUNT(*), MIN(deadline) FROM approval_requests "
-        "WHERE state = 'pending' AND deadline > ? AND actor = ?",
-        (now, draft.actor),
+        "WHERE state = 'pending' AND deadline > ? AND deadline <= ? AND actor = ?",
+        (now, _horizon(transaction, lifetime), draft.actor),
     )
     if count >= cap:
         raise Denied(
@@ -152,6 +166,22 @@ def add(
     return attrs.evolve(draft, deadline=stamp(now + lifetime))
 
 
+def _sweep(transaction: Transaction, lifetime: float) -> None:
+    """Drop the requests of calls that have expired, even if the clock is wrong just now.
+
+    A request that was made and has expired shows that the clock has run steadily for a lifetime.
+    All that were made before it, by whatever clock, are then over.
+    """
+    now, calls = transaction.now, "FROM approval_requests WHERE kind = 'call' AND"
+    [(last,)] = transaction.query(f"SELECT MAX(deadline) {calls} deadline < ?", (now,))
+    if last is None:
+        return
+    transaction.execute(f"DELETE {calls} deadline < ?", (last - lifetime,))
+    if last > now - MAX_LIFETIME:
+        transaction.execute(f"DELETE {calls} deadline > ?", (_horizon(transaction),))
+    transaction.execute(f"DELETE {calls} deadline < ? AND deadline > ?", (now, now - _DRIFT))
+
+
 def save(transaction: Transaction, request: Request) -> None:
     transaction.execute(
         "UPDATE approval_requests SET state = ?, body = ? WHERE id = ?",
@@ -159,13 +189,14 @@ def save(transaction: Transaction, request: Request) -> None:
     )
 
 
-def spend(transaction: Transaction, request_id: str, state: str) -> bool:
+def spend(transaction: Transaction, request_id: str, state: str, lifetime: float) -> bool:
     """Use up a decision. Of any number of racing calls, one succeeds."""
     return bool(
         transaction.query(
             "UPDATE approval_requests SET digest = NULL "
-            "WHERE id = ? AND state = ? AND digest IS NOT NULL AND deadline > ? RETURNING id",
-            (request_id, state, transaction.now),
+            "WHERE id = ? AND state = ? AND digest IS NOT NULL AND deadline > ? "
+            "AND (deadline <= ? OR state = 'vetoed') RETURNING id",
+            (request_id, state, transaction.now, _horizon(transaction, lifetime)),
         )
     )
 

@@ -161,7 +161,7 @@ def _faults(grant: ConsentGrant, operation: str, purpose: str | None, now: float
     if grant.revocation_status != "active":
         faults.append(f"revocation_status is {grant.revocation_status}")
     elif (status := _grants.status(grant, now)) != "active":
-        faults.append(
-            "expires_at has passed" if status == "expired" else "granted_at is yet to come"
-        )
+        # Never taken for live: under a clock that is behind, an expired grant looks the same.
+        early = "granted_at is yet to come (if a wrong clock set it, revoke it and grant anew)"
+        faults.append("expires_at has passed" if status == "expired" else early)
     return faults

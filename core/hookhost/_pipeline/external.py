@@ -36,7 +36,12 @@ class Saved:
         from nacl.secret import SecretBox
 
         call, now = self._state.call, transaction.now
-        transaction.execute("DELETE FROM hookhost_begun WHERE expires < ?", (now,))
+        # Old beside the newest call too, so that one wrong reading of the clock drops none.
+        transaction.execute(
+            "DELETE FROM hookhost_begun WHERE expires < ?"
+            " AND expires < (SELECT max(expires) FROM hookhost_begun) - ?",
+            (now, KEEP_SECONDS),
+        )
         if transaction.query("SELECT 1 FROM hookhost_begun WHERE id = ?", (self._id,)):
             reason = "A call with this ticket has begun and not ended. Give each call its own."
             raise Stop("refused", "invalid_state", reason, "host")

@@ -20,7 +20,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from .._model.errors import Finding, HookhostError, StoreError
 from . import postgres_checks as checks
-from .engine import LOCK_TIMEOUT, ReadOnly
+from .engine import LOCK_TIMEOUT, Full, Locked, ReadOnly
 from .postgres_checks import CAUSES, STANDBY, Survey, why_unreachable
 from .postgres_sql import FLOAT8, Number, Statement, encode, translate, with_bytea
 
@@ -55,6 +55,8 @@ _LOCK = (
 _NOW = (
     "SELECT extract(epoch FROM clock_timestamp())::float8, current_setting('transaction_read_only')"
 )
+_KINDS: dict[str, type[StoreError]] = {CAUSES["55P03"]: Locked, CAUSES["53100"]: Full}
+_KINDS |= dict.fromkeys([CAUSES["42501"], CAUSES["25006"], STANDBY], ReadOnly)
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _Steps = list[tuple[Statement, list[bytes]]]
 _UNDO: _Steps = [((b"ROLLBACK TO job", ()), []), ((b"RELEASE job", ()), [])]
@@ -92,8 +94,9 @@ class Postgres:
             self._options["options"] = ""
 
     def fault(self, cause: str, detail: object) -> StoreError:
-        kind = ReadOnly if cause in (CAUSES["42501"], CAUSES["25006"], STANDBY) else StoreError
-        return kind(f"The store {self.name} {cause} ({str(detail).splitlines()[0]}).")
+        return _KINDS.get(cause, StoreError)(
+            f"The store {self.name} {cause} ({str(detail).splitlines()[0]})."
+        )
 
     def exists(self) -> bool:
         return True

@@ -89,7 +89,7 @@ class Entry:
 
 def damaged() -> Denied:
     return Denied(
-        "An entry in the store was changed or lost. Restore the store from a backup.",
+        "An entry in the store was changed or lost. `hookhost restore BACKUP` brings one back.",
         code="integrity_error",
     )
 

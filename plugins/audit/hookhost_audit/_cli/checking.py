@@ -1,0 +1,142 @@
+"""The commands that give a verdict: `verify`, `verify-receipt` and `report`."""
+
+import functools
+import json
+import sys
+from pathlib import Path
+
+import click
+
+from hookhost import HookhostError, Host, Transaction, printable
+from hookhost.cli import echo, echo_json
+
+from .. import _read, _verify
+from .._files import read_text, write_private
+from .._formats import Checkpoint, Tampered, Verifier, check_receipt
+from .._options import filter_options, key_option, saved_checkpoint
+from .._plugin import Audit
+from .common import check_log, with_audit
+
+
+@click.command()
+@click.argument("session", required=False)
+@click.option(
+    "--since",
+    metavar="CHECKPOINT_FILE",
+    callback=saved_checkpoint,
+    help="A saved checkpoint, of which the log must be a continuation.",
+)
+@key_option()
+@with_audit
+async def verify(
+    host: Host, audit: Audit, session: str | None, since: Checkpoint | None, key: Verifier | None
+) -> int:
+    """Check the whole audit log and, if one is named, that it has this session.
+
+    Prints VERIFIED (exit 0) or TAMPERED (exit 1). Exit 2 means that it could not check.
+    """
+    check = functools.partial(check_log, audit=audit, key=key, since=since, session=session)
+    try:
+        verdict = await host.store.read(check)
+    except Tampered as error:
+        echo(f"TAMPERED\n{printable(str(error))}")
+        return 1
+    if session is not None and not verdict.in_session:
+        raise HookhostError(f"The log has no session {session!r}. `hookhost log --json` has them.")
+    ours = "" if session is None else f", {verdict.in_session:,} of them in session {session}"
+    source = "given with --key" if key else "from this machine's signing key; --key gives another"
+    echo(
+        f"VERIFIED\nRecords: {verdict.size:,}{ours}\nTrusted key: {verdict.trusted.text} ({source})"
+    )
+    if len(verdict.keys) > 1:
+        echo("\n  ".join(["Keys, oldest first:", *(known.text for known in verdict.keys)]))
+    if since:
+        echo(f"Continues the saved checkpoint of {since.size:,} records.")
+    else:
+        echo("A rollback to an earlier state would show only against a checkpoint (--since).")
+    return 0
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@key_option(required=True)
+def verify_receipt(file: Path, key: Verifier) -> None:
+    """Check one receipt and print its record. This needs no store and no config.
+
+    Prints VERIFIED (exit 0) or TAMPERED (exit 1). Exit 2 means that it could not check.
+    """
+    try:
+        data, index, checkpoint = check_receipt(read_text(file, "receipt"), key)
+        record = json.loads(data)
+    except Tampered as error:
+        echo(f"TAMPERED\n{printable(str(error))}")
+        sys.exit(1)
+    except (ValueError, RecursionError) as error:
+        raise HookhostError(
+            f"{file} is not a receipt: {error}. Save one with `hookhost receipt ID > FILE`."
+        ) from None
+    echo(f"VERIFIED\nRecord {index} of a log of {checkpoint.size:,}, signed by {key.text}")
+    echo_json(record)
+
+
+@click.command()
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(path_type=Path),
+    default="audit.html",
+    help="The page to write; by default audit.html.",
+)
+@filter_options
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 10_000),
+    default=500,
+    help="Rows of the table; by default 500.",
+)
+@click.option(
+    "--checkpoint",
+    "saved",
+    metavar="FILE",
+    callback=saved_checkpoint,
+    help="A saved checkpoint, of which the log must be a continuation.",
+)
+@key_option()
+@with_audit
+async def report(
+    host: Host,
+    audit: Audit,
+    output: Path,
+    filters: _read.Filters,
+    limit: int,
+    saved: Checkpoint | None,
+    key: Verifier | None,
+) -> int:
+    """Verify the log, and write it as one HTML page that needs no network.
+
+    The exit status is that of `hookhost verify`. The page is written for a tampered log too.
+    """
+    from . import _report, _tally
+
+    if output.suffix.lower() not in (".html", ".htm") and output.exists():
+        raise HookhostError(f"{output} exists and is not an HTML file. Name another with -o.")
+
+    def gather(reading: Transaction) -> tuple[_verify.Verdict | HookhostError, _tally.Tally]:
+        verdict: _verify.Verdict | HookhostError
+        try:
+            verdict = check_log(reading, audit, key=key, since=saved)
+        except _verify.NoLog:
+            raise
+        except HookhostError as error:
+            verdict = error
+        return verdict, _tally.count(reading, filters, limit)
+
+    verdict, tally = await host.store.read(gather)
+    await host.store.sync()  # The page holds a checkpoint.
+    page = _report.Page(verdict, tally, filters, saved, key_given=key is not None)
+    write_private(output, page.render())
+    echo(f"{page.state}\nWrote {printable(str(output))}: {tally.outcomes.total():,} calls.")
+    if isinstance(verdict, HookhostError):
+        print(f"hookhost: {printable(str(verdict))}", file=sys.stderr)
+        return 1 if isinstance(verdict, Tampered) else 2
+    return 0

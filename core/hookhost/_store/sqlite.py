@@ -141,6 +141,7 @@ class SqliteConnection:
         deadline = time.monotonic() + LOCK_TIMEOUT
         while True:
             try:
+                self.raw.execute("PRAGMA auto_vacuum = INCREMENTAL")
                 self.raw.execute("PRAGMA journal_mode = WAL")
                 break
             except sqlite3.Error as error:

@@ -39,7 +39,7 @@ def write_private(path: Path, text: str) -> None:
         for folder in reversed(path.parents):
             if not folder.exists():
                 folder.mkdir(0o700, exist_ok=True)
-                _sync_folder(folder.parent)
+                sync_folder(folder.parent)
         with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             try:
                 file.write(text.encode())
@@ -49,7 +49,7 @@ def write_private(path: Path, text: str) -> None:
                 os.replace(draft, path)
             finally:
                 draft.unlink(missing_ok=True)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
     except OSError as error:
         raise HookhostError(f"Cannot write {path}: {error.strerror}.") from None
 
@@ -63,7 +63,7 @@ def _sync(descriptor: int) -> None:
         os.fsync(descriptor)
 
 
-def _sync_folder(folder: Path) -> None:
+def sync_folder(folder: Path) -> None:
     if sys.platform != "win32":
         descriptor = os.open(folder, os.O_RDONLY)
         try:

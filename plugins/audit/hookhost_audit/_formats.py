@@ -30,7 +30,11 @@ _PROOF = "c2sp.org/tlog-proof@v1"
 
 
 class Tampered(HookhostError):
-    """A check failed. The message says where."""
+    """A proof failed. The message says where."""
+
+
+class _Respelt(ValueError):
+    """Whole base64 that no encoder writes, so a character of it was changed."""
 
 
 def _text(data: bytes) -> str:
@@ -38,9 +42,11 @@ def _text(data: bytes) -> str:
 
 
 def _bytes(text: str) -> bytes:
+    if len(text) % 4:
+        raise ValueError("its base64 is incomplete")
     data = base64.b64decode(text, validate=True)
     if _text(data) != text:  # Spare bits would give one value several spellings.
-        raise ValueError("its base64 is not in canonical form")
+        raise _Respelt("its base64 is not in canonical form")
     return data
 
 
@@ -73,14 +79,15 @@ class Verifier:
     def signed(self, checkpoint: "Checkpoint") -> bool:
         """Whether the checkpoint is this key's. Signatures by others are passed over."""
         ours = [signature for label, signature in checkpoint.signatures if label == self.label]
+        valid = all(self.made(signature, checkpoint.body) for signature in ours)
+        return bool(ours) and valid and checkpoint.origin == self.name
+
+    def made(self, signature: bytes, body: str) -> bool:
         try:
-            for signature in ours:
-                if len(signature) != _SIGNATURE_SIZE:
-                    return False
-                crypto_sign_open(signature + checkpoint.body.encode(), self._key)
+            crypto_sign_open(signature + body.encode(), self._key)
         except BadSignatureError:
             return False
-        return bool(ours) and checkpoint.origin == self.name
+        return len(signature) == _SIGNATURE_SIZE
 
 
 class Signer:
@@ -133,6 +140,8 @@ class Checkpoint(NamedTuple):
             if not (match := re.fullmatch(f"— ({_NAME}) ({_BASE64})", line)):
                 raise ValueError("a signature line is not an em dash, a name and base64")
             data = _bytes(match[2])
+            if match[1] == head[1] and len(data) < 4 + _SIGNATURE_SIZE:
+                raise ValueError("its signature is cut short")
             signatures.append((f"{match[1]}+{data[:4].hex()}", data[4:]))
         return cls(head[1], int(head[2]), _bytes(head[3]), head[4], body, signatures)
 
@@ -143,24 +152,67 @@ def write_receipt(record: bytes, index: int, path: list[bytes], checkpoint: str)
 
 
 def check_receipt(text: str, key: Verifier) -> tuple[bytes, int, Checkpoint]:
-    """The record that a receipt proves, with its index and checkpoint, or else `Tampered`."""
+    """The record that a receipt proves, with its index and checkpoint.
+
+    Raises `Tampered` if the proof fails, `HookhostError` if it needs another key, and ValueError
+    if the text is not a whole receipt.
+    """
     if not text.startswith(f"{_PROOF}\n"):
         raise ValueError(f"it does not start with the line {_PROOF}")
     proof, _, rest = text.removeprefix(f"{_PROOF}\n").partition("\n\n")
+    match = re.fullmatch(rf"extra ({_BASE64})\nindex ({_NUMBER})((?:\n{_HASH}){{0,64}})", proof)
+    if not match:
+        raise ValueError("its extra, index and hash lines are incomplete or out of order")
     try:
-        match = re.fullmatch(rf"extra ({_BASE64})\nindex ({_NUMBER})((?:\n{_HASH}){{0,64}})", proof)
-        if not match:
-            raise ValueError("its extra, index and hash lines are not in order")
         record, index, path = _bytes(match[1]), int(match[2]), [*map(_bytes, match[3].split())]
         checkpoint = Checkpoint.parse(rest)
-    except ValueError as error:
-        raise Tampered(f"The receipt is damaged: {error}.") from None
-    if not key.signed(checkpoint):
-        claimed = checkpoint.signatures[0][0]
-        hint = "" if claimed == key.label else f" It names another key, {claimed}."
-        if hint and checkpoint.origin == key.name:
-            hint += " If the key was rotated, give that one; `hookhost verify` lists them all."
-        raise Tampered(f"The receipt's checkpoint is not signed by {key.label}.{hint}")
+    except _Respelt as error:
+        raise Tampered(f"The receipt was changed: {error}.") from None
+    # This needs no key, so a changed record shows even with the wrong one.
     if not _tree.check_inclusion(record, index, checkpoint.size, path, checkpoint.root):
         raise Tampered(f"The receipt's record is not record {index} of the signed log.")
-    return record, index, checkpoint
+    if key.signed(checkpoint):
+        return record, index, checkpoint
+    for label, signature in checkpoint.signatures:
+        # One character of the base64 spans the key id's last byte and the signature's first.
+        if label[:-1] == key.label[:-1] or key.made(signature, checkpoint.body):
+            raise Tampered(f"The receipt's checkpoint or its signature by {key.label} was changed.")
+    if checkpoint.origin == key.name:
+        hint = "Give the key that the log had when the receipt was printed; `hookhost verify` lists"
+        hint += " them all. If it is not among them, do not trust the receipt."
+    else:
+        hint = "Get that log's key from its owner, or do not trust the receipt."
+    raise HookhostError(
+        f"Cannot check the receipt with {key.label}: it names another key, "
+        f"{checkpoint.signatures[0][0]}. {hint}"
+    )
+
+
+def unquoted(text: str) -> list[str]:
+    """The words of a text, without the marks that mail puts before a quoted line."""
+    return re.sub(r"(?m)^[>\s]+", "", text).split()
+
+
+def as_printed(text: str) -> str:
+    """A receipt or checkpoint that was indented, quoted or wrapped, with its lines put back.
+
+    Only layout changes, and the result still has to pass the strict parser and the proof.
+    """
+    if re.match(rf">\S*\n[0-9]+\n|{re.escape(_PROOF)}\n(?:.+\n)+\n>\S*\n[0-9]+\n", text):
+        return text  # The log's name itself starts with the quote mark.
+    wrapped_hash = r"(?:[A-Za-z0-9+/] ?){43}="
+    match = re.fullmatch(
+        rf"(?:{re.escape(_PROOF)} extra ([A-Za-z0-9+/= ]+) index ([0-9]+)"
+        rf"((?: {wrapped_hash}){{0,64}}) )?"
+        rf"({_NAME}) ([0-9]+) ({wrapped_hash})((?: — {_NAME} [A-Za-z0-9+/ ]+(?:= ?=|=)?){{1,100}})",
+        " ".join(unquoted(text)),
+    )
+    if not match:
+        return text
+    record, index, path, origin, size, root = (
+        (part or "").replace(" ", "") for part in match.groups()[:6]
+    )
+    proof = [_PROOF, f"extra {record}", f"index {index}", *re.findall(_HASH, path), ""]
+    signed = map(str.split, match[7].split(" — ")[1:])
+    signatures = [f"— {name} {''.join(pieces)}" for name, *pieces in signed]
+    return "\n".join([*(proof if index else ()), origin, size, root, "", *signatures, ""])

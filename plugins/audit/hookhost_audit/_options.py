@@ -14,7 +14,7 @@ import click
 from hookhost import HookhostError
 
 from ._files import read_text
-from ._formats import Checkpoint, Verifier
+from ._formats import Checkpoint, Verifier, as_printed, unquoted
 from ._read import OUTCOMES, Filters
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,17 +23,31 @@ _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def moment(_context: object, _option: object, text: str | None) -> datetime | None:
+def moment(context: object, option: object, text: str | None) -> datetime | None:
+    when = age_or_time(context, option, text)
+    return datetime.now(UTC) - when if isinstance(when, timedelta) else when
+
+
+def age_or_time(_context: object, _option: object, text: str | None) -> timedelta | datetime | None:
     """An age such as `90d`, or an ISO 8601 date or time, which is local unless it says."""
     if text is None:
         return None
     with contextlib.suppress(ValueError, OverflowError, OSError):
-        if age := re.fullmatch(r"([0-9]+) ?([smhdw])", text):
-            return datetime.now(UTC) - timedelta(**{_UNITS[age[2]]: int(age[1])})
-        return datetime.fromisoformat(text).astimezone(UTC)
+        if not (match := re.fullmatch(r"([0-9]+) ?([smhdw])", text)):
+            return datetime.fromisoformat(text).astimezone(UTC)
+        age = timedelta(**{_UNITS[match[2]]: int(match[1])})
+        if age < datetime.now(UTC) - datetime.min.replace(tzinfo=UTC):
+            return age
     raise click.BadParameter(
         "write an age such as 30m, 12h or 90d, or a time such as 2026-03-01 or 2026-03-01T09:30Z."
     )
+
+
+def _key_in(text: str) -> Verifier:
+    try:
+        return Verifier.parse(text.strip())
+    except ValueError:  # It may have been through mail. Its id shows whether it is still whole.
+        return Verifier.parse("".join(unquoted(text)))
 
 
 def verifier(_context: object, _option: object, text: str | None) -> Verifier | None:
@@ -41,11 +55,11 @@ def verifier(_context: object, _option: object, text: str | None) -> Verifier | 
         return None
     try:
         try:  # The text comes first: a file must not be able to stand in for a key by its name.
-            return Verifier.parse(text.strip())
+            return _key_in(text)
         except ValueError:
             if "+" in text and not os.path.exists(text):
                 raise
-        return Verifier.parse(read_text(Path(text), "key").strip())
+        return _key_in(read_text(Path(text), "key"))
     except ValueError as error:
         raise click.BadParameter(
             f"{error}. Give the line that `hookhost key` prints, or a file that holds it."
@@ -53,8 +67,10 @@ def verifier(_context: object, _option: object, text: str | None) -> Verifier | 
 
 
 def saved_checkpoint(_context: object, _option: object, path: str | None) -> Checkpoint | None:
+    if path is None:
+        return None
     try:
-        return None if path is None else Checkpoint.parse(read_text(Path(path), "checkpoint"))
+        return Checkpoint.parse(as_printed(read_text(Path(path), "checkpoint")))
     except ValueError as error:
         raise HookhostError(
             f"{path} is not a checkpoint: {error}. Save one with `hookhost checkpoint > FILE`."

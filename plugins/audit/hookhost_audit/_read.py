@@ -1,14 +1,13 @@
 """Finds records and calls in the log. Only `prove` checks what it finds."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
-from itertools import islice
-from typing import Any
+from typing import Any, TypeVar
 
 import attrs
 
-from hookhost import HookhostError, Transaction
+from hookhost import HookhostError, Store, Transaction
 
 from . import _tree
 from ._canonical import canonical
@@ -16,11 +15,20 @@ from ._formats import Tampered, check_receipt, write_receipt
 from ._log import CONTENT, HEAD, NOT_A_CALL, VERSION, Log, timestamp
 
 Record = dict[str, Any]
+T = TypeVar("T")
 PAGE = 1000
+_PAGE_CHARACTERS = 2**21
 END = 2**62
 OUTCOMES = (
     *("ok", "allowed", "tool_error", "timeout", "refused"),
     *("invalid_arguments", "unknown_tool", "cancelled", "unfinished"),
+)
+# A page of rows has "" in place of each long text, which `whole` then fetches on its own. So a
+# page takes a few megabytes at most, however large its records are.
+SHORT_RECORD = "CASE WHEN length(record) > 8192 THEN '' ELSE record END"
+SHORT_CONTENT = (
+    "(SELECT CASE WHEN length(content) > 8192 THEN '' ELSE content END FROM audit_content "
+    "WHERE audit_content.position = audit_log.position)"
 )
 
 
@@ -88,6 +96,43 @@ class Filters:
         )
 
 
+def whole(transaction: Transaction, column: str, position: int, short: Any) -> Any:
+    """The text behind a `SHORT_RECORD` or `SHORT_CONTENT`. `column` is `record` or `CONTENT`."""
+    if short != "":
+        return short
+    rows = transaction.query(f"SELECT {column} FROM audit_log WHERE position = ?", (position,))
+    return rows[0][0] if rows else short
+
+
+def a_page(sized: Iterable[tuple[T, int]], most: int = PAGE) -> list[T]:
+    """The first items, up to a count or a total length, and at least one if there is any."""
+    page, room = [], _PAGE_CHARACTERS
+    for item, length in sized:
+        page.append(item)
+        if (room := room - length) <= 0 or len(page) == most:
+            break
+    return page
+
+
+async def despite_rotation(store: Store, attempt: Callable[[], Awaitable[T]]) -> T:
+    """Run a read that needs the signing key, and again if the key was rotated meanwhile.
+
+    A rotation deletes the key that signed the head in an older snapshot.
+    """
+
+    def last_rotation(transaction: Transaction) -> object:
+        sql = f"SELECT max(position) FROM audit_log WHERE type = 'key' AND {NOT_A_CALL}"
+        return transaction.query(sql)
+
+    while True:
+        before = await store.read(last_rotation)
+        try:
+            return await attempt()
+        except HookhostError as error:
+            if isinstance(error, Tampered) or await store.read(last_rotation) == before:
+                raise
+
+
 def outcome_of(record: Record) -> str:
     return str(record.get("outcome", "unfinished" if record["type"] == "intent" else ""))
 
@@ -152,63 +197,80 @@ def records(
     return [parse(*row) for row in rows]
 
 
-def newest_first(
+def matching(
     transaction: Transaction,
     filters: Filters,
     *,
     after: int = -1,
     before: int = END,
+    oldest_first: bool = False,
     others: bool = False,
     skip_damaged: bool = False,
-) -> Iterator[Record]:
-    """The last record of each call that matches and, with `others`, any other record that does."""
+) -> Iterator[tuple[Record, int]]:
+    """The last record of each call that matches and, with `others`, any other record that does.
+
+    Each comes with its length. With `oldest_first`, the log is taken to end at `before`.
+    """
     where, params = filters.where()
     final = "type <> 'intent'" if others else "type = 'outcome'"
-    last = "SELECT max(position + 0) FROM audit_log AS same WHERE same.id = this.id"
+    last = "SELECT max(position + 0) FROM audit_log AS same WHERE id = this.id AND position + 0 < ?"
     sql = (
-        "SELECT position, record FROM audit_log AS this WHERE position > ? AND position < ?"
-        f"{where} AND ({final} OR type = 'intent' AND position = ({last})) "
-        "ORDER BY position DESC LIMIT ?"
+        f"SELECT position, {SHORT_RECORD} FROM audit_log AS this "
+        f"WHERE position > ? AND position < ?{where} "
+        f"AND ({final} OR type = 'intent' AND position = ({last})) "
+        f"ORDER BY position {'ASC' if oldest_first else 'DESC'} LIMIT ?"
     )
-    wanted = 64
+    wanted, end = 64, before if oldest_first else END
     while True:
-        rows = transaction.query(sql, (after, before, *params, wanted))
-        for row in rows:
+        rows = transaction.query(sql, (after, before, *params, end, wanted))
+        for position, short in rows:
             try:
-                record = parse(*row)
+                record = parse(position, text := whole(transaction, "record", position, short))
             except Tampered:
                 if not skip_damaged:
                     raise
             else:
                 if filters.admit(record):
-                    yield record
+                    yield record, len(text)
         if len(rows) < wanted:
             return
-        before, wanted = rows[-1][0], min(PAGE, 4 * wanted)
+        after, before = (position, before) if oldest_first else (after, position)
+        wanted = min(PAGE, 4 * wanted)
 
 
-def details(transaction: Transaction, ids: Sequence[str]) -> dict[str, tuple[str, Record]]:
-    """For each id, the time of its first record and all the content kept with its records."""
-    found: dict[str, tuple[str, Record]] = {}
-    for position, audit_id, time, text in transaction.query(
-        f"SELECT position, id, time, {CONTENT} FROM audit_log "
+def _details(transaction: Transaction, ids: Sequence[str]) -> Iterator[tuple[str, Record, int]]:
+    """For each id in turn: the time of its first record, all its kept content, and its length."""
+    rows: dict[str, list[list[Any]]] = {}
+    for audit_id, *row in transaction.query(
+        f"SELECT id, position, time, {SHORT_CONTENT} FROM audit_log "
         f"WHERE id IN ({_marks(ids)}) ORDER BY position + 0",
         ids,
     ):
-        content = found.setdefault(audit_id, (time, {}))[1]
-        more = {} if text is None else _object(position, text)
-        if not isinstance(altered := more.get("altered", {}), dict):
-            raise _damaged(position)
-        if altered := content.get("altered", {}) | altered:
-            more["altered"] = altered
-        content.update(more)
-    return found
+        rows.setdefault(audit_id, []).append(row)
+    for audit_id in ids:
+        content, length = Record(), 0
+        for position, _, short in rows.get(audit_id, ()):
+            if short is None:
+                continue
+            more = _object(position, text := whole(transaction, CONTENT, position, short))
+            if not isinstance(altered := more.get("altered", {}), dict):
+                raise _damaged(position)
+            if altered := content.get("altered", {}) | altered:
+                more["altered"] = altered
+            content.update(more)
+            length += len(text)
+        yield rows[audit_id][0][1] if audit_id in rows else "", content, length
+
+
+def content_of(transaction: Transaction, audit_id: str) -> Record:
+    """All the content that is kept with an id's records."""
+    return next(_details(transaction, [audit_id]))[1]
 
 
 def salt(transaction: Transaction, audit_id: str) -> bytes | None:
     """The salt that is kept with a call's intent, if any is."""
     try:
-        return bytes.fromhex(details(transaction, [audit_id])[audit_id][1]["salt"])
+        return bytes.fromhex(content_of(transaction, audit_id)["salt"])
     except (KeyError, TypeError, ValueError, Tampered):
         return None
 
@@ -219,13 +281,16 @@ def _marks(values: Sequence[object]) -> str:
 
 def calls(transaction: Transaction, before: int) -> tuple[list[RecordedCall], int | None]:
     """A page of calls, newest first, and where the next page starts."""
-    page = list(islice(newest_first(transaction, Filters(), before=before), 320))
-    kept = details(transaction, [record["id"] for record in page])
-    found = []
-    for record in page:
+    page = a_page(matching(transaction, Filters(), before=before), 320)
+    found = a_page(_calls(transaction, page))
+    return found, page[len(found) - 1]["position"] if page else None
+
+
+def _calls(transaction: Transaction, page: list[Record]) -> Iterator[tuple[RecordedCall, int]]:
+    kept = _details(transaction, [record["id"] for record in page])
+    for record, (time, content, length) in zip(page, kept, strict=True):
         try:
-            time, content = kept[record["id"]]
-            whole = "arguments" not in content.get("altered", ())
+            exact = "arguments" not in content.get("altered", ())
             same = ("id", "scope", "session", "actor", "provider", "annotations", "notes")
             call = RecordedCall(
                 **{name: record[name] for name in same},
@@ -235,12 +300,11 @@ def calls(transaction: Transaction, before: int) -> tuple[list[RecordedCall], in
                 outcome=outcome_of(record),
                 code=record.get("code"),
                 plugin=record.get("plugin"),
-                arguments=content.get("arguments") if whole else None,
+                arguments=content.get("arguments") if exact else None,
             )
         except (KeyError, TypeError, ValueError):
             raise _damaged(record["position"]) from None
-        found.append(call)
-    return found, page[-1]["position"] if page else None
+        yield call, length
 
 
 def prove(transaction: Transaction, log: Log, audit_id: str) -> Proof | None:
@@ -264,7 +328,7 @@ def prove(transaction: Transaction, log: Log, audit_id: str) -> Proof | None:
     receipt = write_receipt(text.encode(errors="replace"), position, path, checkpoint)
     try:
         check_receipt(receipt, key)
-    except Tampered:
+    except (Tampered, ValueError):  # We made the text, so only the store can have spoilt it.
         raise Tampered(
             f"Record {position} does not fit the signed head of the log. Run `hookhost verify`."
         ) from None

@@ -4,19 +4,21 @@ import asyncio
 import functools
 import json
 import sys
+import textwrap
+from collections.abc import AsyncIterator
 from datetime import datetime
-from itertools import islice
 from typing import Any
 
-from hookhost import Host, Transaction, printable
+from hookhost import HookhostError, Host, StoreError, Transaction, printable
 from hookhost.cli import echo, echo_json, echo_table
 
 from . import _read
 from ._read import Filters, Record, outcome_of
 
 _HEADERS = ("TIME", "TOOL", "ACTOR", "OUTCOME", "TOOK", "ID", "CAUSE")
-_FOLLOW_WIDTHS = (19, 24, 12, 10, 8, 36, 0)
+_FIXED_WIDTHS = (19, 24, 12, 10, 8, 36, 0)
 _POLL_SECONDS = 0.25
+_MAX_ALIGNED = 10_000
 _FIRST = ("id", "type", "time", "tool", "outcome", "code", "plugin", "actor", "session")
 
 
@@ -64,35 +66,114 @@ def _as_json(record: Record) -> Record:
     return record | {"outcome": "unfinished"} if record["type"] == "intent" else record
 
 
-async def listing(
-    host: Host, filters: Filters, limit: int, everything: bool, follow: bool, as_json: bool
-) -> None:
-    def read(after: int, most: int, transaction: Transaction) -> tuple[list[Record], int]:
-        records = _read.newest_first(transaction, filters, after=after, others=everything)
-        found = list(islice(records, most))
-        last = transaction.query("SELECT max(position) FROM audit_log")[0][0]
-        return found[::-1], -1 if last is None else last
+def _last_position(transaction: Transaction) -> int:
+    ((last,),) = transaction.query("SELECT max(position) FROM audit_log")
+    return -1 if last is None else int(last)
 
-    found, seen = await host.store.read(functools.partial(read, -1, limit + 1))
-    if len(found) > limit:
-        print(f"hookhost: these are the latest {limit}; --limit shows more.", file=sys.stderr)
-        del found[0]
-    if not follow:
-        if as_json:
-            return echo_json([*map(_as_json, found)])
-        if found:
-            return echo_table(_HEADERS, map(_row, found))
-        return echo("No calls are on record yet." if filters == Filters() else "No calls match.")
-    if not as_json:
-        echo("  ".join(map(str.ljust, _HEADERS, _FOLLOW_WIDTHS)))
-    while True:
-        for record in found:
-            if as_json:
-                echo_json(_as_json(record), indent=None)
+
+def _say(text: str) -> None:
+    print(f"hookhost: {printable(text)}", file=sys.stderr, flush=True)
+
+
+async def listing(
+    host: Host,
+    filters: Filters,
+    limit: int,
+    after: int | None,
+    everything: bool,
+    follow: bool,
+    as_json: bool,
+) -> None:
+    """Reads a page at a time, so a slow reader of the output holds no snapshot of the store."""
+
+    def span(transaction: Transaction) -> tuple[int, int]:
+        start = last = _last_position(transaction)
+        if after is not None:
+            return after, last
+        newest = _read.matching(transaction, filters, others=everything)
+        for count, (record, _) in enumerate(newest):
+            if count == limit:
+                _say(f"these are the latest {limit}; --limit shows more.")
+                break
+            start = record["position"] - 1
+        return start, last
+
+    def page(seen: int, transaction: Transaction) -> tuple[list[Record], int]:
+        if (last := _last_position(transaction)) < seen:
+            raise HookhostError(
+                f"The log has {last + 1:,} records, and none at position {seen}. It is another "
+                "log, or was restored or replaced. Check it with `hookhost verify --since`."
+            )
+        last = last if follow else end
+        found = _read.a_page(
+            _read.matching(
+                transaction,
+                filters,
+                after=seen,
+                before=last + 1,
+                oldest_first=True,
+                others=everything,
+            )
+        )
+        return found, found[-1]["position"] if found else last
+
+    async def records(seen: int) -> AsyncIterator[Record]:
+        failing = False
+        while True:
+            try:
+                found, seen = await host.store.read(functools.partial(page, seen))
+            except StoreError as error:
+                if not follow:
+                    raise
+                if not failing:
+                    _say(f"{error} Trying again, to go on after position {seen}.")
+                found, failing = [], True
             else:
-                echo("  ".join(map(str.ljust, _row(record), _FOLLOW_WIDTHS)).rstrip())
-        await asyncio.sleep(_POLL_SECONDS)
-        found, seen = await host.store.read(functools.partial(read, seen, _read.END))
+                if failing:
+                    _say("the store is back.")
+                failing = False
+            for record in found:
+                yield record
+            if not found:
+                if not follow:
+                    return
+                await asyncio.sleep(_POLL_SECONDS)
+
+    start, end = await host.store.read(span)
+    if as_json:
+        await (_json_lines if follow else _json_list)(records(start))
+    elif not await _table(records(start), 0 if follow else _MAX_ALIGNED):
+        everything_asked = filters == Filters() and after is None
+        echo("No calls are on record yet." if everything_asked else "No calls match.")
+
+
+async def _json_lines(records: AsyncIterator[Record]) -> None:
+    async for record in records:
+        echo_json(_as_json(record), indent=None)
+
+
+async def _json_list(records: AsyncIterator[Record]) -> None:
+    held = ""
+    async for record in records:
+        echo(f"{held}," if held else "[")
+        held = textwrap.indent(json.dumps(_as_json(record), indent=2), "  ")
+    echo(f"{held}\n]" if held else "[]")
+
+
+async def _table(records: AsyncIterator[Record], most_aligned: int) -> bool:
+    """False if it is empty. A table too long to hold and measure gets fixed widths."""
+    rows: list[list[str]] = []
+    while len(rows) < most_aligned:
+        if (record := await anext(records, None)) is None:
+            if rows:
+                echo_table(_HEADERS, rows)
+            return bool(rows)
+        rows.append(_row(record))
+    for row in (_HEADERS, *rows):
+        echo("  ".join(map(str.ljust, row, _FIXED_WIDTHS)).rstrip())
+    async for record in records:
+        echo("  ".join(map(str.ljust, _row(record), _FIXED_WIDTHS)).rstrip())
+    return True
 
 
 async def one(host: Host, audit_id: str, as_json: bool) -> bool:
@@ -101,7 +182,7 @@ async def one(host: Host, audit_id: str, as_json: bool) -> bool:
     def read(transaction: Transaction) -> dict[str, Any] | None:
         if not (records := _read.records(transaction, id=audit_id)):
             return None
-        _, content = _read.details(transaction, [_read.bare(audit_id)])[_read.bare(audit_id)]
+        content = _read.content_of(transaction, _read.bare(audit_id))
         linked = _read.records(transaction, call=audit_id)
         return {"records": records, "content": content, "linked": linked}
 

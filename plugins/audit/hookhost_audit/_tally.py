@@ -18,6 +18,7 @@ from ._show import cause, tool_of
 OTHERS = "(others)"
 _MAX_NAMES = 2000
 _MAX_BARS = 100
+_SHOWN = ("id", "type", "time", "tool", "actor", "outcome", "code", "plugin", "duration_us")
 _APPROVAL_COLOURS = {"approved": "ok", "vetoed": "refused"}
 # Each width is a multiple of the one before, so bars merge exactly when the span outgrows them.
 _STEPS = (5, 2, 3, 2, 5, 3, 2, 2, 3, 2, 2, 2, 7, 4)
@@ -30,6 +31,7 @@ class Names(defaultdict[str, Counter[str]]):
         super().__init__(Counter)
 
     def add(self, name: str, outcome: str) -> str:
+        name = name[:400]
         name = name if name in self or len(self) < _MAX_NAMES else OTHERS
         self[name][outcome] += 1
         return name
@@ -88,22 +90,21 @@ def percentile(counts: Counter[int], share: float) -> int | None:
 def count(transaction: Transaction, filters: Filters, limit: int) -> Tally:
     """Damaged records are passed over: the verdict at the top of the page speaks of them."""
     tally, newest = Tally(), list[Record]()
-    for record in _read.newest_first(transaction, filters, skip_damaged=True):
+    for record, _ in _read.matching(transaction, filters, skip_damaged=True):
         try:
             tally.add(record)
         except (ValueError, OverflowError):
             continue
         if len(newest) < limit:
-            newest.append(record)
+            shown = {name: record[name] for name in _SHOWN if name in record}
+            newest.append({k: v[:400] if isinstance(v, str) else v for k, v in shown.items()})
     for record in newest:
         try:
-            content = _read.details(transaction, [record["id"]])[record["id"]][1]
-        except (Tampered, KeyError):
+            content = _read.content_of(transaction, record["id"])
+        except Tampered:
             content = {}
-        shown: Record = {
-            name: _start(content[name]) for name in ("arguments", "reason") if name in content
-        }
-        tally.newest.append((record | {"notes": None}, shown))
+        shown = {name: _start(content[name]) for name in ("arguments", "reason") if name in content}
+        tally.newest.append((record, shown))
     for record in _approvals(transaction, filters):
         how = f" ({channel})" if (channel := _data(record).get("channel")) else ""
         what = record["type"].removeprefix("approval.")
@@ -120,14 +121,15 @@ def _approvals(transaction: Transaction, filters: Filters) -> Iterator[Record]:
     where, params = Filters(since=filters.since).where()
     about, after = attrs.evolve(filters, since=None), -1
     while rows := transaction.query(
-        f"SELECT position, record FROM audit_log WHERE type LIKE 'approval.%' AND {NOT_A_CALL} "
+        f"SELECT position, {_read.SHORT_RECORD} FROM audit_log "
+        f"WHERE type LIKE 'approval.%' AND {NOT_A_CALL} "
         f"AND position > ?{where} ORDER BY position LIMIT {_read.PAGE}",
         (after, *params),
     ):
         after = rows[-1][0]
-        for row in rows:
+        for position, short in rows:
             try:
-                record = _read.parse(*row)
+                record = _read.parse(position, _read.whole(transaction, "record", position, short))
                 if about == Filters() or any(map(about.admit, _call_of(transaction, record))):
                     yield record
             except Tampered:

@@ -1,5 +1,6 @@
 """Checks the whole log in one pass over one snapshot, in memory that does not grow with it."""
 
+import contextlib
 import json
 from collections.abc import Callable, Iterator
 from hashlib import sha256
@@ -12,10 +13,11 @@ from hookhost import HookhostError, Transaction
 from . import _tree
 from ._formats import Checkpoint, Tampered, Verifier
 from ._log import CONTENT, HEAD, NOT_A_CALL, VERSION, Log, handover, read_head
+from ._read import SHORT_CONTENT, SHORT_RECORD, whole
 
 _ROWS = (
-    f"SELECT position, id, type, time, call_id, hashes, record, {CONTENT} FROM audit_log "
-    "WHERE position >= ? ORDER BY position LIMIT ?"
+    f"SELECT position, id, type, time, call_id, hashes, {SHORT_RECORD}, {SHORT_CONTENT} "
+    "FROM audit_log WHERE position >= ? ORDER BY position LIMIT ?"
 )
 _PAGE = 256
 _decode = json.JSONDecoder().raw_decode
@@ -53,9 +55,16 @@ def verify(
     """
     head = transaction.query(HEAD)
     total = head[0][0] if head and type(head[0][0]) is int else 0
-    scan = _Scan(_pruned_below(transaction), since, session)
+    own = None
+    if key is None:  # Found now, as a rotation may delete it during the scan. Faults come later.
+        with contextlib.suppress(HookhostError):
+            own = log.keys.find(read_head(head)[2].signatures[0][0]).verifier
+    scan = _Scan(pruned_below(transaction), since, session)
     for page in _pages(transaction):
         for row in page:
+            if row[6] == "" or row[7] == "":
+                record = whole(transaction, "record", row[0], row[6])
+                row = (*row[:6], record, whole(transaction, CONTENT, row[0], row[7]))
             scan.take(*row)
         progress(scan.size, total)
     if not head and not scan.size:
@@ -72,12 +81,19 @@ def verify(
         raise Tampered("The store holds content that belongs to no record.")
     if since is not None:
         _check_since(scan, since)
-    trusted = key or log.keys.find(scan.keys[-1].label).verifier
+    last = scan.keys[-1]
+    trusted = key or (own if own and own.text == last.text else log.keys.find(last.label).verifier)
+    if trusted.name != last.name:
+        raise HookhostError(
+            f"Cannot check the log {last.name} with {trusted.label}, which is another log's key. "
+            "Check --key, --config and HOOKHOST_RECEIPT_DB. If they are right, the log was "
+            "replaced."
+        )
     if trusted.text not in [known.text for known in scan.keys]:
         raise Tampered(
             f"The log was never signed by {trusted.label}: its keys are "
-            f"{', '.join(known.label for known in scan.keys)}. It was replaced, or the key is "
-            "another log's."
+            f"{', '.join(known.label for known in scan.keys)}. It was replaced, or rolled back to "
+            "before it had that key."
         )
     if scan.newest_version > VERSION:
         raise HookhostError("The log has records from a newer release. Upgrade hookhost.")
@@ -91,7 +107,7 @@ def _pages(transaction: Transaction) -> Iterator[list[tuple[Any, ...]]]:
         start = page[-1][0] + 1
 
 
-def _pruned_below(transaction: Transaction) -> int:
+def pruned_below(transaction: Transaction) -> int:
     """Read ahead, and believed only because the scan goes on to check these records too."""
     below = 0
     sql = f"SELECT record FROM audit_log WHERE type = 'prune' AND {NOT_A_CALL}"

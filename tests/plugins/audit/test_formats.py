@@ -186,15 +186,15 @@ def test_files_are_read_as_people_save_them(receipt, tmp_path, save):
 def test_an_unverified_receipt_never_exits_with_0(receipt, tmp_path):
     key, text = output("key").strip(), receipt.read_text(encoding="utf-8")
     wrong_key = command("verify-receipt", receipt, "--key", SIGNER.verifier.text)
-    assert (wrong_key.returncode, wrong_key.stdout.split()[0]) == (1, "TAMPERED")
-    assert "names another key" in wrong_key.stdout
+    assert (wrong_key.returncode, wrong_key.stdout) == (2, "")
+    assert "names another key" in wrong_key.stderr
     for bad_key in (key[:-2], SIGNER.text, ""):
         assert command("verify-receipt", receipt, "--key", bad_key).returncode == 2
     assert command("verify-receipt", tmp_path / "missing", "--key", key).returncode == 2
     for changed, status in [
         (text.replace("index 2", "index 1"), 1),
         (text.replace("extra eyJ", "extra eyK"), 1),
-        (text[:200], 1),
+        (text[:200], 2),
         ("", 2),
         ("x" * (2**24 + 1), 2),
     ]:

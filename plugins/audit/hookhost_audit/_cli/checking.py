@@ -12,7 +12,7 @@ from hookhost.cli import echo, echo_json
 
 from .. import _read, _verify
 from .._files import read_text, write_private
-from .._formats import Checkpoint, Tampered, Verifier, check_receipt
+from .._formats import Checkpoint, Tampered, Verifier, as_printed, check_receipt
 from .._options import filter_options, key_option, saved_checkpoint
 from .._plugin import Audit
 from .common import check_log, with_audit
@@ -37,7 +37,7 @@ async def verify(
     """
     check = functools.partial(check_log, audit=audit, key=key, since=since, session=session)
     try:
-        verdict = await host.store.read(check)
+        verdict = await _read.despite_rotation(host.store, lambda: host.store.read(check))
     except Tampered as error:
         echo(f"TAMPERED\n{printable(str(error))}")
         return 1
@@ -66,14 +66,15 @@ def verify_receipt(file: Path, key: Verifier) -> None:
     Prints VERIFIED (exit 0) or TAMPERED (exit 1). Exit 2 means that it could not check.
     """
     try:
-        data, index, checkpoint = check_receipt(read_text(file, "receipt"), key)
+        data, index, checkpoint = check_receipt(as_printed(read_text(file, "receipt")), key)
         record = json.loads(data)
     except Tampered as error:
         echo(f"TAMPERED\n{printable(str(error))}")
         sys.exit(1)
     except (ValueError, RecursionError) as error:
         raise HookhostError(
-            f"{file} is not a receipt: {error}. Save one with `hookhost receipt ID > FILE`."
+            f"{file} is not a receipt: {error}. It must hold all that `hookhost receipt ID` "
+            "printed, and no other text."
         ) from None
     echo(f"VERIFIED\nRecord {index} of a log of {checkpoint.size:,}, signed by {key.text}")
     echo_json(record)
@@ -116,22 +117,25 @@ async def report(
 
     The exit status is that of `hookhost verify`. The page is written for a tampered log too.
     """
-    from . import _report, _tally
+    from .. import _report, _tally
 
     if output.suffix.lower() not in (".html", ".htm") and output.exists():
         raise HookhostError(f"{output} exists and is not an HTML file. Name another with -o.")
 
-    def gather(reading: Transaction) -> tuple[_verify.Verdict | HookhostError, _tally.Tally]:
-        verdict: _verify.Verdict | HookhostError
-        try:
-            verdict = check_log(reading, audit, key=key, since=saved)
-        except _verify.NoLog:
-            raise
-        except HookhostError as error:
-            verdict = error
-        return verdict, _tally.count(reading, filters, limit)
+    count = functools.partial(_tally.count, filters=filters, limit=limit)
 
-    verdict, tally = await host.store.read(gather)
+    def gather(reading: Transaction) -> tuple[_verify.Verdict | HookhostError, _tally.Tally]:
+        try:
+            return check_log(reading, audit, key=key, since=saved), count(reading)
+        except Tampered as error:
+            return error, count(reading)
+
+    try:
+        verdict, tally = await _read.despite_rotation(host.store, lambda: host.store.read(gather))
+    except _verify.NoLog:
+        raise
+    except HookhostError as error:
+        verdict, tally = error, await host.store.read(count)
     await host.store.sync()  # The page holds a checkpoint.
     page = _report.Page(verdict, tally, filters, saved, key_given=key is not None)
     write_private(output, page.render())

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from hookhost import HookhostError, Host
+from hookhost import HookhostError, Host, Transaction
 from hookhost.cli import echo
 
 from .._files import read_text, write_private
@@ -12,6 +12,7 @@ from .._formats import Signer
 from .._keys import new_name, parse_keys
 from .._log import HEAD
 from .._plugin import Audit
+from .._read import despite_rotation
 from .common import no_record, unless_subcommand, with_audit
 
 
@@ -20,20 +21,29 @@ from .common import no_record, unless_subcommand, with_audit
 @with_audit
 async def receipt(host: Host, audit: Audit, audit_id: str) -> None:
     """Print the receipt of one call or record, as a c2sp.org/tlog-proof."""
-    if (proof := await audit.prove(audit_id)) is None:
+    if (proof := await despite_rotation(host.store, lambda: audit.prove(audit_id))) is None:
         raise no_record(audit_id)
     echo(proof.receipt.removesuffix("\n"))
+
+
+async def _signed_head(host: Host, audit: Audit) -> tuple[str, Signer] | None:
+    """The checkpoint and our key that signed it, or None if there is no log."""
+
+    def read(transaction: Transaction) -> tuple[str, Signer] | None:
+        head = transaction.query(HEAD)
+        return (head[0][2], audit._log.signer_of(head)) if head else None
+
+    return await despite_rotation(host.store, lambda: host.store.read(read))
 
 
 @click.command()
 @with_audit
 async def checkpoint(host: Host, audit: Audit) -> None:
     """Print the log's signed head. Keep it elsewhere, for `hookhost verify --since`."""
-    if not (head := await host.store.read(lambda transaction: transaction.query(HEAD))):
+    if not (head := await _signed_head(host, audit)):
         raise HookhostError("There is no audit log yet. It begins with the first call.")
-    audit._log.signer_of(head)
     await host.store.sync()
-    echo(head[0][2].removesuffix("\n"))
+    echo(head[0].removesuffix("\n"))
 
 
 @click.group(invoke_without_command=True)
@@ -41,8 +51,8 @@ async def checkpoint(host: Host, audit: Audit) -> None:
 @with_audit
 async def key(host: Host, audit: Audit) -> None:
     """Print the verifier key, which is public. Begins the log if there is none."""
-    if head := await host.store.read(lambda transaction: transaction.query(HEAD)):
-        signer = audit._log.signer_of(head)
+    if head := await _signed_head(host, audit):
+        _, signer = head
     else:
         _, signer = await host.store.write(audit._log.open)
     echo(signer.verifier.text)

@@ -1,0 +1,128 @@
+"""`hookhost log prune`."""
+
+import asyncio
+import contextlib
+import functools
+import time
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from pathlib import Path
+
+import click
+
+from hookhost import HookhostError, Host, Store, StoreError, Transaction, new_id
+from hookhost.cli import echo
+
+from .._options import age_or_time
+from .._plugin import Audit
+from .._read import despite_rotation
+from .._retention import Plan, plan
+from .._spare import disk_is_full, moved_to
+from .common import check_log, with_audit
+
+_STEP_CHARACTERS = 2**19
+
+
+@click.command()
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    required=True,
+    callback=age_or_time,
+    help="An age such as 90d, or a date.",
+)
+@click.option(
+    "--spare",
+    metavar="FOLDER",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="For a full disk: a folder on another, to hold the store meanwhile. Stop servers first.",
+)
+@with_audit
+async def prune(
+    host: Host, audit: Audit, older_than: timedelta | datetime, spare: Path | None
+) -> None:
+    """Drop the content kept with old calls. Their records stay, and the log still verifies."""
+    store = host.store
+    try:
+        async with moved_to(spare, store) if spare else contextlib.nullcontext():
+            await _prune(store, audit, older_than)
+    except StoreError as error:
+        if spare or not (store.path and disk_is_full(store.path)):
+            raise
+        raise HookhostError(
+            f"{error} There is too little room to prune in place. Delete none of the store's "
+            "files: its -wal file holds records. Stop the servers, and run this again with "
+            "--spare FOLDER, naming a folder on another disk."
+        ) from None
+
+
+async def _prune(store: Store, audit: Audit, older_than: timedelta | datetime) -> None:
+    def checked_plan(transaction: Transaction) -> Plan:
+        size = check_log(transaction, audit).size  # Else a prune would cover up lost content.
+        return plan(transaction, size, older_than)
+
+    chosen = await despite_rotation(store, lambda: store.read(checked_plan))
+    if chosen.count:
+        data = {"below": chosen.below, "older_than": chosen.cutoff, "count": chosen.count}
+        record = {**audit._who(), "type": "prune", "id": new_id(), "data": data}
+        await _write(store, functools.partial(audit._write, (record, None), True))
+        start = 0
+        while ends := await store.read(functools.partial(_steps, start, chosen.below)):
+            for end in ends:
+                await _write(store, functools.partial(_drop, start, end))
+                start = end
+    echo(f"Dropped the content of {chosen.count:,} records from before {chosen.cutoff}.")
+    for remark in chosen.remarks:
+        echo(remark)
+    await store.close()  # An older store is only rebuilt at length when nobody has it open.
+    try:
+        await store.scrub()
+    except TimeoutError:
+        echo(
+            "The store is busy, as with a long read, so its files still hold dropped content and "
+            "its space. Prune again later to clear them."
+        )
+        return
+    if store.path and store.path.exists() and (unused := await store.read(_unused_bytes)) > 2**22:
+        echo(
+            f"The store's file has {unused / 1e6:,.0f} MB free, which it will reuse. To give that "
+            "back to the disk, stop the servers and prune again, with --spare if the disk is full."
+        )
+
+
+def _steps(start: int, below: int, transaction: Transaction) -> list[int]:
+    """Where the next few deletes end. Each is small, as it holds the lock and needs disk."""
+    rows = transaction.query(
+        "SELECT position, length(content) FROM audit_content WHERE position >= ? AND position < ? "
+        "ORDER BY position LIMIT 1000",
+        (start, below),
+    )
+    ends, size = [], 0
+    for position, length in rows:
+        if (size := size + length) >= _STEP_CHARACTERS or position == rows[-1][0]:
+            ends.append(position + 1)
+            size = 0
+    return ends
+
+
+def _drop(start: int, end: int, transaction: Transaction) -> None:
+    sql = "DELETE FROM audit_content WHERE position >= ? AND position < ?"
+    transaction.execute(sql, (start, end))
+
+
+async def _write(store: Store, function: Callable[[Transaction], None]) -> None:
+    started = time.monotonic()
+    try:
+        await store.write(function)
+    except StoreError:
+        if not (store.path and disk_is_full(store.path)):
+            raise
+        await store.scrub()  # Gives back the room that the WAL and the steps so far have taken.
+        await store.write(function)
+    # SQLite's lock has no queue, so a server only gets its turn if we stay away for a while.
+    await asyncio.sleep(min(0.1, time.monotonic() - started))
+
+
+def _unused_bytes(transaction: Transaction) -> int:
+    sql = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+    return int(transaction.query(sql)[0][0])

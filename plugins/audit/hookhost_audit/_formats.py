@@ -174,8 +174,9 @@ def check_receipt(text: str, key: Verifier) -> tuple[bytes, int, Checkpoint]:
     if key.signed(checkpoint):
         return record, index, checkpoint
     for label, signature in checkpoint.signatures:
-        # One character of the base64 spans the key id's last byte and the signature's first.
-        if label[:-1] == key.label[:-1] or key.made(signature, checkpoint.body):
+        # It is this key's if the id or the signature says so. The id's last digit is left out, as
+        # one character of base64 spans it and the signature.
+        if label[-8:-1] == key.label[-8:-1] or key.made(signature, checkpoint.body):
             raise Tampered(f"The receipt's checkpoint or its signature by {key.label} was changed.")
     if checkpoint.origin == key.name:
         hint = "Give the key that the log had when the receipt was printed; `hookhost verify` lists"

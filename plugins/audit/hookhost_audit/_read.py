@@ -3,6 +3,7 @@
 import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
+from itertools import chain, pairwise
 from typing import Any, TypeVar
 
 import attrs
@@ -287,7 +288,9 @@ def calls(transaction: Transaction, before: int) -> tuple[list[RecordedCall], in
 
 
 def _calls(transaction: Transaction, page: list[Record]) -> Iterator[tuple[RecordedCall, int]]:
-    kept = _details(transaction, [record["id"] for record in page])
+    # In growing batches: measuring large content means reading it, and the page may end early.
+    ids, edges = [record["id"] for record in page], (0, 1, 4, 16, 64, len(page))
+    kept = chain.from_iterable(_details(transaction, ids[a:b]) for a, b in pairwise(edges))
     for record, (time, content, length) in zip(page, kept, strict=True):
         try:
             exact = "arguments" not in content.get("altered", ())

@@ -110,9 +110,12 @@ class Sqlite:
             raise StoreError(f"Cannot sync the store {self.path}: {error.strerror}.") from None
 
     def scrub(self) -> None:
+        def connect() -> SqliteConnection:
+            (connection := self.connect()).prepare_to_write()
+            return connection
+
         if self.path is not None and self.exists():
-            with contextlib.closing(self.connect()) as connection:
-                scrub(connection, self.path)
+            scrub(connect, self.path)
 
 
 def _visibly_damaged(data: bytes) -> str:
@@ -128,7 +131,8 @@ def _version(path: str) -> tuple[object, ...]:
 
 
 class SqliteConnection:
-    _next_checkpoint: float | None = None
+    _next_checkpoint = 0.0
+    _copied_once = False
 
     def __init__(self, path: Path | None, engine: Sqlite | None = None) -> None:
         self._path, self._engine = path, engine
@@ -160,7 +164,8 @@ class SqliteConnection:
                 raise
             raise StoreError(f"The store {path} {_CANNOT_OPEN} ({error}).") from None
 
-    def _prepare_to_write(self) -> None:
+    def prepare_to_write(self) -> None:
+        self.execute("PRAGMA wal_autocheckpoint = 0")  # See `checkpoint`.
         # Switching to WAL ignores the busy timeout, and several first starts may race for it.
         deadline = time.monotonic() + LOCK_TIMEOUT
         while True:
@@ -174,16 +179,18 @@ class SqliteConnection:
                 time.sleep(0.005)
         self.execute("PRAGMA synchronous = NORMAL")
         self.execute("PRAGMA secure_delete = ON")
-        self.execute("PRAGMA wal_autocheckpoint = 0")  # See `checkpoint`.
         self.execute(f"PRAGMA journal_size_limit = {_MAX_WAL_BYTES}")
         self._writing = True
 
     def watch_files(self) -> None:
         if self._engine and self._header:
             if not self._writing:
-                self._prepare_to_write()
+                self.prepare_to_write()
             self.tables()  # Makes the -wal and -shm files.
-            self._engine.watch = self._watch = Watch(self._real, self.raw, self._header)
+            watch = Watch(self._real, self.raw, self._header)
+            if identity(status_of(self._real)) != self._opened[0]:  # While we waited for a lock.
+                raise StoreError(f"The store {self._path} was moved as it was opened. Try again.")
+            self._engine.watch = self._watch = watch
 
     def checkpoint(self) -> bool:
         """Copy the WAL into the main file. False if a reader still needs some of it.
@@ -191,12 +198,15 @@ class SqliteConnection:
         The write lock is held meanwhile. Before SQLite 3.51.3, a checkpoint that runs beside
         another process's commit can lose that commit (sqlite.org/wal.html#walresetbug).
         """
+        self.execute("BEGIN IMMEDIATE")
+        try:
+            return self._copy_wal()
+        finally:
+            self.rollback()
+
+    def _copy_wal(self) -> bool:
         with contextlib.closing(SqliteConnection(self._path)) as other:
-            self.execute("BEGIN IMMEDIATE")
-            try:
-                ((busy, frames, copied),) = other.query("PRAGMA wal_checkpoint(PASSIVE)")
-            finally:
-                self.rollback()
+            ((busy, frames, copied),) = other.query("PRAGMA wal_checkpoint(PASSIVE)")
         return bool(not busy and frames == copied)
 
     def _failed(self, error: sqlite3.Error) -> StoreError:
@@ -219,22 +229,21 @@ class SqliteConnection:
                 "read-only. Try again, or read a copy from `hookhost store backup`."
             )
 
-    def _checkpoint_is_due(self, watch: Watch) -> bool:
-        # Once after the first durable write, which begins the audit log. The main file alone then
-        # shows that it had a log, and cannot pass for a new store if it is parted from its WAL.
-        if self._engine and self._engine.synced_wal and self._next_checkpoint is None:
-            return True
-        return watch.wal_size > _MAX_WAL_BYTES and time.monotonic() > (self._next_checkpoint or 0)
-
     def begin(self, *, write: bool) -> float:
         if write and self._watch:
             self._watch.check(save=True)
-            if self._checkpoint_is_due(self._watch):
+            if self._watch.wal_size > _MAX_WAL_BYTES and time.monotonic() > self._next_checkpoint:
                 # While a long read keeps the WAL from being reused, do not try at every commit.
                 self._next_checkpoint = 0 if self.checkpoint() else time.monotonic() + 0.1
         elif write and not self._writing:
-            self._prepare_to_write()
+            self.prepare_to_write()
         self.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+        # Once after the first durable write, which begins the audit log. The main file alone then
+        # shows that it had a log, and cannot pass for a new store if it is parted from its WAL.
+        if write and not self._copied_once and self._engine and self._engine.synced_wal:
+            self._copied_once = True
+            with contextlib.suppress(StoreError):  # A fault that matters fails the write too.
+                self._copy_wal()
         return time.time()
 
     @contextlib.contextmanager

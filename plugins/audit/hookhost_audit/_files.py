@@ -1,5 +1,6 @@
 """Small text files: read as people save them, and written for their owner alone."""
 
+import contextlib
 import os
 import sys
 from pathlib import Path
@@ -58,9 +59,10 @@ def _sync(descriptor: int) -> None:
     if sys.platform == "darwin":  # Its fsync stops at the drive's cache.
         import fcntl
 
-        fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
-    else:
-        os.fsync(descriptor)
+        with contextlib.suppress(OSError):  # Network disks have only the plain kind.
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+            return
+    os.fsync(descriptor)
 
 
 def sync_folder(folder: Path) -> None:

@@ -114,7 +114,8 @@ class Audit:
 
         Raises `HookhostError` if the record does not fit the signed head.
         """
-        proof = await self._host.store.read(lambda reading: _read.prove(reading, self._log, id))
+        store, prove = self._host.store, functools.partial(_read.prove, log=self._log, audit_id=id)
+        proof = await _read.despite_rotation(store, lambda: store.read(prove))
         if proof is not None:
             await self._host.store.sync()
         return proof

@@ -146,6 +146,7 @@ class Page:
             "div",
             _tag("p", f"All {verdict.size:,} records match the log's signed head."),
             _tag("p", against),
+            *(_tag("p", note) for note in verdict.restores),
             _tag("p", f"Key ({source}): ", _tag("code", verdict.trusted.text)),
             _tag("details", _tag("summary", "Signed head"), _tag("pre", verdict.checkpoint)),
         )

@@ -37,6 +37,8 @@ class Verdict:
     """Every key that the log has had, oldest first."""
     trusted: Verifier
     in_session: int
+    restores: list[str]
+    """A sentence for each time that the log went on from a copy that may have been older."""
 
 
 def verify(
@@ -97,7 +99,7 @@ def verify(
         )
     if scan.newest_version > VERSION:
         raise HookhostError("The log has records from a newer release. Upgrade hookhost.")
-    return Verdict(size, head[0][2], scan.keys, trusted, scan.in_session)
+    return Verdict(size, head[0][2], scan.keys, trusted, scan.in_session, scan.restores)
 
 
 def _pages(transaction: Transaction) -> Iterator[list[tuple[Any, ...]]]:
@@ -129,6 +131,8 @@ class _Scan:
         self.size = self.with_content = self.in_session = self.newest_version = 0
         self.peaks = self.peaks_at_since = b""
         self.keys: list[Verifier] = []
+        self.restores: list[str] = []
+        self._last_key = -2
 
     def take(
         self,
@@ -166,6 +170,11 @@ class _Scan:
                 self.newest_version = record["version"]
             if kind == "key" or not size:
                 self._take_key(audit_id, record["data"])
+            # A plugin may use this type too. Ours comes straight after the change of key.
+            elif kind == "restore" and record["data"].get("size") == self._last_key == size - 1:
+                self.restores.append(
+                    f"Restored at {time} to {size - 1:,} records. Any later ones are not in it."
+                )
         except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
             raise _bad(size, audit_id, "was changed, and is no longer a record") from None
         if self._session is not None and record.get("session") == self._session:
@@ -183,6 +192,7 @@ class _Scan:
                 what = "hands over a log that the old key did not sign: it or one before it changed"
                 raise _bad(self.size, audit_id, what)
         self.keys.append(key)
+        self._last_key = self.size
 
 
 def _bad(position: object, audit_id: object, what: str) -> Tampered:

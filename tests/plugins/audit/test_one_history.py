@@ -146,7 +146,10 @@ def test_a_backup_is_restored_under_a_new_key_and_the_log_says_so(home, tmp_path
     assert output("key") != key and run("call", "hello").returncode == 0
     (record,) = [r for r in json.loads(output("log", "--all", "--json")) if r["type"] == "restore"]
     assert record["data"] == {"cause": "command", "size": 3, "reached": 9}
-    assert output("verify", "--key", key.strip()).startswith("VERIFIED")
+    verdict = output("verify", "--key", key.strip())
+    assert verdict.startswith("VERIFIED") and f"Restored at {record['time']} to 3 rec" in verdict
+    output("report", "-o", tmp_path / "page.html")
+    assert f"Restored at {record['time']}" in (tmp_path / "page.html").read_text()
 
     (aside,) = home.glob("hookhost.db.before-*/hookhost.db")
     earlier = {"HOOKHOST_RECEIPT_DB": str(aside)}

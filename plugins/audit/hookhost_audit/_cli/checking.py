@@ -50,6 +50,8 @@ async def verify(
     )
     if len(verdict.keys) > 1:
         echo("\n  ".join(["Keys, oldest first:", *(known.text for known in verdict.keys)]))
+    for note in verdict.restores:
+        echo(printable(note))
     if since:
         echo(f"Continues the saved checkpoint of {since.size:,} records.")
     else:

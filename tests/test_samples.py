@@ -4,6 +4,7 @@ When a format changes, copy the last sample's config, policy and server to a new
 `python tests/test_samples.py FOLDER` to fill it. The keys and the token in it protect nothing.
 """
 
+import asyncio
 import importlib.util
 import json
 import os
@@ -14,12 +15,17 @@ from pathlib import Path
 
 import pytest
 
-from hookhost import Host
+from hookhost import Host, Result
 from support import ROOT, need, run, run_at_terminal
 from support.http import Poster, serve
 
 ENV = {"PYTHON": sys.executable, "DESCRIPTION": "As first seen."}
 QUERY = {"purpose": "help", "subject_ids": ["user-abc"]}
+
+
+async def begin():
+    async with Host.load() as host:
+        return (await host.begin_call("edit", {"path": "é.txt"})).ticket
 
 
 def fill(folder):
@@ -36,6 +42,7 @@ def fill(folder):
     (folder / "first.key.txt").write_text(do("key"))
     (folder / "early.checkpoint").write_text(do("checkpoint"))
     do("key", "rotate")
+    assert run_at_terminal("restore", typed="y").returncode == 0
     call = json.loads(do("call", "--json", "greet", "name=wörld"))["_meta"]["hookhost/audit_id"]
     (folder / "call.receipt").write_text(do("receipt", call))
     (folder / "second.key.txt").write_text(do("key"))
@@ -48,7 +55,7 @@ def fill(folder):
     fact = ('data={"drink": "thé vert"}', 'provenance={"source_id": "chat"}')
     do("call", "ingest", "subject_id=user-abc", "purpose=help", *fact)
     token = do("token", "create", "agent").strip()
-    made = {"time": time.time(), "call": call, "token": token}
+    made = {"time": time.time(), "call": call, "token": token, "begun": asyncio.run(begin())}
     (folder / "made.json").write_text(json.dumps(made, indent=2) + "\n")
 
 
@@ -90,6 +97,26 @@ async def test_a_pin_still_catches_a_changed_tool(sample, monkeypatch):
     async with Host.load() as host:
         (change,) = await host.plugins["upstream"].changes()
     assert "As first seen." in change.pinned
+
+
+@pytest.mark.parametrize("sample", ["2"], indirect=True)
+async def test_a_call_that_was_begun_can_be_ended(sample, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: sample["time"] + 1)
+    async with Host.load() as host:
+        result = await host.end_call(sample["begun"], Result("done"))
+    assert not result.is_error
+    assert "é.txt" in run("log", "show", result.meta["hookhost/audit_id"]).stdout
+    assert "Restored at" in run("verify").stdout
+
+
+@pytest.mark.parametrize("sample", ["2"], indirect=True)
+def test_a_mark_still_keeps_its_key_from_a_new_store(sample):
+    (key,) = [p for p in Path("keys").iterdir() if run("key").stdout.split("+")[1] in p.read_text()]
+    Path("new.toml").write_text(f"[host]\nstore = 'new.db'\n[audit]\nkey_file = '{key.name}'")
+    key.rename(key.name)
+    for mark in list(Path("marks").iterdir()):
+        mark.rename(mark.name)
+    assert "already signs" in run("--config", "new.toml", "doctor").stdout
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ import gc
 import hashlib
 import logging
 import sys
+import weakref
 from collections.abc import AsyncIterator, Mapping
 from typing import Any
 
@@ -19,9 +20,10 @@ from .._config.http import HttpSettings, is_loopback
 from .._host.host import Host
 from .._model.door import Caller
 from .._model.errors import HookhostError
-from .http_gate import Gate
-from .http_listener import Listener, listen
+from .http_gate import Gate, unavailable
+from .http_listener import STALL_TIMEOUT, Listener, listen
 from .mcp import Context, McpDoor
+from .pacer import Pacer
 
 _FLUSH_TIMEOUT = 2
 
@@ -37,6 +39,11 @@ def _identify(ctx: Context) -> Mapping[str, Any]:
         # A digest, because whoever knows the id itself can use the session.
         session = f"mcp-{hashlib.sha256(mcp_session.encode()).hexdigest()[:24]}"
     return {"actor": who.actor, "groups": who.groups, "session": session}
+
+
+def _pacer_of(ctx: Context) -> tuple[Pacer, object]:
+    assert ctx.request is not None
+    return ctx.request.scope["hookhost.pacer"], ctx.request.scope["hookhost.request"]
 
 
 def _check_access(host: Host, settings: HttpSettings, bound: str, *, auth: bool) -> None:
@@ -67,19 +74,27 @@ async def serving(
     settings: HttpSettings = host.read_settings("host.http", HttpSettings)
     # Its warnings quote what callers send, session ids included.
     logging.getLogger("mcp.server").setLevel(logging.ERROR)
+    pacers: weakref.WeakValueDictionary[object, Pacer] = weakref.WeakValueDictionary()
 
     async def transport(who: Caller, scope: Scope, receive: Receive, send: Send) -> None:
+        # In the handshake era a call outlives its connection, so connections alone bound nothing.
+        if door.unanswered >= settings.max_connections + host.settings.max_calls:
+            return await unavailable("Too many calls are unanswered.")(scope, receive, send)
+        client = who.actor, who.session, dict(scope["headers"]).get(b"mcp-session-id")
+        pacer = pacers[client] = pacers.get(client) or Pacer(STALL_TIMEOUT)
+        scope["hookhost.pacer"] = scope["state"]["hookhost.connection"].pacer = pacer
         scope["hookhost.caller"] = who
         if who.actor:  # The SDK keeps a session for the client that opened it.
             scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=who.actor, scopes=[]))
-        await sessions.handle_request(scope, receive, send)
+        with pacer.delivering() as scope["hookhost.request"]:
+            return await sessions.handle_request(scope, receive, send)
 
     with listen(address) as socket:
         bound, port = socket.getsockname()[:2]
         _check_access(host, settings, bound, auth=auth)
         async with host:
             await host.store.write(lambda transaction: None)  # Fail now if it cannot be written.
-            door = McpDoor(host, name, _identify, interceptors=interceptors)
+            door = McpDoor(host, name, _pacer_of, _identify, interceptors=interceptors)
             sessions = StreamableHTTPSessionManager(
                 door.server,
                 session_idle_timeout=settings.session_timeout,
@@ -94,6 +109,8 @@ async def serving(
                 finally:
                     gate.closing = listener.should_exit = True
                     door.listeners.close()
+                    for pacer in list(pacers.values()):
+                        pacer.close()
                     await _finish_requests(host, gate)
 
 

@@ -30,7 +30,7 @@ def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -
     return JSONResponse({"jsonrpc": "2.0", "id": None, "error": error}, status, headers)
 
 
-def _unavailable(cause: object) -> Response:
+def unavailable(cause: object) -> Response:
     return _refusal(503, f"{cause} Nothing was run. Try again soon.", {"Retry-After": "1"})
 
 
@@ -99,7 +99,7 @@ class Gate:
             text = value.decode("latin-1")
             headers[name] = f"{headers[name]},{text}" if name in headers else text
         if self.closing:
-            return _unavailable("The server is shutting down.")
+            return unavailable("The server is shutting down.")
         if scope["path"] == "/healthz":  # For load balancers, which send any Host they like.
             return await self._health()
         if misdirected := self._check_host_and_origin(headers, scope["server"][0]):
@@ -134,7 +134,7 @@ class Gate:
                 caller = await self._host.authenticate(token)
             except Denied as denied:
                 if denied.retry_after is not None:
-                    return _unavailable(describe(denied))
+                    return unavailable(describe(denied))
                 cause = re.sub(r'[^ -~]|["\\]', "?", describe(denied))[:500]
                 challenge += f', error="invalid_token", error_description="{cause}"'
             except HookhostError as error:
@@ -165,7 +165,7 @@ class Gate:
         if what not in self._failing:
             self._failing.add(what)
             _log.error("%s", printable(cause))
-        return _unavailable(f"{what} cannot be reached.")
+        return unavailable(f"{what} cannot be reached.")
 
     def _recovered(self, *parts: str) -> None:
         for what in self._failing.intersection(parts):

@@ -12,10 +12,12 @@ from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from .._config.http import split_authority
 from .._model.errors import HookhostError
+from .pacer import ROOM, Pacer
 
 _BACKLOG = 1024
 _FIRST_REQUEST_TIMEOUT = 10
 _LINGER = 2
+STALL_TIMEOUT = 30
 # Longer than the 60 s of most load balancers, which would otherwise reuse a closing connection.
 _KEEP_ALIVE = 75
 _FULL = (
@@ -28,9 +30,13 @@ class _Connection(H11Protocol):
     """uvicorn counts a connection, and starts its clock, only once a whole request has come."""
 
     limit: int
+    pacer: Pacer | None = None
+    """That of the client whose request came last."""
+    _stalled: tuple[Pacer, asyncio.TimerHandle] | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.app_state = {"hookhost.connection": self}  # Becomes each request's `state`.
         self._watch = self.loop.call_later(_FIRST_REQUEST_TIMEOUT, self._end_if_idle, None)
         if len(self.connections) > self.limit:
             transport.write(_FULL)
@@ -43,7 +49,37 @@ class _Connection(H11Protocol):
         else:
             self._watch = self.loop.call_later(_KEEP_ALIVE, self._end_if_idle, finished)
 
+    def _unread(self) -> int:
+        return self.transport.get_write_buffer_size()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        if self.pacer is not None:
+            self.pacer.outputs.add(self._unread)
+            self._end_if_stalled(self.pacer, None)
+
+    def _end_if_stalled(self, pacer: Pacer, unread_earlier: int | None) -> None:
+        """Several programs can share a token, and one that hangs must not hold up the rest."""
+        unread = self._unread()
+        timer = self.loop.call_later(STALL_TIMEOUT, self._end_if_stalled, pacer, unread)
+        self._stalled = pacer, timer
+        if unread == unread_earlier and pacer.unread() >= ROOM:
+            self._end_stall()
+            self.transport.abort()
+
+    def _end_stall(self) -> None:
+        if self._stalled is not None:
+            (pacer, timer), self._stalled = self._stalled, None
+            pacer.outputs.discard(self._unread)
+            timer.cancel()
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._end_stall()
+
     def connection_lost(self, exc: Exception | None) -> None:
+        self._end_stall()
+        self.app_state = {}
         self._watch.cancel()
         super().connection_lost(exc)
 

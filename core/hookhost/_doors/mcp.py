@@ -23,13 +23,17 @@ from .._model.result import Result
 from .._model.text import printable
 from .._model.tool import Tool
 from .._model.version import __version__
+from .pacer import Pacer
 from .questions import Question, Questions, Request
 
 Context = ServerRequestContext[Any, Any]
 Identify = Callable[[Context], Mapping[str, Any]]
 """Gives the `actor`, `groups` and `session` of a request."""
+PacerOf = Callable[[Context], tuple[Pacer, object]]
+"""Gives the pacer of a request's client, and what stands for the request there."""
 
 _log = logging.getLogger("hookhost")
+_MALFORMED = "A call needs a string `name`, and `arguments` must be an object of valid text."
 _CAN_ASK = types.ClientCapabilities(
     elicitation=types.ElicitationCapability(form=types.FormElicitationCapability())
 )
@@ -82,14 +86,36 @@ def _listing(tools: Iterable[Tool], version: str) -> dict[str, Any]:
     return {**envelope, "tools": listed}
 
 
+def _is_modern(ctx: Context) -> bool:
+    return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+
+
+def _wire(result: Result, modern: bool) -> dict[str, Any]:
+    wire = result.to_json()
+    if modern:
+        wire["resultType"] = "complete"
+    elif not isinstance(result.structured_content, dict | None):
+        # Before 2026-07-28, structuredContent must be an object.
+        wire["structuredContent"] = {"result": result.structured_content}
+    return wire
+
+
 class McpDoor:
     """The SDK's low-level server, wired to a host that has started."""
 
     def __init__(
-        self, host: Host, name: str, identify: Identify | None = None, *, interceptors: bool
+        self,
+        host: Host,
+        name: str,
+        pacer_of: PacerOf,
+        identify: Identify | None = None,
+        *,
+        interceptors: bool,
     ) -> None:
         self.host = host
-        self._identify = identify
+        self.unanswered = 0
+        """Calls and listings, whether held or started."""
+        self._pacer_of, self._identify = pacer_of, identify
         self._questions = Questions(host, shared=identify is not None)
         self._bus = InMemorySubscriptionBus()
         self._only_client: ServerSession | None = None
@@ -105,7 +131,7 @@ class McpDoor:
             on_subscriptions_listen=self.listeners,
         )
         # Replaces the SDK's tracing, which costs time on every message even with no exporter.
-        self.server.middleware[:] = [self._record_malformed]
+        self.server.middleware[:] = [self._pace]
         host.on_tools_changed(self._tools_changed)
         if interceptors:
             from .interceptors import add_interceptors
@@ -140,30 +166,49 @@ class McpDoor:
             reply = await self.host.call(params.name, params.arguments, caller=caller)
         if reply.error_code == "unknown_tool" and params.name not in self.host.tools:
             raise MCPError(types.INVALID_PARAMS, reply.text, {"_meta": reply.meta})
-        wire = reply.to_json()
-        if modern:
-            wire["resultType"] = "complete"
-        elif not isinstance(reply.structured_content, dict | None):
-            # Before 2026-07-28, structuredContent must be an object.
-            wire["structuredContent"] = {"result": reply.structured_content}
-        return wire
+        return _wire(reply, modern)
 
-    async def _record_malformed(self, ctx: Context, call_next: CallNext) -> HandlerResult:
-        """A call that the SDK turns away before our handler is an attempt all the same."""
-        try:
+    async def _pace(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        """Hold the requests that can have large replies until their client has room for them.
+
+        A call that never reaches our handler is an attempt all the same, and gets its record.
+        """
+        is_call, params = ctx.method == "tools/call", ctx.params or {}
+        if not is_call and ctx.method != "tools/list":
             return await call_next(ctx)
+        name = given if isinstance(given := params.get("name"), str) else ""
+        kind = name[:256] if is_call else ctx.method
+        (pacer, request), reply = self._pacer_of(ctx), None
+        self.unanswered += 1
+        try:
+            # A repeat brings the answer to a question, and its call has had its turn.
+            is_repeat = params.get("requestState") and is_call and _is_modern(ctx)
+            if not is_repeat and (turn := pacer.start(request, kind)) is not None:
+                try:
+                    refusal = await turn
+                except asyncio.CancelledError:
+                    if is_call:
+                        reason = "The call was cancelled while it waited. The tool did not run."
+                        await self._refuse(ctx, name, Denied(reason, code="cancelled"))
+                    raise
+                if refusal is not None:
+                    if is_call:
+                        return _wire(await self._refuse(ctx, name, refusal), _is_modern(ctx))
+                    raise MCPError(types.INTERNAL_ERROR, str(refusal))
+            reply = await call_next(ctx)
+            return reply
         except pydantic.ValidationError:
-            if ctx.method != "tools/call":
+            if not is_call:
                 raise
-        params = ctx.params or {}
-        reason = "A call needs a string `name`, and `arguments` must be an object of valid text."
-        result = await self.host.call(
-            name if isinstance(name := params.get("name"), str) else "",
-            params.get("arguments"),
-            caller=self.caller(ctx),
-            refuse=Denied(reason, code="invalid_arguments"),
-        )
-        raise MCPError(types.INVALID_PARAMS, result.text, {"_meta": result.meta})
+            result = await self._refuse(ctx, name, Denied(_MALFORMED, code="invalid_arguments"))
+            raise MCPError(types.INVALID_PARAMS, result.text, {"_meta": result.meta}) from None
+        finally:
+            self.unanswered -= 1
+            pacer.end(request, kind, reply)
+
+    async def _refuse(self, ctx: Context, name: str, refusal: Denied) -> Result:
+        arguments = (ctx.params or {}).get("arguments")
+        return await self.host.call(name, arguments, caller=self.caller(ctx), refuse=refusal)
 
     def _tools_changed(self) -> None:
         self._listings.clear()

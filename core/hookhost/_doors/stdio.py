@@ -24,8 +24,11 @@ from .._model.values import freeze
 from .._runtime.pipes import Writer
 from .lines import MAX_LINE_BYTES, LineReader, Oversize
 from .mcp import McpDoor
+from .pacer import Pacer
 
-_MAX_UNSENT = 64 * 2**20
+# How far input is read past calls that are held, to find cancellations and answers behind them.
+_MAX_AHEAD = 64 * 2**20
+_MESSAGE_COST = _MAX_AHEAD // 8192
 MAX_BATCH = 1000
 # Clients put the id before the params or at the very end, where an argument cannot imitate it.
 _ID = rb'"id"\s*:\s*(-?[1-9]\d{0,17}|0|"[\w.:-]{1,100}")\s*'
@@ -80,10 +83,15 @@ class _Batch:
 class _Streams:
     """Both of the SDK's streams, in one object because reading must know what was answered."""
 
-    def __init__(self, reader: LineReader, writer: Writer, patience: float) -> None:
-        self._reader, self._writer, self._patience = reader, writer, patience
+    def __init__(self, reader: LineReader, writer: Writer, pacer: Pacer, host: Host) -> None:
+        self._reader, self._writer, self._pacer = reader, writer, pacer
+        self._patience, self._max_calls = host.settings.drain_timeout, host.settings.max_calls
         self._ready: deque[SessionMessage] = deque()
-        self._unanswered: dict[Any, _Batch | None] = {}
+        self._unanswered: dict[Any, tuple[_Batch | None, int]] = {}
+        self._owed = 0
+        """The cost of the unanswered requests."""
+        self._taken_unread = 0
+        """The cost of the messages that came since the client last read all our output."""
         self._asked: set[Any] = set()
         self._deadline: float | None = None
         self._changed = asyncio.Event()
@@ -103,15 +111,22 @@ class _Streams:
         while not self._ready:
             if self._deadline is not None:
                 await self._drain(self._deadline)
-            elif len(self._writer.unsent) > _MAX_UNSENT:
-                await self._writer.flushed.wait()  # Take no work from a client that reads nothing.
+            elif self._taken_unread > _MAX_AHEAD:
+                await self._writer.flushed.wait()
+                self._taken_unread = 0
+            elif self._owed > _MAX_AHEAD and self._calls_are_held():
+                await asyncio.sleep(0.01)
             elif (line := await self._reader.line()) is None:
                 self._deadline = asyncio.get_running_loop().time() + self._patience
             elif line and not line.isspace():
-                await self._take_line(line)
+                self._take_line(line)
         return self._ready.popleft()
 
     receive = __anext__
+
+    def _calls_are_held(self) -> bool:
+        """Held calls start or are refused without further input. Running ones may need it."""
+        return bool(self._pacer.held) or len(self._unanswered) > self._max_calls
 
     async def _drain(self, deadline: float) -> None:
         """After end of input, hold the SDK open until what it has received is answered."""
@@ -130,24 +145,32 @@ class _Streams:
         except TimeoutError:
             raise StopAsyncIteration from None
 
-    async def _take_line(self, line: bytes) -> None:
+    def _take_line(self, line: bytes) -> None:
         if isinstance(line, Oversize):
+            self._count(0)
             cause = f"The message is over {MAX_LINE_BYTES >> 20} MiB. Send less at a time."
-            return await self._reply(_error(_find_id(line), types.INVALID_REQUEST, cause), None)
+            return self._reply(_error(_find_id(line), types.INVALID_REQUEST, cause), None)
         try:
             value = _parse(line)
         except (ValueError, RecursionError) as error:
+            self._count(0)
             why = "it is nested too deeply" if isinstance(error, RecursionError) else error
             cause = f"The line is not UTF-8 JSON: {why}. Send one JSON-RPC message to a line."
-            return await self._reply(_error(_find_id(line), types.PARSE_ERROR, cause), None)
+            return self._reply(_error(_find_id(line), types.PARSE_ERROR, cause), None)
         if isinstance(value, list) and 0 < len(value) <= MAX_BATCH:
             batch = _Batch(len(value))
             for item in value:
-                await self._take(item, batch)
+                self._take(item, batch, len(line) // len(value))
             return None
-        return await self._take(value, None)
+        return self._take(value, None, len(line))
 
-    async def _take(self, value: Any, batch: _Batch | None) -> None:
+    def _count(self, size: int) -> int:
+        cost = size + _MESSAGE_COST
+        self._taken_unread = self._taken_unread + cost if self._writer.unsent else 0
+        return cost
+
+    def _take(self, value: Any, batch: _Batch | None, size: int) -> None:
+        cost = self._count(size)
         fields = value if isinstance(value, dict) else {}
         given_id, method = fields.get("id"), fields.get("method")
         has_id = type(given_id) in (int, str) and freeze(given_id) == given_id
@@ -164,20 +187,21 @@ class _Streams:
         except ValueError:
             cause = "This is not a JSON-RPC 2.0 message with an id of its own, or a batch of them."
             shown = given_id if is_request and has_id and given_id not in self._unanswered else None
-            return await self._reply(_error(shown, types.INVALID_REQUEST, cause), batch)
+            return self._reply(_error(shown, types.INVALID_REQUEST, cause), batch)
         if is_request and self._shook_hands and _claims_modern(message):
             cause = "This connection began with a handshake. Open another for protocol 2026-07-28."
-            return await self._reply(_error(given_id, types.INVALID_REQUEST, cause), batch)
+            return self._reply(_error(given_id, types.INVALID_REQUEST, cause), batch)
         # A subscription never ends by itself, so nothing may wait for its answer.
         if is_request and method != "subscriptions/listen":
-            self._unanswered[given_id] = batch
+            self._unanswered[given_id] = batch, cost
+            self._owed += cost
             cancelled = functools.partial(self._settle, given_id, None)
             metadata = ServerMessageMetadata(on_request_unanswered=cancelled)
             return self._ready.append(SessionMessage(message, metadata))
         if method is None and has_id:
             self._asked.discard(given_id)
         self._ready.append(SessionMessage(message))
-        return await self._reply(None, batch)
+        return self._reply(None, batch)
 
     async def send(self, item: SessionMessage, /) -> None:
         message = item.message
@@ -188,21 +212,24 @@ class _Streams:
             self._changed.set()
         elif message.method == "notifications/cancelled" and message.params:
             self._asked.discard(message.params.get("requestId"))
-        return await self._reply(_encode(message), None)
+        self._reply(_encode(message), None)
+        # Progress reports then wait with their call, which drops the oldest.
+        await self._writer.flushed.wait()
+        return None
 
     async def _settle(self, request_id: Any, reply: bytes | None) -> None:
         self._changed.set()
-        await self._reply(reply, self._unanswered.pop(request_id, None))
+        batch, cost = self._unanswered.pop(request_id, (None, 0))
+        self._owed -= cost
+        self._reply(reply, batch)
 
-    async def _reply(self, reply: bytes | None, batch: _Batch | None) -> None:
+    def _reply(self, reply: bytes | None, batch: _Batch | None) -> None:
         if batch is not None:
             batch.open -= 1
             batch.replies += [reply] if reply else []
             reply = b"[%b]" % b",".join(batch.replies) if batch.replies and not batch.open else None
         if reply is not None:
             self._writer.write(reply + b"\n")
-            if self._writer.unsent:
-                await self._writer.flushed.wait()
 
     async def aclose(self) -> None:
         """The descriptors are the process's own, and close with it."""
@@ -214,8 +241,8 @@ class _Streams:
         pass
 
 
-async def _speak(host: Host, name: str, streams: _Streams, interceptors: bool) -> None:
-    server = McpDoor(host, name, interceptors=interceptors).server
+async def _speak(door: McpDoor, streams: _Streams) -> None:
+    server = door.server
     options = server.create_initialization_options(NotificationOptions(tools_changed=True))
     gc.freeze()
     # `run` peeks too, but then relays each message through a queue: a twentieth of a call.
@@ -231,9 +258,11 @@ async def serve_stdio(
     """Serve one client. If this is cancelled or the client goes, so are the calls, at once."""
     gone: asyncio.Future[None] = asyncio.Future()
     reader, writer = LineReader(os.dup(stdin)), Writer(os.dup(stdout), gone.cancel)
-    streams = _Streams(reader, writer, host.settings.drain_timeout)
+    pacer = Pacer()
+    pacer.outputs.add(writer.unsent.__len__)
     async with host:
-        speaking = asyncio.create_task(_speak(host, name, streams, interceptors))
+        door = McpDoor(host, name, lambda _: (pacer, object()), interceptors=interceptors)
+        speaking = asyncio.create_task(_speak(door, _Streams(reader, writer, pacer, host)))
         try:
             await asyncio.wait([speaking, gone], return_when=asyncio.FIRST_COMPLETED)
             if not gone.done():
@@ -241,6 +270,7 @@ async def serve_stdio(
                 flushed = asyncio.create_task(writer.flushed.wait())
                 await asyncio.wait([flushed], timeout=host.settings.drain_timeout)
         finally:
+            pacer.close()  # Now, so that held calls reach the host before it stops.
             speaking.cancel()
             # Cut off with input still queued, the SDK ends in an error about its own streams.
             speaking.add_done_callback(lambda task: task.cancelled() or task.exception())

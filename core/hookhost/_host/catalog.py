@@ -4,8 +4,9 @@ from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
-from .._model.errors import HookhostError, suggest
+from .._model.errors import HookhostError, all_or_length, suggest
 from .._model.tool import Tool
+from .._pipeline.state import MAX_NAME, CallState, Stop
 from .._plugins.hooks import Hooks
 from .._plugins.selection import Faults
 
@@ -25,6 +26,13 @@ class Catalog:
 
     def _possible_provider(self, name: str) -> str | None:
         return next((by for glob, by in self._possible.items() if fnmatchcase(name, glob)), None)
+
+    def look_up(self, state: CallState) -> None:
+        """Give a call its tool, or refuse it."""
+        state.tool, state.provider = self.tools.get(state.name), self.providers.get(state.name, "")
+        if state.tool is None and state.refused is None:
+            reason = self.why_unknown(all_or_length(state.name, MAX_NAME))
+            state.refused = Stop("unknown_tool", "unknown_tool", reason, "host")
 
     def why_unknown(self, name: str) -> str:
         if plugin := self._possible_provider(name):

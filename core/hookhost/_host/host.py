@@ -14,9 +14,9 @@ from .._config.file import ConfigFile, ConfigSource, data_dir
 from .._config.settings import Config, HostSettings
 from .._model.call import Approvals, Scope, Status
 from .._model.door import Begun, Caller
-from .._model.errors import Denied, Finding, HookhostError, all_or_length
+from .._model.errors import Denied, Finding, HookhostError
 from .._model.result import Result
-from .._model.text import is_name, new_id
+from .._model.text import new_id
 from .._model.tool import Tool
 from .._model.values import FrozenDict
 from .._pipeline import flows
@@ -24,13 +24,13 @@ from .._pipeline.client import ClientConnection
 from .._pipeline.finish import SHUTTING_DOWN
 from .._pipeline.held import HeldArguments
 from .._pipeline.redact import redact
-from .._pipeline.state import MAX_NAME, CallState, Stop, refusal
-from .._pipeline.task import CallTask, Pipeline
+from .._pipeline.state import CallState, Stop, refusal
+from .._pipeline.task import CallTask, Pipeline, Places
 from .._plugins.loading import LoadedPlugins
 from .._plugins.selection import PluginSet, installed_plugins, select_plugins
 from .._programs.environment import ProgramRules
-from .._runtime.deadlines import Deadline
 from .._store.store import Store
+from . import services
 from .catalog import Catalog
 from .lifetime import Lifetime, State
 
@@ -40,6 +40,7 @@ _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STATUS_OF: dict[str, Status] = {
     "invalid_arguments": "invalid_arguments",
     "unknown_tool": "unknown_tool",
+    "cancelled": "cancelled",
 }
 
 
@@ -83,7 +84,7 @@ class Host:
         self._programs = ProgramRules(settings.max_programs, settings.path, self.config_variables)
         self._catalog = Catalog(plugins.offers, settings.external_tools)
         self._held = HeldArguments()
-        self._pipeline = Pipeline(self._hooks, self.store, self._programs)
+        self._pipeline = Pipeline(self._hooks, self.store, self._programs, Places(settings))
         self._lifetime = Lifetime(self._start_plugins, self._pipeline, settings.hook_timeout)
         for name in plugins.wanted:
             with plugins.faults.checking(name):
@@ -240,6 +241,7 @@ class Host:
         if not (isinstance(ticket, str) and isinstance(result, Result | None)):
             raise TypeError('end_call takes a ticket and a Result, such as Result("text"), or None')
         state = self._new_state("", None, _NOBODY, None, scope="after")
+        state.needs_place = False  # Its tool has run, so it must be neither held nor refused.
         return await self._run(functools.partial(flows.end_call, ticket, result), state) or Result()
 
     async def intercept_call(
@@ -298,7 +300,7 @@ class Host:
         )
 
     async def _run(self, flow: flows.Flow, state: CallState) -> Result | None:
-        lifetime, limit = self._lifetime, self.settings.max_calls
+        lifetime = self._lifetime
         if lifetime.state is not State.RUNNING:
             await lifetime.started()
         if not self._chosen.complete or self._chosen.faults.any_problem:
@@ -306,22 +308,10 @@ class Host:
         if lifetime.state not in (State.RUNNING, State.DRAINING):
             return SHUTTING_DOWN
         if flow is flows.whole_call and state.tool is None:
-            self._look_up(state)
+            self._catalog.look_up(state)
         if lifetime.state is State.DRAINING:
             state.refused = Stop("refused", "cancelled", "The server is shutting down.", "host")
-        elif len(self._pipeline.calls) >= limit and state.refused is None:
-            reason = f"{limit} calls are under way ([host] max_calls). Try again soon."
-            state.refused = Stop("refused", "busy", reason, "host", 1)
         return await CallTask(flow, state, self._pipeline).reply()
-
-    def _look_up(self, state: CallState) -> None:
-        state.tool, state.provider = (
-            self._catalog.tools.get(state.name),
-            self.provider_of(state.name),
-        )
-        if state.tool is None and state.refused is None:
-            reason = self._catalog.why_unknown(all_or_length(state.name, MAX_NAME))
-            state.refused = Stop("unknown_tool", "unknown_tool", reason, "host")
 
     # The other hooks
 
@@ -334,15 +324,7 @@ class Host:
 
     async def authenticate(self, token: str) -> Caller:
         """Whose bearer token this is. Raises `Denied`, or `HookhostError` if a hook fails."""
-        for hook in self._hooks["authenticate_bearer"]:
-            with Deadline() as deadline:
-                caller = await hook.run(deadline, token)
-            if caller is not None:
-                # Without an actor, the caller would get the host's own actor and groups.
-                if not (isinstance(caller, Caller) and is_name(caller.actor)):
-                    raise hook.wrong_return(caller, "return None or a Caller that has an actor")
-                return caller
-        raise Denied("The token is unknown, expired or revoked.")
+        return await services.authenticate(self._hooks, token)
 
     async def routes(self) -> list[Any]:
         """The Starlette routes that the plugins add to an HTTP server."""
@@ -353,13 +335,7 @@ class Host:
     async def check_health(self) -> list[tuple[str, Finding]]:
         """What each plugin's `check_health` finds, with the plugin's name."""
         self._programs.apply([])
-        found = []
-        for hook in self._hooks["check_health"]:
-            try:
-                found += [(hook.plugin, finding) for finding in await hook.run_for_list(Finding)]
-            except HookhostError as error:
-                found.append((hook.plugin, Finding("problem", str(error), "Fix that plugin.")))
-        return found
+        return await services.check_health(self._hooks)
 
 
 async def handle_tool_call(tool: str, arguments: Mapping[str, Any] | None = None) -> Result:

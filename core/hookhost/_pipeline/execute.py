@@ -5,7 +5,7 @@ import inspect
 from typing import Any
 
 from .._model.call import Status
-from .._model.errors import Denied, ToolError, code_of, describe, text_of
+from .._model.errors import Denied, ToolError, all_or_length, code_of, describe, text_of
 from .._model.result import ERROR_META, Result, as_result
 from .._model.tool import Tool
 from .._plugins.hooks import Hooks
@@ -13,6 +13,9 @@ from .._runtime.deadlines import Deadline, TimeUp, is_own_cancellation
 from .._runtime.threads import tool_threads
 from .redact import log_fault
 from .state import CallState, Ending, Stop, refusal
+
+# An upstream's message may have 16 MiB, and data goes out twice: structured, and as text.
+MAX_RESULT = 64 * 2**20
 
 
 async def run_tool(state: CallState, hooks: Hooks) -> Ending:
@@ -37,17 +40,41 @@ async def run_tool(state: CallState, hooks: Hooks) -> Ending:
         if isinstance(error, ToolError):
             code = code_of(error)
             status: Status = "timeout" if code == "timeout" else "tool_error"
-            raise Stop(status, code, text_of(error) or describe(error), provider) from None
+            text = all_or_length(text_of(error), MAX_RESULT)
+            raise Stop(status, code, text or describe(error), provider) from None
         state.cancellable = False
         await log_fault(hooks, error, state.call)
         reason = f"{tool.name} {'failed' if state.ran else 'could not start'}: {describe(error)}"
         raise Stop("tool_error", "tool_error", reason, provider) from None
     finally:
         state.client.deadline = None
+    if _is_too_large(result):
+        reason = (
+            f"{tool.name} ran, but its result is over {MAX_RESULT >> 20} MiB and is withheld. "
+            "Check before repeating it, and ask for less at a time."
+        )
+        raise Stop("tool_error", "invalid_output", reason, provider)
     if problem := tool._output_problem(result):
         reason = f"{tool.name} ran, but {problem}. Tell the tool's author."
         raise Stop("tool_error", "invalid_output", reason, provider)
     return ending_of(result, provider)
+
+
+def _is_too_large(result: Result) -> bool:
+    """Counts characters and values, which is never more than the bytes of the JSON."""
+    size, todo = 0, [result.content, (result.structured_content, result.meta)]
+    while todo and size <= MAX_RESULT:
+        values: Any = todo.pop()
+        size += len(values)
+        if isinstance(values, dict):
+            size += sum(map(len, values))
+            values = values.values()
+        for value in values:
+            if type(value) is str:
+                size += len(value)
+            elif value and isinstance(value, (dict, list)):
+                todo.append(value)
+    return size > MAX_RESULT
 
 
 async def _call_handler(state: CallState, tool: Tool, arguments: dict[str, Any]) -> Any:

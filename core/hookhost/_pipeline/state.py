@@ -64,6 +64,8 @@ class CallState:
     external: bool = False
     refused: Stop | None = None
     """Set if the door or the host turned the call away. It still gets its record."""
+    needs_place: bool = True
+    """Whether it counts towards `[host] max_calls`, unless it is refused."""
 
     # What the steps fill in.
     call: Call = attrs.field(init=False)

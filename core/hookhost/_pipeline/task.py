@@ -1,14 +1,18 @@
 """Runs one call in a task of its own, so that it has one result and one outcome."""
 
 import asyncio
+import time
+from collections import OrderedDict
 
 import attrs
 
+from .._config.settings import HostSettings
 from .._model.errors import describe
 from .._model.result import Result, error_result
 from .._plugins.hooks import HookFailed, Hooks
 from .._programs.environment import ProgramRules
 from .._runtime.deadlines import Deadline
+from .._runtime.threads import settle
 from .._store.store import Store
 from .admit import Repeated
 from .finish import after_call, filter_result
@@ -17,6 +21,53 @@ from .redact import log_fault
 from .state import CallState, Ending, Stop
 
 REPEATED = error_result("cancelled", "The call was repeated with an answer.", "host")
+_STALLED, _LONGEST_WAIT = 1, 10
+
+
+class Places:
+    """Lets `[host] max_calls` calls run. The next ones wait, in order, while places come free.
+
+    A refusal costs as much as a quick call, so refusing at once would leave a server under
+    overload with no time for anything else.
+    """
+
+    def __init__(self, settings: HostSettings) -> None:
+        self._limit, self._handed_on = settings.max_calls, 0
+        self._taken: dict[str, CallState] = {}
+        self._waiting: OrderedDict[CallState, asyncio.Future[None]] = OrderedDict()
+
+    def take(self, state: CallState) -> bool:
+        # A repeat, which brings the person's answer, takes over the place of its first attempt.
+        if free := len(self._taken) < self._limit or state.id in self._taken:
+            self._taken[state.id] = state
+        return free
+
+    async def wait(self, state: CallState) -> None:
+        """Returns once the call has a place, or has `refused` set."""
+        if self.take(state):
+            return
+        turn = self._waiting[state] = asyncio.Future()
+        give_up, seen = time.monotonic() + _LONGEST_WAIT, None
+        try:
+            state.halt_if_cancelled()
+            while state in self._waiting and seen != self._handed_on and time.monotonic() < give_up:
+                seen = self._handed_on
+                await asyncio.wait([turn], timeout=_STALLED)
+        except asyncio.CancelledError:
+            reason = "The call was cancelled while it waited. The tool did not run."
+            state.refused = Stop("cancelled", "cancelled", reason, "host")
+        if self._waiting.pop(state, None) is not None and state.refused is None:
+            reason = f"{self._limit} calls are under way ([host] max_calls). Try again soon."
+            state.refused = Stop("refused", "busy", reason, "host", 1)
+
+    def leave(self, state: CallState) -> None:
+        if self._taken.get(state.id) is state:
+            del self._taken[state.id]
+            if self._waiting:
+                first, turn = self._waiting.popitem(last=False)
+                self._taken[first.id] = first
+                self._handed_on += 1
+                settle(turn, None, None)  # A plain tool may call from an event loop of its own.
 
 
 @attrs.frozen
@@ -26,8 +77,9 @@ class Pipeline:
     hooks: Hooks
     store: Store
     programs: ProgramRules
+    places: Places
     calls: "set[CallTask]" = attrs.Factory(set)
-    """Those that are under way."""
+    """All that have yet to get their outcome: running, waiting or refused."""
 
 
 class CallTask:
@@ -38,6 +90,9 @@ class CallTask:
         self._state, self._pipeline = state, pipeline
         # Awaiting this future, and not the task, shields the task and wakes the door sooner.
         self._reply: asyncio.Future[Result | None] = asyncio.Future()
+        self._must_wait = (
+            state.refused is None and state.needs_place and not pipeline.places.take(state)
+        )
         self.task = asyncio.create_task(self._run(flow))
         pipeline.calls.add(self)
 
@@ -74,6 +129,7 @@ class CallTask:
             raise
         finally:
             pipeline.calls.remove(self)
+            pipeline.places.leave(state)
         if not self._reply.done():
             self._reply.set_result(reply)
 
@@ -82,6 +138,8 @@ class CallTask:
         state = self._state
         state.cancellable = True
         try:
+            if self._must_wait:
+                await self._pipeline.places.wait(state)
             return await flow(state, self._pipeline.hooks, self._pipeline.store)
         except Stop as stop:
             return stop.ending

@@ -16,6 +16,8 @@ import asyncio
 import contextlib
 import itertools
 import json
+import math
+import os
 import re
 import resource
 import socket
@@ -160,49 +162,51 @@ async def connected(python, transport, modern):
             pipe.close()
 
 
+def cpu_seconds(process):
+    fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 async def useful_rate(client, tool, outstanding, seconds):
-    """Successes a second, from when the first calls have had time to come round."""
-    done = 0
+    """Successes a second, and the server's CPU milliseconds for each, after a warm-up."""
+    succeeded = []
 
     async def keep_one_outstanding():
-        nonlocal done
         while True:
-            try:
-                succeeded = await client.call(tool)
-            except (OSError, EOFError):  # The server dropped the connection.
-                continue
-            done += succeeded
+            with contextlib.suppress(OSError, EOFError):  # The server dropped the connection.
+                succeeded.append(await client.call(tool))
 
     tasks = [asyncio.create_task(keep_one_outstanding()) for _ in range(outstanding)]
-    while not done:
+    while len(succeeded) < 2 * MAX_CALLS:
         await asyncio.sleep(0.05)
-    await asyncio.sleep(seconds / 2)
-    before, started = done, time.perf_counter()
+    succeeded.clear()
+    started, cpu = time.perf_counter(), cpu_seconds(client.process)
     await asyncio.sleep(seconds)
-    figure = (done - before) / (time.perf_counter() - started)
+    elapsed, cpu = time.perf_counter() - started, cpu_seconds(client.process) - cpu
     for task in tasks:
         task.cancel()
-    return figure
+    return sum(succeeded) / elapsed, 1000 * cpu / sum(succeeded) if any(succeeded) else math.inf
 
 
 async def rate(servers, options):
-    print("| successful calls a second | 1,000 outstanding | 5,120 | ratio |\n|---|--:|--:|--:|")
+    print("| successes a second (CPU ms each) | 1,000 outstanding | 5,120 | ratio |")
+    print("|---|--:|--:|--:|")
     for tool, (name, server) in itertools.product(options.tools, servers.items()):
         rates = []
         for outstanding in (1000, 5 * MAX_CALLS):
             async with connected(*server) as client:
                 rates.append(await useful_rate(client, tool, outstanding, options.seconds))
-        figures = f"{rates[0]:,.0f} | {rates[1]:,.0f} | {rates[1] / max(rates[0], 1):.2f}"
-        print(f"| {name}, {tool} tool | {figures} |", flush=True)
+        figures = " | ".join(f"{each:,.0f} ({cpu:.2f})" for each, cpu in rates)
+        ratio = rates[1][0] / max(rates[0][0], 1)
+        print(f"| {name}, {tool} tool | {figures} | {ratio:.2f} |", flush=True)
 
 
 async def until_quiet(process):
     """Until the server has used next to no CPU for a second."""
-    used, before = 0, -10
-    while used - before > 5:
+    used, before = 0, -1
+    while used - before > 0.05:
         await asyncio.sleep(1)
-        fields = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
-        before, used = used, int(fields[11]) + int(fields[12])
+        before, used = used, cpu_seconds(process)
 
 
 async def memory(servers, options):

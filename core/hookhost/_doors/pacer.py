@@ -28,14 +28,13 @@ _AGE_IF_BUSY, _AGE_IF_IDLE, _LIFE = 1, 4, 40
 
 
 class Pacer:
-    """One client's. A call that has been held for `patience` seconds is refused."""
+    """One client's. Held calls are refused if none has started for `patience` seconds."""
 
     def __init__(self, patience: float = math.inf) -> None:
         self.outputs: set[Callable[[], int]] = set()
         """Each gives the bytes that wait in one pipe or connection."""
-        self.held: OrderedDict[object, tuple[str, float, asyncio.Future[Denied | None]]]
-        self.held = OrderedDict()
-        self._patience, self._closed = patience, False
+        self.held: OrderedDict[object, tuple[str, asyncio.Future[Denied | None]]] = OrderedDict()
+        self._patience, self._closed, self._give_up = patience, False, math.inf
         self._reservations: dict[object, tuple[int, int]] = {}
         """For each request, the bytes and the `_age` at which they expire."""
         self._deliveries: dict[object, int] = {}
@@ -65,9 +64,12 @@ class Pacer:
         Either way, call `end` afterwards.
         """
         if not self.held and self._reserved + self.unread() < ROOM:
-            return self._reserve(request, tool)
+            self._reserve(request, tool)
+            return None
         turn: asyncio.Future[Denied | None] = asyncio.Future()
-        self.held[request] = tool, monotonic(), turn
+        if not self.held:
+            self._give_up = monotonic() + self._patience
+        self.held[request] = tool, turn
         if self._closed:
             self.close()
         elif self._timer is None:
@@ -109,9 +111,10 @@ class Pacer:
         room = ROOM - self.unread() if self.held else 0
         while self.held and self._reserved < room:
             self._answer_first(None)
+            self._give_up = monotonic() + self._patience
 
     def _answer_first(self, refusal: Denied | None) -> None:
-        request, (tool, _, turn) = self.held.popitem(last=False)
+        request, (tool, turn) = self.held.popitem(last=False)
         if not turn.cancelled():
             if refusal is None:
                 self._reserve(request, tool)
@@ -123,8 +126,8 @@ class Pacer:
             if expires <= self._age:
                 del self._reservations[request]
                 self._reserved -= size
-        while self.held and monotonic() - next(iter(self.held.values()))[1] > self._patience:
-            reason = "This client's earlier calls are unread or unfinished. Read their replies."
+        while self.held and monotonic() > self._give_up:
+            reason = "The replies to this client's earlier calls are unread. Read them first."
             self._answer_first(Denied(reason, code="busy", retry_after=1))
         self._release()
         loop = asyncio.get_running_loop()

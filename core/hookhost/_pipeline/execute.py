@@ -62,9 +62,10 @@ async def run_tool(state: CallState, hooks: Hooks) -> Ending:
 
 def _is_too_large(result: Result) -> bool:
     """Counts characters and values, which is never more than the bytes of the JSON."""
-    size, todo = 0, [result.content, (result.structured_content, result.meta)]
+    todo: list[Any] = [(*result.content, result.structured_content, result.meta)]
+    size = 0
     while todo and size <= MAX_RESULT:
-        values: Any = todo.pop()
+        values = todo.pop()
         size += len(values)
         if isinstance(values, dict):
             size += sum(map(len, values))

@@ -82,12 +82,15 @@ async def serving(
             return await unavailable("Too many calls are unanswered.")(scope, receive, send)
         client = who.actor, who.session, dict(scope["headers"]).get(b"mcp-session-id")
         pacer = pacers[client] = pacers.get(client) or Pacer(STALL_TIMEOUT)
-        scope["hookhost.pacer"] = scope["state"]["hookhost.connection"].pacer = pacer
+        connection = scope["state"]["hookhost.connection"]
+        scope["hookhost.pacer"] = connection.pacer = pacer
         scope["hookhost.caller"] = who
         if who.actor:  # The SDK keeps a session for the client that opened it.
             scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=who.actor, scopes=[]))
         with pacer.delivering() as scope["hookhost.request"]:
-            return await sessions.handle_request(scope, receive, send)
+            await sessions.handle_request(scope, receive, send)
+            # The whole of a reply stays in memory until its last byte is sent.
+            await connection.flow.drain()
 
     with listen(address) as socket:
         bound, port = socket.getsockname()[:2]

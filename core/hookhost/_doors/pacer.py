@@ -43,7 +43,10 @@ class Pacer:
         self._timer: asyncio.TimerHandle | None = None
 
     def unread(self) -> int:
-        return sum([output() for output in self.outputs], self._in_delivery)
+        size = self._in_delivery
+        for output in self.outputs:
+            size += output()
+        return size
 
     @contextlib.contextmanager
     def delivering(self) -> Iterator[object]:
@@ -78,7 +81,8 @@ class Pacer:
 
     def end(self, request: object, tool: str, reply: object) -> None:
         self._reserved -= self._reservations.pop(request, (0, 0))[0]
-        if self.held or self._reservations:  # A call on its own is spared the measuring.
+        # A call on its own is spared the measuring.
+        if self.held or self._reservations or len(self._deliveries) > 1:
             self.held.pop(request, None)
             if reply is not None:
                 self._measure(request, tool, reply)

@@ -25,7 +25,7 @@ async def run_tool(state: CallState, hooks: Hooks) -> Ending:
     try:
         with Deadline() as state.client.deadline:
             running = _call_handler(state, tool, state.arguments)
-            result = as_result(await state.client.deadline.limit(seconds, running))
+            result = as_result(value := await state.client.deadline.limit(seconds, running))
     except BaseException as error:
         if is_own_cancellation(error):
             raise
@@ -48,7 +48,7 @@ async def run_tool(state: CallState, hooks: Hooks) -> Ending:
         raise Stop("tool_error", "tool_error", reason, provider) from None
     finally:
         state.client.deadline = None
-    if _is_too_large(result):
+    if len(value) > MAX_RESULT if type(value) is str else _is_too_large(result):
         reason = (
             f"{tool.name} ran, but its result is over {MAX_RESULT >> 20} MiB and is withheld. "
             "Check before repeating it, and ask for less at a time."

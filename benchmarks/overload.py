@@ -39,7 +39,7 @@ async def quick(text: str) -> str:
 
 @tool(read_only=True)
 async def slow(text: str) -> str:
-    await asyncio.sleep(1)
+    await asyncio.sleep(2)
     return "ok"
 
 @tool(read_only=True)
@@ -230,7 +230,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help="rate or memory; by default both")
     parser.add_argument("--seconds", type=float, default=10, help="to count each rate for")
-    parser.add_argument("--tools", nargs="+", default=["quick", "slow"], help="slow takes 1 s")
+    parser.add_argument("--tools", nargs="+", default=["quick", "slow"], help="slow takes 2 s")
     parser.add_argument("--calls", type=int, nargs="+", default=[500, 1500])
     parser.add_argument("--modern", action="store_true", help="speak protocol 2026-07-28")
     parser.add_argument("--only", default="", help="the rows whose name has this text")

@@ -21,7 +21,7 @@ from .redact import log_fault
 from .state import CallState, Ending, Stop
 
 REPEATED = error_result("cancelled", "The call was repeated with an answer.", "host")
-_STALLED, _LONGEST_WAIT = 1, 10
+_PATIENCE, _PATIENCE_PER_CALL_AHEAD, _LONGEST_WAIT = 1, 0.005, 60
 
 
 class Places:
@@ -46,13 +46,15 @@ class Places:
         """Returns once the call has a place, or has `refused` set."""
         if self.take(state):
             return
+        # Places often come free in bursts, and a long queue must not be refused between two.
+        patience = _PATIENCE + _PATIENCE_PER_CALL_AHEAD * len(self._waiting)
         turn = self._waiting[state] = asyncio.Future()
         give_up, seen = time.monotonic() + _LONGEST_WAIT, None
         try:
             state.halt_if_cancelled()
             while state in self._waiting and seen != self._handed_on and time.monotonic() < give_up:
                 seen = self._handed_on
-                await asyncio.wait([turn], timeout=_STALLED)
+                await asyncio.wait([turn], timeout=min(patience, give_up - time.monotonic()))
         except asyncio.CancelledError:
             reason = "The call was cancelled while it waited. The tool did not run."
             state.refused = Stop("cancelled", "cancelled", reason, "host")

@@ -149,10 +149,10 @@ class Gate:
 
     async def _health(self) -> Response:
         # Probes that arrive together share one read, so that strangers cannot crowd out calls.
-        if self._probe is None or self._probe.done():
-            sql = "SELECT 1 FROM hookhost_schema LIMIT 1"
-            self._probe = self._host.store.read(lambda transaction: transaction.query(sql))
         try:
+            if self._probe is None or self._probe.done():
+                sql = "SELECT 1 FROM hookhost_schema LIMIT 1"
+                self._probe = self._host.store.read(lambda transaction: transaction.query(sql))
             await asyncio.wait_for(asyncio.shield(self._probe), _STORE_TIMEOUT)
         except (HookhostError, TimeoutError) as error:
             cause = str(error) or f"The store gave no answer in {_STORE_TIMEOUT} s."

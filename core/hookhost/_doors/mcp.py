@@ -13,7 +13,7 @@ from mcp.server.lowlevel import Server
 from mcp.server.session import ServerSession
 from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.shared.exceptions import MCPError
-from mcp_types.methods import serialize_server_result
+from mcp_types.methods import serialize_server_result, validate_client_request
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from .._host.host import Host
@@ -90,6 +90,10 @@ def _is_modern(ctx: Context) -> bool:
     return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
+def _is_plain_text(block: Mapping[str, Any]) -> bool:
+    return len(block) == 2 and block["type"] == "text"
+
+
 def _wire(result: Result, modern: bool) -> dict[str, Any]:
     wire = result.to_json()
     if modern:
@@ -164,9 +168,27 @@ class McpDoor:
                 return reply
         else:
             reply = await self.host.call(params.name, params.arguments, caller=caller)
-        if reply.error_code == "unknown_tool" and params.name not in self.host.tools:
-            raise MCPError(types.INVALID_PARAMS, reply.text, {"_meta": reply.meta})
-        return _wire(reply, modern)
+        return self._answer(params.name, reply, modern)
+
+    async def _call_directly(self, ctx: Context, params: Mapping[str, Any]) -> dict[str, Any]:
+        """A call after a handshake. The SDK's own route would validate the request twice, and
+        rebuild a result of plain text, which every version of the protocol takes as it is."""
+        validate_client_request(ctx.method, ctx.protocol_version, params)
+        name, caller = params["name"], self.caller(ctx)
+        result = await self.host.call(name, params.get("arguments"), caller=caller)
+        wire = self._answer(name, result, modern=False)
+        if result.structured_content is None and all(map(_is_plain_text, result.content)):
+            return wire
+        try:
+            return serialize_server_result(ctx.method, ctx.protocol_version, wire)
+        except pydantic.ValidationError:  # Its text would quote the result.
+            _log.error("The result of %s does not fit MCP %s.", name, ctx.protocol_version)
+            raise MCPError(types.INTERNAL_ERROR, "Handler returned an invalid result") from None
+
+    def _answer(self, name: str, result: Result, modern: bool) -> dict[str, Any]:
+        if result.is_error and result.error_code == "unknown_tool" and name not in self.host.tools:
+            raise MCPError(types.INVALID_PARAMS, result.text, {"_meta": result.meta})
+        return _wire(result, modern)
 
     async def _pace(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """Hold the requests that can have large replies until their client has room for them.
@@ -178,7 +200,8 @@ class McpDoor:
             return await call_next(ctx)
         name = given if isinstance(given := params.get("name"), str) else ""
         kind = name[:256] if is_call else ctx.method
-        (pacer, request), reply = self._pacer_of(ctx), None
+        reply: HandlerResult = None
+        pacer, request = self._pacer_of(ctx)
         self.unanswered += 1
         try:
             # A repeat brings the answer to a question, and its call has had its turn.
@@ -195,7 +218,10 @@ class McpDoor:
                     if is_call:
                         return _wire(await self._refuse(ctx, name, refusal), _is_modern(ctx))
                     raise MCPError(types.INTERNAL_ERROR, str(refusal))
-            reply = await call_next(ctx)
+            if is_call and not _is_modern(ctx) and ctx.session.client_params is not None:
+                reply = await self._call_directly(ctx, params)
+            else:
+                reply = await call_next(ctx)
             return reply
         except pydantic.ValidationError:
             if not is_call:

@@ -65,7 +65,7 @@ def freeze(value: Any, repairs: list[str] | None = None, depth: int = MAX_DEPTH)
         members = {}
         for key, item in value.items():  # Most keys and values are plain ASCII, and need no call.
             name = key if type(key) is str and key.isascii() else _key(key, repairs)
-            plain = type(item) is str and item.isascii()
+            plain = item.isascii() if type(item) is str else type(item) in _IMMUTABLE
             members[name] = item if plain else freeze(item, repairs, depth - 1)
         return FrozenDict(members)
     if isinstance(value, (list, tuple)):

@@ -139,6 +139,7 @@ async def _run_guard(
 
 def _require_approvals(state: CallState) -> None:
     try:
-        state.approvals.check()
+        if state.approvals.reasons:
+            state.approvals.check()
     except Denied as denied:
         raise refusal(denied, "host") from None

@@ -5,7 +5,6 @@ Here each job gets a thread at once, and a stuck one cannot keep the process ali
 """
 
 import asyncio
-import contextlib
 import contextvars
 import functools
 import os
@@ -91,8 +90,10 @@ def start_thread(function: Callable[[], object]) -> threading.Thread:
 
 def settle(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:
     """Complete a future from another thread."""
-    with contextlib.suppress(RuntimeError):  # Its loop has closed, so nobody is waiting.
+    try:  # noqa: SIM105
         future.get_loop().call_soon_threadsafe(_complete, future, value, error)
+    except RuntimeError:  # Its loop has closed, so nobody is waiting.
+        pass
 
 
 def _complete(future: "asyncio.Future[Any]", value: Any, error: BaseException | None) -> None:

@@ -18,21 +18,26 @@ class Watch:
 
     def __init__(self, path: str, raw: sqlite3.Connection, header: Header) -> None:
         self._path, self._raw, self._header = path, raw, header
-        self._names = [path, f"{path}-wal", f"{path}-shm"]
-        self._files = [identity(status_of(name)) for name in self._names]
+        self._files = [(n, identity(status_of(n))) for n in (path, f"{path}-wal", f"{path}-shm")]
         self._modified = self.wal_size = 0
         self._saved = ""
 
     def problem(self) -> str | None:
-        found = main, wal, _ = list(map(status_of, self._names))
-        for name, status, known in zip(self._names, found, self._files, strict=True):
-            if identity(status) != known:
-                return f"{name} was moved, removed or replaced"
-        if main and main.st_mtime_ns != self._modified:
+        found = []
+        for name, known in self._files:
+            try:
+                found.append(status := os.stat(name))
+                if (status.st_dev, status.st_ino) == known:
+                    continue
+            except OSError:
+                if known is None and found:  # A read-only store may have only the first.
+                    break
+            return f"{name} was moved, removed or replaced"
+        if found[0].st_mtime_ns != self._modified:
             if self._header.says_no_wal():
                 return f"{self._path} was overwritten with a backup"
-            self._modified = main.st_mtime_ns
-        self.wal_size = wal.st_size if wal else 0
+            self._modified = found[0].st_mtime_ns
+        self.wal_size = found[1].st_size if len(found) > 1 else 0
         return None
 
     def check(self, *, save: bool) -> None:

@@ -122,8 +122,12 @@ class Writer:
             return True
 
     def _write(self, new: list[_Job]) -> None:
-        batch, self._overdue = self._overdue[:_MAX_BATCH] + new, self._overdue[_MAX_BATCH:]
+        batch = new
+        if self._overdue:
+            batch, self._overdue = self._overdue[:_MAX_BATCH] + new, self._overdue[_MAX_BATCH:]
         self._commit(batch, gather=True)
+        if len(batch) == 1 and (job := batch[0]).error is None:
+            return settle(job.future, job.value, None)
         again = [job for job in batch if job.store_failed and job.eventually]
         if again or self._overdue:
             # The oldest stay: they are of calls that ran, and later ones of calls that did not.
@@ -133,6 +137,7 @@ class Writer:
             waits = isinstance(job.error, Locked) and time.monotonic() - job.queued < _PATIENCE
             if not (waits and job.eventually):
                 settle(job.future, job.value, job.error)
+        return None
 
     def _begin(self) -> tuple[Connection, float]:
         if self._connection is not None and not self._connection.usable():
@@ -192,14 +197,16 @@ def _run_all(batch: list[_Job], connection: Connection, now: float) -> Transacti
     alone = len(batch) == 1
     for job in batch:
         job.run(connection, now, alone=alone)
-    if not alone:
+    if alone:
+        whole = batch[0].transaction or Transaction(connection, now)
+    else:
         connection.flush()  # PostgreSQL reports failed statements only now.
-    whole = Transaction(connection, now)
-    for job in batch:
-        if job.transaction and job.error is None:
-            whole._last += job.transaction._last
-            whole._after += job.transaction._after
-            whole._durable |= job.transaction._durable
+        whole = Transaction(connection, now)
+        for job in batch:
+            if job.transaction and job.error is None:
+                whole._last += job.transaction._last
+                whole._after += job.transaction._after
+                whole._durable |= job.transaction._durable
     for last in dict.fromkeys(whole._last):
         if apply(last, whole) is False:
             raise StoreError("A before_commit function returned False. It must raise to fail.")

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import attrs
+import orjson
 
 from hookhost import Call, HookhostError, Host, Outcome
 
@@ -20,8 +21,8 @@ WITHHELD = "[withheld]"
 _MAX_ANNOTATIONS = 2048
 _MAX_PROGRAMS = 64
 _MAX_REMOVED = 100
+_MAX_LABELS = 1024
 _FAILED = object()
-_to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 Entry = tuple[dict[str, Any], str | None]
 """A record's fields, and its content."""
@@ -61,9 +62,15 @@ class Draft:
     """One call's records in the making. The outcome repeats the intent, so one receipt says all."""
 
     def __init__(
-        self, host: Host, settings: Settings, call: Call, salt: bytes | None = None
+        self,
+        host: Host,
+        settings: Settings,
+        clean_labels: set[bytes],
+        call: Call,
+        salt: bytes | None = None,
     ) -> None:
         self._host, self._settings, self._call = host, settings, call
+        self._clean_labels = clean_labels
         self._salt, self._salt_is_kept = salt or os.urandom(16), salt is not None
         self._notes: Mapping[str, Any] | None = None
         self._content: dict[str, Any] = {}
@@ -152,17 +159,26 @@ class Draft:
             labels = {"client": call.client, "notes": notes}
             if call.scope != "after" and not call.provider:
                 labels["tool"] = call.tool
-            clean = await self._redact(labels)
-            if isinstance(clean, dict) and all(
-                isinstance(clean.get(key), dict if key == "notes" else str) for key in labels
-            ):
-                fields.update({key: clean[key] for key in labels})
-            else:
-                fields["notes"] = {"withheld": True}
+            # Most calls repeat the labels of an earlier one. If the hooks let those into the log,
+            # where they stay for good, asking again would protect nothing.
+            known = quickly(labels) in self._clean_labels
+            fields.update(labels if known else await self._redact_labels(labels))
             self._notes = notes
         if fields["arguments_digest"] is None and call.scope != "after":
             keep = self._settings.keep_arguments
             fields["arguments_digest"] = await self._take("arguments", call.arguments, keep)
+
+    async def _redact_labels(self, labels: dict[str, Any]) -> dict[str, Any]:
+        clean = await self._redact(labels)
+        if not isinstance(clean, dict) or not all(
+            isinstance(clean.get(key), dict if key == "notes" else str) for key in labels
+        ):
+            return {"notes": {"withheld": True}}
+        if (text := quickly(labels)) and len(text) < _MAX_LABELS and text == quickly(clean):
+            if len(self._clean_labels) >= _MAX_LABELS:
+                self._clean_labels.clear()
+            self._clean_labels.add(text)
+        return {key: clean[key] for key in labels}
 
     async def _take(self, name: str, value: Any, keep: bool) -> str:
         """Keep a piece of content if that is wanted, and return its digest.
@@ -209,6 +225,13 @@ class Draft:
 
     def _digest(self, data: bytes) -> str:
         return sha256(self._salt + data).hexdigest()
+
+
+def _to_json(content: dict[str, Any]) -> str:
+    try:
+        return orjson.dumps(content).decode()
+    except TypeError:  # An integer of over 64 bits.
+        return json.dumps(content, separators=(",", ":"))
 
 
 async def _encoded(value: Any) -> bytes:

@@ -1,7 +1,7 @@
 """Appends to the log and signs it. Everything here runs inside a write, under the store's lock.
 
-Each record is a leaf of a Merkle tree. Once for each commit we sign a checkpoint: the log's name,
-its size and the tree's root. That covers every record, and kept content through its digest.
+Each record is a leaf of a Merkle tree. With each one we sign a checkpoint: the log's name, its
+size and the tree's root. That covers every record, and kept content through its digest.
 """
 
 import logging
@@ -15,7 +15,7 @@ from . import _tree
 from ._canonical import canonical
 from ._formats import Checkpoint, Signer, Tampered
 from ._keys import GivenKeys, OwnKeys
-from ._marks import Mark, Marks, boot_id
+from ._marks import Mark, Marks, boot_id, mark_line, parse_mark
 
 _log = logging.getLogger("hookhost.audit")
 VERSION = 1
@@ -46,7 +46,6 @@ class _Head(NamedTuple):
     peaks: bytes
     """The hashes from which `_tree` computes the root."""
     checkpoint: str
-    """Between an append and `_sign`, this is still the previous commit's."""
 
 
 def timestamp(seconds: float) -> str:
@@ -80,9 +79,9 @@ def read_head(rows: list[_Row]) -> tuple[int, bytes, Checkpoint]:
 class Log:
     """Signs only a head that it trusts, since signing on top of a forged one would launder it.
 
-    A head is trusted if it bears our key's signature, or if `_extend` made it from a trusted one.
-    `open` is the only way to a head, and reads it from the store each time. So a rollback, or a
-    write by another process, needs no special handling.
+    A head is trusted if it bears our key's signature. `open` is the only way to a head, and reads
+    it from the store each time. So a rollback, or a write by another process, needs no special
+    handling.
 
     A signed head must also lead on from the key's mark. Otherwise it is an older or another copy
     of the log, and extending it would give two records one position.
@@ -90,12 +89,10 @@ class Log:
 
     def __init__(self, keys: OwnKeys | GivenKeys, marks: Marks) -> None:
         self.keys, self.marks = keys, marks
-        self._ours: Mark | None = None
+        self._ours = b""
         """The mark of this process's latest commit."""
         self._signed: dict[_Head, Signer] = {}
         """The latest head whose signature we made or checked, to save checking it again."""
-        self._extended: dict[_Head, tuple[Signer, bytes]] = {}
-        """The heads that `_extend` has made from it, each with the hash of its last record."""
 
     def signer_of(self, rows: list[_Row]) -> Signer:
         """Our key for a head from the store. Raises `Tampered` unless that key signed it."""
@@ -110,13 +107,10 @@ class Log:
         """The head and the key that signs it, after beginning the log if there is none."""
         rows = transaction.query(HEAD)
         head = _Head(*rows[0]) if len(rows) == 1 else _Head(0, b"", "")
-        if head in self._extended:
-            return head, self._extended[head][0]
-        self._extended = {}  # Any that are left were rolled back.
         if not rows and not transaction.query("SELECT 1 FROM audit_log LIMIT 1"):
             return self._begin(transaction, head)
         signer = self._signed.get(head)
-        if signer and self._ours == self.marks.read(signer.verifier.label):
+        if signer and self._ours and self._ours == self.marks.line(signer.verifier.label):
             return head, signer
         signer = self._checked_signer(rows)
         if missed := self.missed_mark(transaction, signer):
@@ -136,8 +130,8 @@ class Log:
             raise Tampered(f"{error} {advice}") from None
 
     def _begin(self, transaction: Transaction, empty: _Head) -> tuple[_Head, Signer]:
-        if self._ours is not None:
-            raise self.behind(self._ours)
+        if ours := parse_mark(self._ours):
+            raise self.behind(ours)
         signer = self.first_key()
         transaction.execute("INSERT INTO audit_head VALUES (?, ?, ?)", empty)
         transaction.durable()
@@ -190,7 +184,7 @@ class Log:
     def restore(self, transaction: Transaction, by: dict[str, Any]) -> tuple[int, Signer]:
         """Go on from a copy that may be old. The old key signs only a head that it signed before,
         so it never contradicts itself. Returns the log's size until now, and the new key."""
-        rows, self._extended = transaction.query(HEAD), {}
+        rows = transaction.query(HEAD)
         old, head = self._checked_signer(rows), _Head(*rows[0])
         return head.size, self._hand_over(transaction, head, old, by, {"cause": "command"})[1]
 
@@ -214,11 +208,9 @@ class Log:
             )
         note = old.sign(size, _tree.root(head.peaks), handover(new.verifier.text))
         data = {"key": new.verifier.text, "handover": note}
-        head = self._extend(
-            transaction, head, new, {**by, "type": "key", "id": new_id(), "data": data}
-        )
+        record = {**by, "type": "key", "id": new_id(), "data": data}
         # From here on, the old key's mark names a record that no other copy of the log has.
-        self._mark_after_commit(transaction, old, head)
+        head = self._extend(transaction, head, new, record, also_mark=old)
         if restored is not None:
             about = {**restored, "size": size, "reached": reached and reached.size}
             record = {**by, "type": "restore", "id": new_id(), "data": about}
@@ -227,37 +219,30 @@ class Log:
         return head, new
 
     def _extend(
-        self, transaction: Transaction, head: _Head, signer: Signer, fields: dict[str, Any]
+        self,
+        transaction: Transaction,
+        head: _Head,
+        signer: Signer,
+        fields: dict[str, Any],
+        also_mark: Signer | None = None,
     ) -> _Head:
-        size, peaks, checkpoint = head
-        now = timestamp(transaction.now)
+        """Add one record to a trusted head, and sign the new head."""
+        size, now = head.size, timestamp(transaction.now)
         record = canonical({**fields, "version": VERSION, "position": size, "time": now})
-        peaks, hashes = _tree.append(peaks, size, record)
+        peaks, hashes = _tree.append(head.peaks, size, record)
+        head = _Head(size + 1, peaks, signer.sign(size + 1, _tree.root(peaks)))
         transaction.execute(
             "INSERT INTO audit_log VALUES (?, ?, ?, ?, ?, ?, ?)",
             (size, fields["id"], fields["type"], now, fields.get("call"), hashes, record.decode()),
         )
-        transaction.execute("UPDATE audit_head SET size = ?, peaks = ?", (size + 1, peaks))
-        transaction.before_commit(self._sign)
-        self._extended[head := _Head(size + 1, peaks, checkpoint)] = (
-            signer,
-            hashes[: _tree.HASH_SIZE],
-        )
+        transaction.execute("UPDATE audit_head SET size = ?, peaks = ?, checkpoint = ?", head)
+        self._signed = {head: signer}
+
+        def mark() -> None:
+            self._ours = line = mark_line(size + 1, hashes[: _tree.HASH_SIZE])
+            self.marks.write(signer.verifier.label, line)
+            if also_mark:
+                self.marks.write(also_mark.verifier.label, line)
+
+        transaction.after_commit(mark)
         return head
-
-    def _sign(self, transaction: Transaction) -> None:
-        """Once for each commit, sign the head that the store now holds."""
-        head, signer = self.open(transaction)
-        self._mark_after_commit(transaction, signer, head)
-        checkpoint = signer.sign(head.size, _tree.root(head.peaks))
-        transaction.execute("UPDATE audit_head SET checkpoint = ?", (checkpoint,))
-        self._signed, self._extended = {_Head(head.size, head.peaks, checkpoint): signer}, {}
-
-    def _mark_after_commit(self, transaction: Transaction, signer: Signer, head: _Head) -> None:
-        mark = Mark(head.size, self._extended[head][1], boot_id())
-
-        def write() -> None:
-            self._ours = mark
-            self.marks.write(signer.verifier.label, mark)
-
-        transaction.after_commit(write)

@@ -28,8 +28,17 @@ class Mark(NamedTuple):
     leaf: bytes
     boot: str
 
-    def line(self) -> bytes:
-        return f"1 {self.size} {self.leaf.hex()} {self.boot}".ljust(_WIDTH - 1).encode() + b"\n"
+
+def mark_line(size: int, leaf: bytes) -> bytes:
+    return f"1 {size} {leaf.hex()} {boot_id()}".ljust(_WIDTH - 1).encode() + b"\n"
+
+
+def parse_mark(line: bytes) -> Mark | None:
+    try:
+        _version, size, leaf, boot = line.decode().split()
+        return Mark(int(size), bytes.fromhex(leaf), boot)
+    except ValueError:  # It is new, or a power cut has emptied it.
+        return None
 
 
 class Marks:
@@ -57,15 +66,16 @@ class Marks:
     def is_on_disk(self, label: str) -> bool:
         return not isinstance(self._file(label), io.BytesIO)
 
-    def read(self, label: str) -> Mark | None:
-        (file := self._file(label)).seek(0)
-        try:
-            _version, size, leaf, boot = (file.read(_WIDTH) or b"").decode().split()
-            return Mark(int(size), bytes.fromhex(leaf), boot)
-        except ValueError:  # It is new, or a power cut has emptied it.
-            return None
+    def line(self, label: str) -> bytes:
+        (file := self._files.get(label) or self._file(label)).seek(0)
+        return file.read(_WIDTH) or b""
 
-    def write(self, label: str, mark: Mark) -> None:
-        with contextlib.suppress(OSError):  # On a full disk, the earlier mark still holds.
-            (file := self._file(label)).seek(0)
-            file.write(mark.line())
+    def read(self, label: str) -> Mark | None:
+        return parse_mark(self.line(label))
+
+    def write(self, label: str, line: bytes) -> None:
+        (file := self._files.get(label) or self._file(label)).seek(0)
+        try:  # noqa: SIM105
+            file.write(line)
+        except OSError:  # On a full disk, the earlier mark still holds.
+            pass

@@ -41,6 +41,7 @@ class Audit:
     def __init__(self, settings: Settings, host: Host) -> None:
         self._settings, self._host = settings, host
         self._drafts: dict[Call, Draft] = {}
+        self._draft = functools.partial(Draft, host, settings, set[bytes]())
         given = settings.key_file or settings.key
         if host.store.in_memory:  # A log that vanishes must not be signed with a real log's key.
             self._log = Log(OwnKeys(None), Marks())
@@ -144,7 +145,7 @@ class Audit:
 
     @hookimpl(trylast=True)
     async def before_run(self, call: Call) -> Callable[[Transaction], None]:
-        draft = Draft(self._host, self._settings, call)
+        draft = self._draft(call)
         if not call.external:  # That may end in another process, which finds the salt in the store.
             self._drafts[call] = draft
         return functools.partial(self._write, await draft.intent(), not call.read_only)
@@ -160,13 +161,13 @@ class Audit:
     async def after_call(
         self, call: Call, outcome: Outcome
     ) -> Callable[[Transaction], None] | None:
-        draft = self._drafts.pop(call, None) or Draft(self._host, self._settings, call)
+        draft = self._drafts.pop(call, None) or self._draft(call)
         if outcome.status == "allowed":
             return None
         try:
             if call.external:
                 salt = await self._host.store.read(lambda reading: _read.salt(reading, call.id))
-                draft = Draft(self._host, self._settings, call, salt)
+                draft = self._draft(call, salt)
             return self._outcome_writer(await draft.outcome(outcome))
         except BaseException:
             # Running out of time on huge content may cost the content, but not the record.

@@ -32,7 +32,7 @@ def root(peaks: bytes) -> bytes:
         return sha256().digest()
     top = peaks[-HASH_SIZE:]
     for end in range(len(peaks) - HASH_SIZE, 0, -HASH_SIZE):
-        top = node_hash(peaks[end - HASH_SIZE : end], top)
+        top = sha256(b"\x01" + peaks[end - HASH_SIZE : end] + top).digest()  # `node_hash`, inline.
     return top
 
 

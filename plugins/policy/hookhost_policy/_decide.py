@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 import cedarpy
+import orjson
 
 from hookhost import Call, HookhostError
 
@@ -83,14 +84,16 @@ class Policies:
         )
         who = (call.actor, call.groups, call.tool, call.provider, call.read_only, hints)
         try:
-            context = json.dumps(self._context(call.arguments, now))
-            key = who, hashlib.sha256(context.encode()).digest()
+            context = orjson.dumps(self._context(call.arguments, now))
+            key = who, hashlib.sha256(context).digest()
             if known := self._decided.get(key):
                 return known
             entities = _entities(*who)
+        except orjson.JSONEncodeError:
+            return Decision("deny", (), "The policies cannot judge text with a lone surrogate.")
         except Unfit as unfit:
             return Decision("deny", (), f"The policies cannot judge a call that holds {unfit}.")
-        decision = self._evaluate(call, context, entities)
+        decision = self._evaluate(call, context.decode(), entities)
         if len(self._decided) >= _REMEMBERED:
             self._decided.clear()
         if not decision.errors:

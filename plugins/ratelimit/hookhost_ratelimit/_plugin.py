@@ -87,7 +87,9 @@ class RateLimit:
     def _end_slots(self, claims: Claims, *, admitted: bool) -> list[Slot]:
         """From now on they count for nothing here, even if the store cannot be told yet."""
         slots = [claim for claim in claims if isinstance(claim, Slot)]
-        self._slots.ended.update((s.bucket, s.call_id) for s in slots if admitted or s.taken)
+        for slot in slots:
+            if admitted or slot.taken:
+                self._slots.ended.add((slot.bucket, slot.call_id))
         return slots
 
     def _release_late(self, call: Call) -> None:

@@ -61,12 +61,16 @@ class Screen:
         self._host = host
         self._harmless: set[str] = set()
         """Short texts that were found clean. Keys, notes and names come again in every call."""
+        self._calm: list[str] = []
+        """The arguments that were last found free of a crisis. They are redacted next."""
 
     async def _in_crisis(self, call: Call) -> bool:
         texts = strings(call.arguments)
         if sum(map(len, texts)) > _LARGE:
             return await asyncio.to_thread(self._crisis.found_in, texts)
-        return self._crisis.found_in(texts)
+        if not (found := self._crisis.found_in(texts)) and not call.sensitive:
+            self._calm = texts
+        return found
 
     @hookimpl(tryfirst=True)
     async def check_call(self, call: Call) -> None:
@@ -97,7 +101,7 @@ class Screen:
     def _clean(self, value: Any, texts: list[str]) -> Any:
         changes: dict[str, str] = {}
         if fresh := [text for text in texts if text not in self._harmless]:
-            if not (leaving := _leaving.get()):
+            if not (leaving := _leaving.get()) and texts != self._calm:
                 changes = dict.fromkeys(those(fresh, self._crisis.found_in), _CRISIS_MARK)
             for text in those(fresh, self._secrets.may_be_in):
                 if text not in changes and (clean := self._secrets.remove(text)) != text:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ._model.door import Begun as Begun
     from ._model.door import Caller as Caller
     from ._model.door import Postponed as Postponed
+    from ._model.effect import Effect as Effect
     from ._model.errors import Denied as Denied
     from ._model.errors import Finding as Finding
     from ._model.errors import HookhostError as HookhostError
@@ -45,6 +46,7 @@ else:  # Hidden from type checkers, which would accept any misspelt name.
             "_host.host": "Host handle_tool_call",
             "_model.call": "Call Outcome ProgramRun",
             "_model.door": "Answer Ask Begun Caller Postponed",
+            "_model.effect": "Effect",
             "_model.errors": "Denied Finding HookhostError StoreError ToolError",
             "_model.result": "Content Result",
             "_model.text": "decode_text new_id printable",

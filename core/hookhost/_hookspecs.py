@@ -12,6 +12,7 @@ import pluggy
 
 from ._model.call import Call, Outcome
 from ._model.door import Ask, Caller
+from ._model.effect import Effect
 from ._model.errors import Finding
 from ._model.result import Result
 from ._model.tool import Tool
@@ -48,6 +49,42 @@ def guarded_tools() -> Iterable[str]:
 
     Where the host knows every tool, a name that cannot exist stops the start, and a glob that
     matches nothing is a warning.
+    """
+    raise NotImplementedError
+
+
+@_spec
+def identify_session(call: Call) -> str | None:
+    """After validation, if the door gave no session: return the call's own, or None.
+
+    The first hook that returns one decides. If it fails, the tool does not run.
+    """
+
+
+@_spec
+def filter_tools(caller: Caller, tools: list[Tool]) -> Iterable[Tool]:
+    """For each listing and each call: return those of the tools that this caller may see.
+
+    It can only remove. A tool that is hidden cannot be called either. If it fails or returns
+    anything else, nothing is listed and the tool does not run.
+    """
+    raise NotImplementedError
+
+
+@_spec
+def describe_call(call: Call) -> Iterable[Effect] | None:
+    """After validation: return what the call would do, or None. Change nothing, as it may run
+    twice, or for a call that is never made.
+
+    If it fails or returns anything else, the tool does not run.
+    """
+
+
+@_spec
+def resolve_effects(call: Call) -> Iterable[Effect]:
+    """After every `describe_call`: return `call.effects` in the form that guards are to judge.
+
+    What it returns replaces them. If it fails or returns anything else, the tool does not run.
     """
     raise NotImplementedError
 

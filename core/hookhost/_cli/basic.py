@@ -32,7 +32,7 @@ from .terminal import echo, echo_json, echo_table
 @pass_host(tools=True)
 async def tools(host: Host, as_json: bool) -> None:
     """List the tools that a client would see."""
-    listed = [(tool, host.provider_of(name)) for name, tool in host.tools.items() if tool.listed]
+    listed = [(tool, host.provider_of(tool.name)) for tool in await host.tools_for()]
     if as_json:
         echo_json([{**tool.to_json(), "provider": provider} for tool, provider in listed])
     elif listed:

@@ -1,10 +1,12 @@
 """The middleware that sends the tool calls of a FastMCP server through the hooks."""
 
 import asyncio
+import contextlib
 import contextvars
 import copy
 import dataclasses
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 import mcp_types as types
@@ -57,6 +59,19 @@ class HookhostMiddleware(Middleware):
                 "has the cause."
             ) from None
         return request.to_fastmcp(reply)
+
+    async def on_list_tools(self, context: Any, call_next: Any) -> Sequence[Any]:
+        """FastMCP's hook."""
+        found: Sequence[Any] = await call_next(context)
+        if not self._host.hooks["filter_tools"]:
+            return found
+        defined = []
+        for tool in found:
+            with contextlib.suppress(HookhostError):  # No call to it could be made either.
+                defined.append(self._define(tool, *await function_of(tool)))
+        live = context.fastmcp_context and context.fastmcp_context.request_context
+        shown = {tool.name for tool in await self._host.tools_for(_caller(live or None), defined)}
+        return [tool for tool in found if tool.name in shown]
 
     async def _call(self, request: "_Request") -> Result | Question:
         try:
@@ -170,6 +185,23 @@ def _without_tasks(meta: dict[str, Any] | None) -> dict[str, Any] | None:
     return meta
 
 
+def _caller(live: Any) -> Caller:
+    identity: dict[str, Any] = {}
+    if token := get_access_token():
+        groups = token.claims.get("groups") or ()
+        identity = {
+            "actor": str(token.subject or token.claims.get("sub") or token.client_id),
+            "groups": [groups] if isinstance(groups, str) else map(str, groups),
+            "session": digest(token.token)[:32],
+        }
+    if live is None:
+        return Caller(**identity)
+    http = None if live.protocol_version in MODERN_PROTOCOL_VERSIONS else live.request
+    if http is not None and (session := http.headers.get("mcp-session-id")):
+        identity["session"] = digest(session)[:32]
+    return caller_of(live._srctx, **identity)
+
+
 class _Request(Request):
     """One request, and the way on from it to the tool."""
 
@@ -192,27 +224,13 @@ class _Request(Request):
             bool(live and self.modern and can_ask(live.session)),
             message.input_responses,
         )
-        super().__init__(message.name, message.arguments, self._caller(), asks, state, responses)
+        super().__init__(
+            message.name, message.arguments, _caller(self._live), asks, state, responses
+        )
 
     def _prefix(self) -> str:
         """Marks a state as ours and as this call's: tools that call tools all see one request."""
         return f"hookhost {digest(self.context.message.name, self.context.message.arguments)} "
-
-    def _caller(self) -> Caller:
-        identity: dict[str, Any] = {}
-        if token := get_access_token():
-            groups = token.claims.get("groups") or ()
-            identity = {
-                "actor": str(token.subject or token.claims.get("sub") or token.client_id),
-                "groups": [groups] if isinstance(groups, str) else map(str, groups),
-                "session": digest(token.token)[:32],
-            }
-        if self._live is None:
-            return Caller(**identity)
-        http = None if self.modern else self._live.request
-        if http is not None and (session := http.headers.get("mcp-session-id")):
-            identity["session"] = digest(session)[:32]
-        return caller_of(self._live._srctx, **identity)
 
     async def go_on(self, arguments: dict[str, Any]) -> Any:
         changes: dict[str, Any] = {"arguments": copy.deepcopy(arguments)}

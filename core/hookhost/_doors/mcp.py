@@ -18,8 +18,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from .._host.host import Host
 from .._model.door import ASK_TIMEOUT, Answer, Caller
-from .._model.errors import Denied
-from .._model.result import Result
+from .._model.errors import Denied, HookhostError
+from .._model.result import ERROR_META, Result
 from .._model.text import printable
 from .._model.tool import Tool
 from .._model.version import __version__
@@ -61,6 +61,7 @@ def caller_of(ctx: Context, **identity: Any) -> Caller:
     wants_progress = ctx.meta is not None and "progress_token" in ctx.meta
     return Caller(
         client=hello.client_info.name if hello else "",
+        meta=(ctx.params or {}).get("_meta") or {},
         ask=None if ctx.protocol_version in MODERN_PROTOCOL_VERSIONS else ask,
         progress=session.report_progress if wants_progress else None,
         **identity,
@@ -153,9 +154,14 @@ class McpDoor:
         version = ctx.protocol_version
         if self._identify is None and version not in MODERN_PROTOCOL_VERSIONS:
             self._only_client = ctx.session
+        try:
+            shown = {tool.name for tool in await self.host.tools_for(self.caller(ctx))}
+        except HookhostError as error:
+            raise MCPError(types.INTERNAL_ERROR, f"{error} No tools are listed.") from None
         if version not in self._listings:
             self._listings[version] = _listing(self.host.tools.values(), version)
-        return self._listings[version]
+        whole = self._listings[version]
+        return {**whole, "tools": [tool for tool in whole["tools"] if tool["name"] in shown]}
 
     async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Any:
         caller, modern = self.caller(ctx), ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
@@ -186,7 +192,8 @@ class McpDoor:
             raise MCPError(types.INTERNAL_ERROR, "Handler returned an invalid result") from None
 
     def _answer(self, name: str, result: Result, modern: bool) -> dict[str, Any]:
-        if result.is_error and result.error_code == "unknown_tool" and name not in self.host.tools:
+        unknown = result.is_error and result.error_code == "unknown_tool"
+        if unknown and (name not in self.host.tools or result.meta[ERROR_META]["plugin"] == "host"):
             raise MCPError(types.INVALID_PARAMS, result.text, {"_meta": result.meta})
         return _wire(result, modern)
 

@@ -7,6 +7,7 @@ from typing import Any
 from .._model.errors import HookhostError, all_or_length, suggest
 from .._model.tool import Tool
 from .._pipeline.state import MAX_NAME, CallState, Stop
+from .._pipeline.visibility import no_such_tool
 from .._plugins.hooks import Hooks
 from .._plugins.selection import Faults
 
@@ -30,15 +31,14 @@ class Catalog:
     def look_up(self, state: CallState) -> None:
         """Give a call its tool, or refuse it."""
         state.tool, state.provider = self.tools.get(state.name), self.providers.get(state.name, "")
-        if state.tool is None and state.refused is None:
-            reason = self.why_unknown(all_or_length(state.name, MAX_NAME))
-            state.refused = Stop("unknown_tool", "unknown_tool", reason, "host")
-
-    def why_unknown(self, name: str) -> str:
+        if state.tool is not None or state.refused is not None:
+            return
+        name = all_or_length(state.name, MAX_NAME)
         if plugin := self._possible_provider(name):
-            return f"The plugin {plugin!r} does not offer {name!r} now. Run `hookhost doctor`."
-        listed = [tool.name for tool in self.tools.values() if tool.listed]
-        return f"There is no tool {name!r}.{suggest(name, listed) or ' List the tools first.'}"
+            reason = f"The plugin {plugin!r} does not offer {name!r} now. Run `hookhost doctor`."
+            state.refused = Stop("unknown_tool", "unknown_tool", reason, "host")
+        else:
+            state.refused, state.others = no_such_tool(state), self.tools
 
     def replace(self, provider: str, offered: Iterable[Any]) -> None:
         """Swap one provider's tools in one step, or raise and change nothing."""

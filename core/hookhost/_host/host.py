@@ -12,7 +12,7 @@ from typing import Any, Self
 
 from .._config.file import ConfigFile, ConfigSource, data_dir
 from .._config.settings import Config, HostSettings
-from .._model.call import Approvals, Scope, Status
+from .._model.call import Approvals, Call, Scope, Status
 from .._model.door import Begun, Caller
 from .._model.errors import Denied, Finding, HookhostError
 from .._model.result import Result
@@ -20,16 +20,20 @@ from .._model.text import new_id
 from .._model.tool import Tool
 from .._model.values import FrozenDict
 from .._pipeline import flows
+from .._pipeline.admit import describe
 from .._pipeline.client import ClientConnection
 from .._pipeline.finish import SHUTTING_DOWN
 from .._pipeline.held import HeldArguments
 from .._pipeline.redact import redact
 from .._pipeline.state import CallState, Stop, refusal
 from .._pipeline.task import CallTask, Pipeline, Places
+from .._pipeline.validate import validate
+from .._pipeline.visibility import identified, visible
 from .._plugins.loading import LoadedPlugins
 from .._plugins.selection import PluginSet, installed_plugins, select_plugins
 from .._programs.environment import ProgramRules
-from .._store.store import Store
+from .._runtime.deadlines import Deadline
+from .._store.store import Store, catch_up
 from . import services
 from .catalog import Catalog
 from .lifetime import Lifetime, State
@@ -137,12 +141,19 @@ class Host:
     # Plugins and tools
 
     def enable(self, plugin: str) -> None:
-        """Turn on an installed plugin that a door needs, before the host or its store is used."""
-        if plugin not in self.plugins and self._lifetime.state is not State.IDLE:
-            raise HookhostError(f"The plugin {plugin!r} cannot be added to a running host.")
-        for candidate in (found for found in installed_plugins() if found.name == plugin):
-            self._chosen.candidates.setdefault(plugin, candidate)
-        self._loaded.load(plugin, "this door")
+        """Turn on an installed plugin that a door or another plugin needs.
+
+        Once the host has started, only a plugin with no `start` hook and no tools can be added.
+        """
+        if plugin in self.plugins:
+            return
+        if plugin not in self._chosen.candidates:
+            found = (each for each in installed_plugins() if each.name == plugin)
+            self._chosen.candidates.update((plugin, each) for each in found)
+        started = self._lifetime.state is not State.IDLE
+        self._loaded.load_on_demand(plugin, started=started)
+        if started:
+            catch_up(self.store)
 
     def read_settings(self, key: str, kind: Any) -> Any:
         """The config's table or value at a dotted key, checked as a plugin's `settings` are."""
@@ -162,6 +173,19 @@ class Host:
     def tools(self) -> Mapping[str, Tool]:
         """The tools by name, once the host has started."""
         return MappingProxyType(self._catalog.tools)
+
+    async def tools_for(
+        self, caller: Caller = _NOBODY, tools: Iterable[Tool] | None = None
+    ) -> list[Tool]:
+        """Those of the tools, by default the host's, that are listed for this caller.
+
+        Raises `HookhostError` if a `filter_tools` hook fails.
+        """
+        await self._lifetime.started()
+        listed = [tool for tool in (self.tools.values() if tools is None else tools) if tool.listed]
+        caller = identified(caller, self.settings, self.session)
+        with Deadline() as deadline:
+            return await visible(self._hooks, deadline, caller, listed)
 
     def provider_of(self, tool: str) -> str:
         """The name of the plugin that provides a tool, or "" if none does."""
@@ -205,6 +229,30 @@ class Host:
         """
         state = self._new_state(tool, arguments, caller, refuse, call_id=call_id)
         return await self._run(flows.whole_call, state) or Result()
+
+    async def describe(
+        self,
+        tool: str | Tool,
+        arguments: Mapping[str, Any] | None = None,
+        *,
+        caller: Caller = _NOBODY,
+    ) -> Call:
+        """A call as guards would see it, with its effects. It is not made, and leaves no record.
+
+        A name that the host lacks is taken as somebody else's tool. Raises `HookhostError` if
+        the arguments do not fit or a hook fails.
+        """
+        await self._lifetime.started()
+        state = self._new_state(tool, arguments, caller, None)
+        if state.tool is None and state.name in self.tools:
+            self._catalog.look_up(state)
+        try:
+            with Deadline() as state.deadline:
+                await validate(state)
+                await describe(state, self._hooks)
+        except Stop as stop:
+            raise HookhostError(stop.ending.reason) from None
+        return state.call
 
     async def begin_call(
         self,

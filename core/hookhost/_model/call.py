@@ -7,6 +7,7 @@ from typing import Any, Literal, Protocol, TypeVar
 import attrs
 
 from .door import ASK_TIMEOUT, Answer
+from .effect import Effect
 from .errors import Denied
 from .result import Result
 from .values import FrozenDict, freeze
@@ -34,6 +35,15 @@ class Client(Protocol):
     def progress(self, done: float, total: float | None, message: str | None) -> None: ...
     def ask(self, message: str, schema: Any, *, timeout: float) -> Coroutine[Any, Any, Answer]: ...
     async def untimed(self, waiting: Awaitable[T]) -> T: ...
+    async def roots(self) -> tuple[str, ...]: ...
+
+
+@attrs.define
+class Learnt:
+    """What the steps find out about a call after hooks have first seen it."""
+
+    effects: tuple[Effect, ...] = ()
+    ran: bool = False
 
 
 @attrs.define
@@ -89,9 +99,30 @@ class Call:
     """`whole`, or the half of the pipeline that an interceptor runs: `before` or `after`."""
     external: bool
     """Somebody else runs the tool, so the hooks after it may run in another process, or never."""
+    cwd: str | None
+    """The folder in which the agent's own tool would run, if the door knows one."""
+    meta: Mapping[str, Any] = attrs.field(repr=False)
+    """The request's `_meta`, which is only a claim. Empty in `end_call`."""
+    input_schema: Mapping[str, Any] = attrs.field(repr=False)
+    """Empty if the host does not know the tool, and in `end_call`."""
+    _learnt: Learnt = attrs.field(repr=False)
     _notes: dict[str, Any] = attrs.field(repr=False)
     _approvals: Approvals = attrs.field(repr=False)
     _connection: Client = attrs.field(repr=False)
+
+    @property
+    def effects(self) -> tuple[Effect, ...]:
+        """What the call would do, as all plugins together describe it."""
+        return self._learnt.effects
+
+    @property
+    def ran(self) -> bool:
+        """Whether the tool has been started. It tells a tool's result from a refusal."""
+        return self._learnt.ran
+
+    async def roots(self) -> tuple[str, ...]:
+        """The folders that the client works in, the project first. Empty if it names none."""
+        return await self._connection.roots()
 
     @property
     def notes(self) -> Mapping[str, Any]:

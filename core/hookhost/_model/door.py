@@ -1,6 +1,6 @@
 """What a door and the host give each other."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
 import attrs
@@ -52,6 +52,12 @@ class Caller:
     """Takes the questions of `confirm_call` hooks in place of `ask`, and may raise `Postponed`.
     It also gets `reasons=`: the call's approval reasons, which a yes would cover."""
     progress: Callable[[float, float | None, str | None], Awaitable[None]] | None = None
+    meta: Mapping[str, Any] = attrs.field(default=FrozenDict(), repr=False)
+    """The request's `_meta`. Like `client`, it is only a claim."""
+    cwd: str | None = None
+    """The folder in which the agent's own tool would run, if the door knows one."""
+    roots: Callable[[], Awaitable[Sequence[str]]] | None = None
+    """Gives the folders that the client works in, the project first."""
 
 
 class Postponed(BaseException):

@@ -1,11 +1,15 @@
-"""The guards: `check_call`, `confirm_call` and `before_run`. Each step returns or ends the call."""
+"""The steps from `describe_call` to `before_run`. Each returns, or ends the call."""
 
 import inspect
 from collections.abc import Callable
 from typing import Any
 
+import attrs
+
+from .._model.effect import Effect
 from .._model.errors import Denied, HookhostError
 from .._model.result import Result
+from .._model.text import is_name
 from .._model.values import Validated
 from .._plugins.hooks import Hook, HookFailed, Hooks
 from .._runtime.deadlines import Deadline, is_own_cancellation
@@ -14,10 +18,43 @@ from .._store.transaction import Transaction, apply
 from .state import CallState, Stop, refusal
 
 Write = Callable[[Transaction], object]
+MAX_EFFECTS = 10_000
 
 
 class Repeated(Exception):
     """The door has made this call again with the person's answer. That attempt will finish it."""
+
+
+async def join_session(state: CallState, hooks: Hooks) -> None:
+    """A session that the door gave stands, since it may come from a token."""
+    for hook in () if state.caller.session else hooks["identify_session"]:
+        if (session := await _run_guard(state, hook)) is not None:
+            if not is_name(session):
+                raise hook.wrong_return(session, "return the name of a session, or None")
+            state.session, state.call = session, attrs.evolve(state.call, session=session)
+            return
+
+
+async def describe(state: CallState, hooks: Hooks) -> None:
+    """Gather what the call would do, and then have it put into the form that guards judge."""
+    learnt = state.learnt
+    for hook in hooks["describe_call"]:
+        if (value := await _run_guard(state, hook)) is not None:
+            learnt.effects += _as_effects(hook, value)
+    for hook in hooks["resolve_effects"]:
+        learnt.effects = _as_effects(hook, await _run_guard(state, hook))
+    if len(learnt.effects) > MAX_EFFECTS:
+        reason = f"The call has more than {MAX_EFFECTS:,} effects. Do less in one call."
+        raise Stop("refused", "denied", reason, "host")
+
+
+def _as_effects(hook: Hook, value: object) -> tuple[Effect, ...]:
+    if not isinstance(value, list | tuple | set | frozenset):
+        raise hook.wrong_return(value, "return a list of Effect")
+    for item in value:
+        if not isinstance(item, Effect):
+            raise hook.wrong_return(item, "return a list of Effect")
+    return tuple(value)
 
 
 async def check(state: CallState, hooks: Hooks) -> None:

@@ -67,6 +67,9 @@ class ClientConnection:
                 self._sender.cancel()
             self._reports.clear()
 
+    async def roots(self) -> tuple[str, ...]:
+        return tuple(await self._caller.roots()) if self._caller.roots else ()
+
     async def untimed(self, waiting: Awaitable[T]) -> T:
         if self.deadline is None:
             if asyncio.iscoroutine(waiting):

@@ -44,7 +44,9 @@ async def run_tool(state: CallState, hooks: Hooks) -> Ending:
             raise Stop(status, code, text or describe(error), provider) from None
         state.cancellable = False
         await log_fault(hooks, error, state.call)
-        reason = f"{tool.name} {'failed' if state.ran else 'could not start'}: {describe(error)}"
+        reason = (
+            f"{tool.name} {'failed' if state.learnt.ran else 'could not start'}: {describe(error)}"
+        )
         raise Stop("tool_error", "tool_error", reason, provider) from None
     finally:
         state.client.deadline = None
@@ -81,10 +83,10 @@ def _is_too_large(result: Result) -> bool:
 async def _call_handler(state: CallState, tool: Tool, arguments: dict[str, Any]) -> Any:
     state.approvals.tool_started = True
     if tool._is_async:
-        state.ran = True
+        state.learnt.ran = True
         return await tool.handler(arguments, state.call)
     job = tool_threads.start(tool.handler, arguments, state.call)
-    state.ran = True
+    state.learnt.ran = True
     try:
         await asyncio.wait([job])
     except asyncio.CancelledError:  # A thread cannot be stopped, so the tool runs on.

@@ -11,13 +11,18 @@ import time
 import attrs
 
 from .._model.call import Call
+from .._model.effect import Effect
 from .._model.values import freeze
 from .._store.store import Store
 from .._store.transaction import Transaction
 from .state import CallState, Stop
 
 KEEP_SECONDS = 7 * 86400
-_SAVED = [field.name for field in attrs.fields(Call) if not field.name.startswith("_")]
+_SAVED = [
+    field.name
+    for field in attrs.fields(Call)
+    if not field.name.startswith("_") and field.name not in ("input_schema", "meta")
+]
 
 
 def _id_and_key(ticket: str) -> tuple[str, bytes]:
@@ -48,6 +53,7 @@ class Saved:
         saved = {
             "version": 1,
             "call": {name: getattr(call, name) for name in _SAVED},
+            "effects": [effect.to_json() for effect in call.effects],
             "notes": call.notes,
             "approval_reasons": call.approval_reasons,
             "began": now - (time.perf_counter() - self._state.started),
@@ -92,5 +98,6 @@ async def restore(state: CallState, store: Store, ticket: str) -> None:
     fields = {name: freeze(value) for name, value in saved["call"].items()}
     fields["groups"] = tuple(fields["groups"])
     state.call = attrs.evolve(state.call, **fields, notes=dict(freeze(saved["notes"])))
+    state.learnt.effects = tuple(Effect(**effect) for effect in saved["effects"])
     state.approvals.reasons = saved["approval_reasons"]
     state.started -= max(0, now - saved["began"])

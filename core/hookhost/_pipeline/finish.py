@@ -44,7 +44,9 @@ async def filter_result(state: CallState, hooks: Hooks, ending: Ending) -> Endin
                 break
             code, cause, hook = "invalid_output", f"After plugin {changed_by!r}, {problem}.", None
         ran = (
-            "The tool ran, so check before repeating it." if state.ran else "The tool did not run."
+            "The tool ran, so check before repeating it."
+            if state.learnt.ran
+            else "The tool did not run."
         )
         notice = f"{cause} The result is withheld. {ran}"
         if ending.status in ("ok", "allowed", "tool_error"):
@@ -76,7 +78,7 @@ async def after_call(state: CallState, hooks: Hooks, store: Store, ending: Endin
         code=detail.get("code"),
         plugin=detail.get("plugin"),
         reason=ending.reason,
-        ran=state.ran,
+        ran=state.learnt.ran,
         duration=time.perf_counter() - state.started,
         result=ending.result,
         programs=tuple(state.programs),
@@ -92,7 +94,7 @@ async def after_call(state: CallState, hooks: Hooks, store: Store, ending: Endin
     for hook, written in writes:
         try:
             # A refusal need not wait out a locked store: its record will follow.
-            seconds = hook.timeout if state.ran else min(hook.timeout, LOCK_TIMEOUT)
+            seconds = hook.timeout if state.learnt.ran else min(hook.timeout, LOCK_TIMEOUT)
             await state.deadline.limit(seconds, written)
         except BaseException as error:
             failures.append(HookFailed(hook, error))

@@ -10,10 +10,11 @@ from .._model.values import FrozenDict
 from .._plugins.hooks import Hooks
 from .._store.store import Store
 from . import external
-from .admit import Write, before_run, check, confirm
+from .admit import Write, before_run, check, confirm, describe, join_session
 from .execute import ending_of, run_tool
 from .state import CallState, Ending, Stop
 from .validate import validate
+from .visibility import explain, refuse_if_hidden
 
 Flow = Callable[[CallState, Hooks, Store], Awaitable[Ending | None]]
 
@@ -21,8 +22,17 @@ Flow = Callable[[CallState, Hooks, Store], Awaitable[Ending | None]]
 async def _admit(
     state: CallState, hooks: Hooks, store: Store, own_write: Write | None = None
 ) -> None:
-    await validate(state)
+    try:
+        await validate(state)
+    except Stop as stop:
+        if stop.ending.status != "refused":
+            await join_session(state, hooks)
+            await explain(state, hooks)
+        raise
+    await join_session(state, hooks)
+    await describe(state, hooks)
     await check(state, hooks)
+    await refuse_if_hidden(state, hooks)  # Only now, as a guard's refusal says more.
     await confirm(state, hooks)
     await before_run(state, hooks, store, own_write)
 
@@ -38,7 +48,7 @@ async def intercepted_call(state: CallState, hooks: Hooks, store: Store) -> Endi
 
 
 async def intercepted_result(result: Result, state: CallState, *_: object) -> Ending:
-    state.ran = True
+    state.learnt.ran = True
     await validate(state)
     return ending_of(result, "")
 
@@ -57,7 +67,7 @@ async def begin_call(ticket: str, state: CallState, hooks: Hooks, store: Store) 
 async def end_call(
     ticket: str, result: Result | None, state: CallState, _hooks: Hooks, store: Store
 ) -> Ending:
-    state.ran, state.cancellable = result is not None, False
+    state.learnt.ran, state.cancellable = result is not None, False
     state.show_to_hooks(FrozenDict())
     await external.restore(state, store, ticket)
     if result is None:

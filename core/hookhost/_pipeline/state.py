@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from .._config.settings import HostSettings
-from .._model.call import Approvals, Call, ProgramRun, Scope, Status
+from .._model.call import Approvals, Call, Learnt, ProgramRun, Scope, Status
 from .._model.door import Caller
 from .._model.errors import Denied, all_or_length, code_of, describe
 from .._model.result import Result, error_result
@@ -20,6 +20,7 @@ from .held import HeldArguments
 
 MAX_NAME = 256
 _NO_ANNOTATIONS = FrozenDict(readOnlyHint=False)
+_EMPTY = FrozenDict()
 
 
 class Ending(NamedTuple):
@@ -46,6 +47,14 @@ def refusal(denied: Denied, plugin: str, status: Status = "refused") -> Stop:
     return Stop(status, code_of(denied), describe(denied), plugin, wait)
 
 
+def _frozen(meta: Any) -> Mapping[str, Any]:
+    """A claim that is not a JSON object is no claim."""
+    try:
+        return freeze(meta) if meta and isinstance(meta, Mapping) else _EMPTY
+    except ValueError:
+        return _EMPTY
+
+
 @attrs.define(eq=False, kw_only=True)
 class CallState:
     # What the door and the host gave.
@@ -60,6 +69,8 @@ class CallState:
     held: HeldArguments
     tool: Tool | None = None
     provider: str = ""
+    others: Mapping[str, Tool] | None = None
+    """Set if there is no such tool: those that the caller may have meant."""
     scope: Scope = "whole"
     external: bool = False
     refused: Stop | None = None
@@ -78,7 +89,7 @@ class CallState:
     started: float = attrs.Factory(time.perf_counter)
     begun: bool = False
     """It waits for `end_call`."""
-    ran: bool = False
+    learnt: Learnt = attrs.Factory(Learnt)
     still_running: "asyncio.Future[None] | None" = None
     cancellable: bool = False
     cancelled: bool = False
@@ -99,6 +110,10 @@ class CallState:
             sensitive=bool(tool and tool.sensitive),
             scope=self.scope,
             external=self.external,
+            cwd=caller.cwd,
+            meta=_frozen(caller.meta),
+            input_schema=tool.input_schema if tool else _EMPTY,
+            learnt=self.learnt,
             notes={},
             approvals=self.approvals,
             connection=self.client,

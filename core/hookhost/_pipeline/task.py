@@ -157,6 +157,10 @@ class CallTask:
                 pass
         await log_fault(self._pipeline.hooks, fault, state.call)
         plugin = fault.hook.plugin if isinstance(fault, HookFailed) else "host"
-        ran = "The tool ran, and its result is withheld." if state.ran else "The tool did not run."
+        ran = (
+            "The tool ran, and its result is withheld."
+            if state.learnt.ran
+            else "The tool did not run."
+        )
         reason = f"{describe(fault)} {ran} Tell whoever runs this server."
         return Stop("refused", "hook_failed", reason, plugin).ending

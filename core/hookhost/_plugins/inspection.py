@@ -23,7 +23,8 @@ SPECS = {
 """The arguments of each hook."""
 _STARTUP = ("start", "register_tools", "possible_tools", "guarded_tools", "register_routes")
 _OUTSIDE_CALLS = (*_STARTUP, "check_health", "stop")
-_MAY_YIELD = (*_STARTUP[1:], "check_health")
+_GIVE_LISTS_IN_A_CALL = ("describe_call", "resolve_effects", "filter_tools")
+_MAY_YIELD = (*_STARTUP[1:], "check_health", *_GIVE_LISTS_IN_A_CALL)
 # A plugin may have an ordinary method of such a name. None of these is a guard.
 _EVERYDAY_NAMES = ("start", "stop", "register_routes")
 
@@ -45,7 +46,9 @@ def hooks_of(name: str, plugin: Any, timeout: float) -> list[tuple[int, Hook]]:
             raise HookhostError(f"{hook} yields, so its body would never run. Use return.")
         extra = getattr(plugin, "start_timeout", 0) if hook in _OUTSIDE_CALLS else 0
         rank = -1 if options.get("tryfirst") else 1 if options.get("trylast") else 0
-        found.append((rank, Hook(hook, name, _adapt(hook, function), timeout + extra)))
+        adapted = _adapt(hook, function)
+        adapted = _to_the_end(adapted) if hook in _GIVE_LISTS_IN_A_CALL else adapted
+        found.append((rank, Hook(hook, name, adapted, timeout + extra)))
     if not found:
         raise HookhostError("it has no hooks. Mark its hook functions with @hookimpl.")
     return found
@@ -103,6 +106,16 @@ def _adapt(hook: str, function: Any) -> Any:
         value = bound() if is_async else await hook_threads.start(bound)
         # A plain decorator around an `async def` returns the work still undone.
         return await value if value is not None and inspect.isawaitable(value) else value
+
+    return call
+
+
+def _to_the_end(function: Any) -> Any:
+    """A generator's body must run within its hook's time, and off the event loop."""
+
+    async def call(*arguments: Any) -> Any:
+        value = await function(*arguments)
+        return await hook_threads.start(list, value) if isinstance(value, Iterator) else value
 
     return call
 

@@ -23,7 +23,14 @@ class LoadedPlugins:
         self.hooks: Hooks = {name: [] for name in SPECS}
         self.migrations: dict[str, Sequence[str]] = {}
         self._ranks: dict[Hook, int] = {}
-        self._loading: set[str] = set()
+        self._loading: list[str] = []
+        self._started = False
+
+    def load_on_demand(self, name: str, *, started: bool) -> None:
+        """Load what a door, or a plugin that is being made, turns out to need."""
+        self._started = started
+        asking = f"the plugin {self._loading[-1]!r}" if self._loading else "this door or plugin"
+        self.load(name, asking)
 
     def load(self, name: str, needed_by: str = "this command") -> None:
         """Raises `HookhostError`, which names the plugin and the cause."""
@@ -35,7 +42,7 @@ class LoadedPlugins:
             raise HookhostError(f"The plugin {name!r} is needed by {needed_by}, but {cause}.")
         if not candidate.on:
             candidate.on, candidate.why = True, f"needed by {needed_by}"
-        self._loading.add(name)
+        self._loading.append(name)
         try:
             source = candidate.source
             source = source.load() if isinstance(source, EntryPoint) else source
@@ -73,10 +80,15 @@ class LoadedPlugins:
             raise HookhostError("it is on already under another name. Remove one of the two.")
         if isinstance(migrations := getattr(plugin, "migrations", ()), str):
             raise HookhostError("migrations must be a list of SQL scripts.")
-        for rank, hook in hooks_of(name, plugin, self._chosen.config.host.hook_timeout):
+        found = hooks_of(name, plugin, self._chosen.config.host.hook_timeout)
+        if self._started and any(hook.name in ("start", "register_tools") for _, hook in found):
+            raise HookhostError("it cannot be added to a running host.")
+        for rank, hook in found:
             self._ranks[hook] = rank
-            self.hooks[hook.name].append(hook)
-            self.hooks[hook.name].sort(key=lambda each: (self._ranks[each], each.plugin))
+            # A new list, since a call under way may be going through the old one.
+            self.hooks[hook.name] = sorted(
+                [*self.hooks[hook.name], hook], key=lambda each: (self._ranks[each], each.plugin)
+            )
         if isinstance(migrations, list | tuple) and migrations:
             self.migrations[name] = migrations
         self.plugins[name] = plugin

@@ -45,6 +45,11 @@ def migrate(connection: Connection, owners: Migrations) -> None:
             connection.rollback()
 
 
+def apply_due(connection: Connection, owners: Migrations) -> None:
+    """As `migrate`, inside a write that has begun."""
+    _apply(connection, owners, _due(connection, owners))
+
+
 def _due(connection: Connection, owners: Migrations) -> dict[str, int]:
     stored: dict[str, int] = {}
     if "hookhost_schema" in connection.tables():

@@ -12,7 +12,7 @@ from .._config.settings import StoreLocation
 from .._model.errors import Finding, HookhostError, StoreError
 from .._runtime.threads import off_loop
 from .engine import LOCK_TIMEOUT, Connection, Engine
-from .migrations import Migrations, migrate
+from .migrations import Migrations, apply_due, migrate
 from .transaction import Transaction, apply
 from .writer import Writer
 
@@ -124,6 +124,17 @@ class Store:
         while self._readers:
             self._readers.pop().close()
         self._writer.close()
+
+
+def catch_up(store: Store) -> None:
+    """Make the tables of a plugin that was turned on after the store was opened.
+
+    Later writes queue behind this one, and later reads open a connection, which migrates.
+    """
+    with contextlib.suppress(IndexError):
+        while True:
+            store._readers.pop().close()
+    store.write_eventually(lambda t: apply_due(t._connection, store._migrations)).cancel()
 
 
 def _read_on(connection: Connection, function: Callable[[Transaction], T], now: float) -> T:

@@ -66,10 +66,10 @@ async def test_a_cancelled_start_stops_what_had_started():
     assert stopped == [True]
 
 
-async def test_a_door_can_turn_on_a_plugin_only_before_the_start():
+async def test_a_door_can_turn_on_a_plugin_with_tools_only_before_the_start():
     host = make_host()
     host.enable("screen")
     async with host:
         assert host.hooks["redact"] == ("screen",)
         with pytest.raises(HookhostError, match="running host"):
-            host.enable("approval")
+            host.enable("commands")

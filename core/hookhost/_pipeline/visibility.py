@@ -1,0 +1,61 @@
+"""Which tools a caller may see. A hidden tool is treated as one that does not exist."""
+
+from collections.abc import Iterable
+
+import attrs
+
+from .._config.settings import HostSettings
+from .._model.door import Caller
+from .._model.errors import Denied, all_or_length, suggest
+from .._model.tool import Tool
+from .._plugins.hooks import HookFailed, Hooks
+from .._runtime.deadlines import Deadline
+from .state import MAX_NAME, CallState, Stop
+
+
+def identified(caller: Caller, settings: HostSettings, session: str) -> Caller:
+    """The caller, with the host's own identity where the door gave none."""
+    groups = caller.groups or (() if caller.actor else settings.groups)
+    actor, session = caller.actor or settings.actor, caller.session or session
+    return attrs.evolve(caller, actor=actor, groups=groups, session=session)
+
+
+async def visible(
+    hooks: Hooks, deadline: Deadline, caller: Caller, tools: Iterable[Tool]
+) -> list[Tool]:
+    """Raises `HookFailed`. Hooks get a copy, and only choose among what they were given."""
+    left = list(tools)
+    for hook in hooks["filter_tools"]:
+        try:
+            kept = await hook.run(deadline, caller, list(left))
+        except Denied as denied:
+            raise HookFailed(hook, denied) from denied
+        if not (isinstance(kept, list | tuple) and all(isinstance(tool, Tool) for tool in kept)):
+            raise hook.wrong_return(kept, "return a list of the tools that it was given")
+        names = {tool.name for tool in kept}
+        left = [tool for tool in left if tool.name in names]
+    return left
+
+
+async def _visible_in(state: CallState, hooks: Hooks, tools: Iterable[Tool]) -> list[Tool]:
+    caller = identified(state.caller, state.settings, state.session)
+    return await visible(hooks, state.deadline, caller, tools)
+
+
+async def refuse_if_hidden(state: CallState, hooks: Hooks) -> None:
+    if state.tool and hooks["filter_tools"] and not await _visible_in(state, hooks, [state.tool]):
+        raise no_such_tool(state)
+
+
+async def explain(state: CallState, hooks: Hooks) -> None:
+    """For a call that is not valid: say nothing of a hidden tool, not even as a suggestion."""
+    await refuse_if_hidden(state, hooks)
+    if state.others is not None:
+        listed = [tool for tool in state.others.values() if tool.listed]
+        raise no_such_tool(state, await _visible_in(state, hooks, listed))
+
+
+def no_such_tool(state: CallState, others: Iterable[Tool] = ()) -> Stop:
+    name = all_or_length(state.name, MAX_NAME)
+    advice = suggest(name, [tool.name for tool in others]) or " List the tools first."
+    return Stop("unknown_tool", "unknown_tool", f"There is no tool {name!r}.{advice}", "host")

@@ -3,7 +3,7 @@ import os
 import hypothesis
 import pytest
 
-pytest_plugins = ["support.http", "support.stores"]
+pytest_plugins = ["support.effects", "support.http", "support.stores"]
 
 hypothesis.settings.register_profile(
     "seeded",

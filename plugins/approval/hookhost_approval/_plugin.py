@@ -14,7 +14,7 @@ from hookhost import Ask, Call, Denied, Finding, HookhostError, Host, Transactio
 
 from . import _queue
 from ._queue import Request
-from ._show import MAX_ARGUMENTS, fit, lay_out
+from ._show import MAX_ARGUMENTS, fit, lay_out, list_effects
 from ._terminal import terminal_account, terminal_command
 
 _POLL = 0.25
@@ -168,14 +168,17 @@ class Approval:
         rules = sorted(draft.approvers), draft.self_approval
         # Two reasons can read alike once they are redacted or cut, so those count in full.
         unseen = sorted(set(call.approval_reasons) - set(draft.reasons))
+        # The same words can mean other files in another folder, or once a link has changed.
+        effects = sorted({str(effect) for effect in call.effects})
         same_call = json.dumps(
-            [call.actor, call.tool, call.arguments, rules, *unseen], sort_keys=True
+            [call.actor, call.tool, call.arguments, rules, *unseen, *effects], sort_keys=True
         )
         digest = hashlib.sha256(same_call.encode()).hexdigest()
-        kept = attrs.evolve(draft, arguments=None) if call.sensitive else draft
+        kept = attrs.evolve(draft, arguments=None, effects=()) if call.sensitive else draft
         request = await self._host.store.write(lambda t: self._request_for(t, kept, digest))
         call.note("approval", _summary(request))
-        request = await self.ask(attrs.evolve(request, arguments=draft.arguments), call, ask)
+        shown = attrs.evolve(request, arguments=draft.arguments, effects=draft.effects)
+        request = await self.ask(shown, call, ask)
         call.note("approval", _summary(request))
         if request.state == "approved":
             return True
@@ -241,10 +244,16 @@ class Approval:
             tool=call.tool,
             arguments=await redact(await asyncio.to_thread(lay_out, await redact(arguments))),
             reasons=[fit(reason, _REASON_ROOM) for reason in reasons],
+            effects=await self._effect_lines(call) if kind == "call" and call.effects else (),
             approvers=self._settings.approvers,
             self_approval=self._settings.self_approval,
             deadline="",
         )
+
+    async def _effect_lines(self, call: Call) -> list[str]:
+        targets = await self._host.redact([effect.target for effect in call.effects])
+        both = await self._host.redact(call.arguments), call.arguments
+        return list_effects([effect.kind for effect in call.effects], targets, *both)
 
     def _request_for(self, transaction: Transaction, draft: Request, digest: str) -> Request:
         """The request for a call. One that lacks any of its reasons counts only as a veto."""

@@ -53,6 +53,8 @@ class Request:
     decided_by: str | None = None
     decided_at: str | None = None
     channel: str | None = None
+    effects: Sequence[str] = ()
+    """Lines on what the call would do, redacted. Empty for a sensitive tool."""
 
     def describe(self) -> str:
         """All that a person is shown before they decide."""
@@ -61,6 +63,7 @@ class Request:
             if self.kind == "call"
             else f"{printable(self.actor)} asks for a review.",
             *(f"Reason: {reason}" for reason in self.reasons),
+            *(f"Effect: {effect}" for effect in self.effects),
             f"Request {self.id}, open until {self.deadline}.",
         ]
         if self.arguments is None:
@@ -202,5 +205,7 @@ def spend(transaction: Transaction, request_id: str, state: str, lifetime: float
 
 
 def _body(request: Request) -> str:
-    columns = attrs.filters.exclude("id", "kind", "actor", "state", "deadline")
+    # Left out if empty, so that the previous release can share the store during a roll-out.
+    unused = () if request.effects else ("effects",)
+    columns = attrs.filters.exclude("id", "kind", "actor", "state", "deadline", *unused)
     return json.dumps(attrs.asdict(request, filter=columns, recurse=False))

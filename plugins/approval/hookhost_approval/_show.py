@@ -6,13 +6,15 @@ JSON text cannot hold, since it doubles every backslash.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from hookhost import printable
 
 MAX_ARGUMENTS = 64
 _MAX_LINES = 40
+_MAX_EFFECTS, _EFFECT_ROOM = 20, 300
+_ORDER = {kind: n for n, kind in enumerate(["send", "delete", "write", "run", "read"])}
 _ROOM = 4000
 _NAME_ROOM = 80
 _SHORT = 100
@@ -39,6 +41,30 @@ def fit(text: str, room: int) -> str:
 def _spell(text: str) -> str:
     text = _BLANK.sub(lambda blank: ascii(blank[0])[1:-1], printable(text))
     return _GAP.sub(lambda gap: f"\\[{len(gap[0])} spaces]", text)
+
+
+def list_effects(kinds: list[str], targets: list[str], clean: Any, arguments: Any) -> list[str]:
+    """One line for each, the gravest kinds first.
+
+    A redact hook that goes by an argument's name cannot know its value in a target. So an effect
+    is shown only by its kind if it holds a value that the `clean` arguments lack.
+    """
+    removed = {text.lower() for text in set(_texts(arguments)) - set(_texts(clean)) if text}
+    lines = [
+        f"{kind} {'(redacted)' if any(text in target.lower() for text in removed) else target}"
+        for kind, target in sorted(zip(kinds, targets, strict=True), key=lambda e: _ORDER[e[0]])
+    ]
+    lines = [fit(line, _EFFECT_ROOM) for line in dict.fromkeys(lines)]
+    more = len(lines) - _MAX_EFFECTS
+    return [*lines[:_MAX_EFFECTS], f"\\[and {more} more]"] if more > 0 else lines
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+    elif isinstance(value, str):
+        yield value
 
 
 def lay_out(arguments: Mapping[str, Any]) -> list[str]:

@@ -167,6 +167,25 @@ class Draft:
         if fields["arguments_digest"] is None and call.scope != "after":
             keep = self._settings.keep_arguments
             fields["arguments_digest"] = await self._take("arguments", call.arguments, keep)
+            if call.effects:
+                fields["effects_digest"] = await self._take_effects(keep)
+
+    async def _take_effects(self, keep: bool) -> str:
+        """Details repeat parts of the arguments, in pieces that a redact hook cannot recognise.
+
+        So they are kept only if the hooks found nothing to remove.
+        """
+        bare = [{"kind": effect.kind, "target": effect.target} for effect in self._call.effects]
+        if self._call.sensitive or self._removed or await self._redact(bare) != bare:
+            digest = await self._take("effects", bare, keep)
+            if "effects" in self._content:
+                self._content.setdefault("altered", {}).setdefault("effects", "redacted")
+            return digest
+        whole = [
+            {**entry, "details": {key: value for key, value in effect.details.items() if value}}
+            for entry, effect in zip(bare, self._call.effects, strict=True)
+        ]
+        return await self._take("effects", whole, keep)
 
     async def _redact_labels(self, labels: dict[str, Any]) -> dict[str, Any]:
         clean = await self._redact(labels)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import attrs
 
-from hookhost import HookhostError, Store, Transaction
+from hookhost import Effect, HookhostError, Store, Transaction
 
 from . import _tree
 from ._canonical import canonical
@@ -63,6 +63,8 @@ class RecordedCall:
     notes: Mapping[str, Any]
     arguments: Mapping[str, Any] | None
     """Exactly what the hooks saw; None if they were redacted, cut, pruned or never kept."""
+    effects: tuple[Effect, ...] | None = ()
+    """Likewise, but without the details that were false or empty."""
 
 
 @attrs.frozen(kw_only=True)
@@ -304,10 +306,19 @@ def _calls(transaction: Transaction, page: list[Record]) -> Iterator[tuple[Recor
                 code=record.get("code"),
                 plugin=record.get("plugin"),
                 arguments=content.get("arguments") if exact else None,
+                effects=_effects(record, content),
             )
         except (KeyError, TypeError, ValueError):
             raise _damaged(record["position"]) from None
         yield call, length
+
+
+def _effects(record: Record, content: Record) -> tuple[Effect, ...] | None:
+    if "effects_digest" not in record:
+        return ()
+    if "effects" not in content or "effects" in content.get("altered", ()):
+        return None
+    return tuple(Effect(**effect) for effect in content["effects"])
 
 
 def prove(transaction: Transaction, log: Log, audit_id: str) -> Proof | None:

@@ -176,6 +176,13 @@ async def _table(records: AsyncIterator[Record], most_aligned: int) -> bool:
     return True
 
 
+def _effect_lines(effects: Any) -> list[tuple[str, Any]]:
+    try:
+        return [("effects", f"{effect['kind']} {effect['target']}") for effect in effects]
+    except (KeyError, TypeError):  # They were cut, and are text.
+        return [("effects", effects)]
+
+
 async def one(host: Host, audit_id: str, as_json: bool) -> bool:
     """Print all that there is about one id. False if there is nothing."""
 
@@ -195,7 +202,9 @@ async def one(host: Host, audit_id: str, as_json: bool) -> bool:
     last = _as_json(records[-1])
     fields = {name: last[name] for name in _FIRST if name in last} | last
     fields["position"] = ", ".join(f"{each['position']} ({each['type']})" for each in records)
-    lines = [*fields.items(), *content.items()]
+    lines = [*fields.items()]
+    for name, value in content.items():
+        lines += _effect_lines(value) if name == "effects" else [(name, value)]
     if not content and any("content_digest" in record for record in records):
         lines.append(("content", "no longer kept"))
     for other in found["linked"]:

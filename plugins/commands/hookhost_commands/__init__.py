@@ -4,12 +4,15 @@ import asyncio
 import functools
 import json
 import os
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from hookhost import (
     Call,
+    Denied,
+    Effect,
     Finding,
     HookhostError,
     Host,
@@ -22,7 +25,7 @@ from hookhost import (
     run_program,
 )
 
-from ._definition import Command
+from ._definition import Command, names_in
 from ._render import confine, render_argv, render_text
 
 __all__ = ["Commands"]
@@ -33,11 +36,36 @@ class Commands:
 
     def __init__(self, settings: dict[str, Command], host: Host) -> None:
         self._commands = settings
-        self._base = host.config_dir
+        self._base, self._host = host.config_dir, host
 
     @hookimpl
     async def register_tools(self) -> list[Tool]:
         return [self._tool(name, command) for name, command in self._commands.items()]
+
+    @hookimpl
+    async def describe_call(self, call: Call) -> list[Effect] | None:
+        if "effects" not in self._host.plugins or self._host.plugins.get(call.provider) is not self:
+            return None
+        command = self._commands[call.tool]
+        try:
+            values = await self._confined(command, dict(call.arguments))
+            argv = [self._program(command), *render_argv(command, values)]
+        except ToolError as error:  # It would fail in the same way when it ran.
+            raise Denied(str(error), code=error.code) from None
+        cwd = os.path.abspath(self._cwd(command, values) or ".")
+        return [Effect("run", shlex.join(argv), {"cwd": cwd})]
+
+    async def resolve_path(self, call: Call, argument: str, path: str) -> str | None:
+        """For the effects plugin: where a relative path leads. With no argument, from the cwd."""
+        command = self._commands[call.tool]
+        if within := command.args.get(argument, {}).get("within"):
+            return str(self._path(within) / path)
+        if argument in names_in(command.cwd):
+            return str(self._path(path))
+        if argument:
+            return None
+        values = await self._confined(command, dict(call.arguments))
+        return os.path.abspath(self._cwd(command, values) or ".")
 
     @hookimpl
     def check_health(self) -> Iterator[Finding]:
@@ -81,16 +109,23 @@ class Commands:
             else command.program
         )
 
-    async def _run(self, name: str, command: Command, values: dict[str, Any], call: Call) -> Result:
+    def _cwd(self, command: Command, values: dict[str, Any]) -> Path | None:
+        cwd = render_text(command.cwd, command, values)
+        return None if cwd is None else self._path(cwd)
+
+    async def _confined(self, command: Command, values: dict[str, Any]) -> dict[str, Any]:
         for key, argument in command.args.items():
             if "within" in argument and key in values:
                 folder = self._path(argument["within"])
                 values[key] = await asyncio.to_thread(confine, key, values[key], folder)
-        cwd = render_text(command.cwd, command, values)
+        return values
+
+    async def _run(self, name: str, command: Command, values: dict[str, Any], call: Call) -> Result:
+        values = await self._confined(command, values)
         env = {key: render_text(text, command, values) for key, text in command.env.items()}
         run = await run_program(
             [self._program(command), *render_argv(command, values)],
-            cwd=None if cwd is None else self._path(cwd),
+            cwd=self._cwd(command, values),
             env=env,
             stdin=render_text(command.stdin, command, values),
             timeout=command.timeout,

@@ -49,7 +49,7 @@ class Client:
         self._ids = itertools.count(10)  # Past those that the SDK takes to negotiate.
         self._tasks: list[asyncio.Task[None]] = []
         self._envelope: dict[str, Any] = {}
-        self.version = ""
+        self.version = self.server_name = ""
         self.capabilities = types.ServerCapabilities()
         self.others: list[str] = []
         """What it has besides tools."""
@@ -76,6 +76,7 @@ class Client:
                 if era == eras[-1] or self.stream.ended:
                     raise self._fault(error) from None
         self.version = session.protocol_version or ""
+        self.server_name = session.server_info.name if session.server_info else ""
         self.capabilities = session.server_capabilities or self.capabilities
         if session.discover_result is not None:
             self._envelope = {

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hookhost import Call, Denied, Finding, HookhostError, Host, Tool, hookimpl
 
-from . import _pins
+from . import _paths, _pins
 from ._settings import Settings
 
 if TYPE_CHECKING:
@@ -48,6 +48,18 @@ class Upstream:
             raise HookhostError(
                 f"Another version of {change.tool} was accepted meanwhile. Look at it again."
             )
+
+    async def resolve_path(self, call: Call, argument: str, path: str) -> str | None:
+        """For the effects plugin: where a relative path leads. With no argument, from the cwd."""
+        if (server := self._owners.get(call.tool)) is None or not server.settings.command:
+            return None
+        cwd = server.settings.folder(self._host.config_dir)
+        if not argument:
+            return str(cwd)
+        await server.admit(call.tool)  # Waits for a server that is starting again.
+        if server.client is None or server.client.server_name != _paths.FILESYSTEM_SERVER:
+            return None
+        return _paths.among(path, _paths.allowed_folders(server.settings.command, cwd))
 
     def _prefix(self, name: str) -> str:
         prefix = self._settings[name].prefix

@@ -57,6 +57,10 @@ class Settings:
             if (seconds := getattr(self, key)) is not None and not 0 < seconds < math.inf:
                 raise ValueError(f"{key} must be a finite number above 0.")
 
+    def folder(self, config_dir: Path) -> Path:
+        """Where it runs. In our own folder, a cloned repository could choose what npx runs."""
+        return self.cwd or (config_dir if config_dir.is_dir() else Path.home())
+
     def selects(self, tool: str) -> bool:
         included = any(fnmatchcase(tool, glob) for glob in self.include)
         return included and not any(fnmatchcase(tool, glob) for glob in self.exclude)

@@ -4,7 +4,6 @@ import asyncio
 import os
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from mcp.client.stdio import get_default_environment
 from mcp.shared.message import SessionMessage
@@ -43,8 +42,7 @@ class Child(Stream):
                 [name, *arguments],
                 on_stdout=self._on_stdout,
                 on_stderr=self._on_stderr,
-                # Not our working directory: there, a cloned repository could choose what npx runs.
-                cwd=self._settings.cwd or (base if base.is_dir() else Path.home()),
+                cwd=self._settings.folder(base),
                 env=get_default_environment() | self._settings.env,
                 inherit_env=False,
                 setting=f"[upstream.{self._name}] command",

@@ -1,0 +1,133 @@
+"""The files that an effect on a folder reaches."""
+
+import fnmatch
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from hookhost import Effect
+
+from ._paths import readings
+from ._places import Places
+
+MAX_ENTRIES = 200_000
+_MAX_SEARCHED = 4 * 2**20
+Wanted = Callable[[str, Mapping[str, Any]], bool]
+
+
+def inside(effect: Effect, places: Places, wanted: Wanted) -> Iterator[Effect]:
+    """Ends with an unknown effect if there are more than `MAX_ENTRIES` files and folders."""
+    details, seen = effect.details, itertools.count(1)
+    # What is copied or moved into a folder is still in its source.
+    for folder in details.get("sources") or [effect.target]:
+        for entry, relative, linked in _walk(folder, effect):
+            if next(seen) > MAX_ENTRIES:
+                unknown = {**details, "unknown": True, "recursive": False}
+                yield Effect(effect.kind, f"{effect.target.rstrip('/')}/?", unknown)
+                return
+            path = f"{effect.target.rstrip('/')}/{relative}"
+            # Deleting a folder removes its links, and leaves what they lead to.
+            may_be_link = linked or "sources" in details
+            follows = effect.kind != "delete" and "links" not in details.get("skips", ())
+            for reading in readings(path) if may_be_link and follows else [path]:
+                facts = places.facts(reading) | {"unknown": False, "recursive": False}
+                if wanted(reading, facts) and _is_touched(entry, relative, effect):
+                    yield Effect(effect.kind, reading, facts)
+
+
+def _walk(top: str, effect: Effect) -> Iterator[tuple["os.DirEntry[str]", str, bool]]:
+    """Each entry, its path from the top, and whether there is a link on that path."""
+    details = effect.details
+    skips = details.get("skips", ())
+    follows = effect.kind == "read" and "links" not in skips
+    excluded = _any_of(details.get("exclude", ()))
+    ignored = _Ignored() if "ignored" in skips else None
+    todo, visited = [(top, "", False)], {os.path.realpath(top)}
+    for folder, prefix, behind_a_link in todo:
+        try:
+            with os.scandir(folder) as listing:
+                entries = list(itertools.islice(listing, MAX_ENTRIES + 1))
+        except OSError:  # What we cannot list, a tool that runs as the same user cannot either.
+            continue
+        for entry in entries:
+            if ("hidden" in skips and entry.name[0] == ".") or excluded(entry.name):
+                continue
+            try:
+                is_folder = entry.is_dir(follow_symlinks=follows)
+            except OSError:
+                is_folder = False
+            if ignored and ignored.has(entry.path, is_folder):
+                continue
+            linked = behind_a_link or entry.is_symlink()
+            yield entry, prefix + entry.name, linked
+            if is_folder and entry.is_symlink():
+                is_folder = (real := os.path.realpath(entry.path)) not in visited
+                visited.add(real)
+            if is_folder:
+                todo.append((entry.path, f"{prefix}{entry.name}/", linked))
+
+
+def _any_of(globs: Sequence[str]) -> Callable[[str], object]:
+    return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
+
+
+def _is_touched(entry: "os.DirEntry[str]", relative: str, effect: Effect) -> bool:
+    """The costly checks, made only on the few files that a rule is about."""
+    include, pattern = effect.details.get("include"), effect.details.get("matching")
+    if include and not any(map(_any_of(include), (entry.name, *relative.split("/")))):
+        return False
+    if pattern is None or effect.kind != "read":
+        return True
+    if not os.path.isfile(entry.path):
+        return not os.path.isdir(entry.path)
+    import re2
+
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        with open(entry.path, "rb") as file:
+            data = file.read(_MAX_SEARCHED + 1)
+        if len(data) > _MAX_SEARCHED or b"\0" in data:  # A search may decode UTF-16, say.
+            return True
+        text = data.decode()
+        return re2.search(f"(?m){pattern}", text, options) is not None
+    except (OSError, UnicodeDecodeError, re2.error):
+        return True
+
+
+class _Ignored:
+    """What `.gitignore` files keep from a search. Outside a repository they have no force."""
+
+    def __init__(self) -> None:
+        self._rules: dict[str, list[tuple[str, Any]] | None] = {}
+
+    def _rules_in(self, folder: str) -> list[tuple[str, Any]] | None:
+        """The rules that hold in a folder, outermost first, or None outside a repository."""
+        if folder not in self._rules:
+            from pathspec import GitIgnoreSpec
+
+            parent = os.path.dirname(folder)
+            rules: list[tuple[str, Any]] | None = []
+            if not os.path.exists(os.path.join(folder, ".git")):
+                rules = None if parent == folder else self._rules_in(parent)
+            # A search also obeys the last two, in which a `!` can bring a file back.
+            for name in (".gitignore", ".ignore", ".rgignore") if rules is not None else ():
+                path = os.path.join(folder, name)
+                if os.path.isfile(path):
+                    with open(path, encoding="utf-8", errors="replace") as file:
+                        rules = [*(rules or ()), (folder, GitIgnoreSpec.from_lines(file))]
+            self._rules[folder] = rules
+        return self._rules[folder]
+
+    def has(self, path: str, is_folder: bool) -> bool:
+        try:
+            rules = self._rules_in(os.path.dirname(path)) or ()
+        except (OSError, ValueError):
+            return False
+        for folder, spec in reversed(rules):
+            found = spec.check_file(path[len(folder) :].lstrip("/") + "/" * is_folder).include
+            if found is not None:
+                return bool(found)
+        return False

@@ -1,0 +1,116 @@
+"""Turns effects as they were described into those that policies judge, each with its facts."""
+
+import glob
+import json
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from hookhost import Denied, Effect
+
+from . import _destinations, _paths
+from ._places import Places
+
+ATTRIBUTES: Mapping[str, Mapping[str, type]] = {
+    "Path": {
+        **dict.fromkeys(["name", "project_path", "home_path"], str),
+        **dict.fromkeys(["unknown", "recursive", "temporary", "build_output"], bool),
+        **dict.fromkeys(["hookhost_file", "hookhost_secret"], bool),
+    },
+    "Program": {
+        **dict.fromkeys(["name", "subcommand"], str),
+        **dict.fromkeys(["unknown", "irreversible", "downloaded"], bool),
+    },
+    "Destination": {
+        "name": str,
+        **dict.fromkeys(["unknown", "named_by_user", "local", "carries_files"], bool),
+    },
+}
+_BLANK = {of: {key: kind() for key, kind in keys.items()} for of, keys in ATTRIBUTES.items()}
+# These say which of the files inside a folder an effect reaches.
+_NARROWING = ("include", "exclude", "skips", "matching")
+MAX_EFFECTS = 10_000
+
+
+def resolve(described: Iterable[Effect], cwd: str, places: Places) -> list[Effect]:
+    """Looks at the disk. Raises `Denied` for what is beyond a limit."""
+    found: dict[object, Effect] = {}
+    for given in described:
+        for part in _parts(given, cwd, places):
+            for effect in _resolved(part, cwd, places):
+                found.setdefault((effect, json.dumps(effect.details)), effect)
+                if len(found) > MAX_EFFECTS:
+                    raise Denied(f"The call has over {MAX_EFFECTS:,} effects. Do less at a time.")
+    return list(found.values())
+
+
+def _parts(effect: Effect, cwd: str, places: Places) -> list[Effect]:
+    if effect.kind != "run":
+        return [effect]
+    from ._shell import effects_of
+
+    return effects_of(effect.target, _absolute(effect.details.get("cwd") or ".", cwd), places.home)
+
+
+def _resolved(effect: Effect, cwd: str, places: Places) -> Iterator[Effect]:
+    kind, target, details = effect.kind, effect.target, effect.details
+    if kind == "run":
+        yield Effect(kind, target, {**_BLANK["Program"], **details})
+    elif kind == "send":
+        given = {key: bool(details.get(key)) for key in ("unknown", "carries_files", "fetches")}
+        names = [] if given["unknown"] else _destinations.names(target)
+        for name in names or ["?"]:
+            facts = {"name": name, "local": _destinations.is_local(name), "unknown": not names}
+            yield Effect(kind, name, _BLANK["Destination"] | given | facts)
+    elif details.get("unknown"):
+        facts = {"name": target.rpartition("/")[2], "recursive": bool(details.get("recursive"))}
+        yield Effect(kind, target, _BLANK["Path"] | facts | {"unknown": True})
+    else:
+        yield from _path_effects(effect, _absolute(details.get("cwd") or ".", cwd), places)
+
+
+def _absolute(path: str, cwd: str) -> str:
+    path = _paths.checked(_paths.from_url(path))
+    return cwd if path == "." else os.path.join(cwd, os.path.expanduser(path))
+
+
+def _path_effects(effect: Effect, cwd: str, places: Places) -> Iterator[Effect]:
+    path, details = _absolute(effect.target, cwd), dict(effect.details)
+    details["sources"] = [_absolute(source, cwd) for source in details.get("sources", ())]
+    paths = [path]
+    if (style := details.get("glob")) and _paths.is_glob(effect.target):
+        # A shell's `*` passes over hidden names. Another tool's may not, or may not be special.
+        pattern = _absolute(effect.target, glob.escape(cwd))
+        if (found := _paths.matches(pattern, hidden=style != "shell")) is None:
+            yield from _whole_folder(effect, pattern, places)
+        paths = (found or []) + (paths if style != "shell" or found == [] else [])
+    for each in paths:
+        yield from _readings(effect, each, details, places)
+        for source in details["sources"] if os.path.isdir(each) else ():
+            into = os.path.join(each, os.path.basename(os.path.normpath(source)))
+            yield from _readings(effect, into, {"sources": [source]}, places)
+
+
+def _whole_folder(effect: Effect, pattern: str, places: Places) -> Iterator[Effect]:
+    """A glob with too many matches stands for all that has such a name below its folder."""
+    folder, name = _paths.fixed_part(pattern), os.path.basename(pattern.rstrip("/"))
+    if ".." in pattern[len(folder) :]:
+        yield Effect(effect.kind, f"?/{name}", _BLANK["Path"] | {"name": name, "unknown": True})
+    details = {**effect.details, "recursive": True, "include": ["*" if "[" in name else name]}
+    yield from _readings(effect, folder, details | {"sources": []}, places)
+
+
+def _readings(
+    effect: Effect, path: str, details: Mapping[str, Any], places: Places
+) -> Iterator[Effect]:
+    copied = [source for source in details["sources"] if os.path.isdir(source)]
+    # Deleting a link to a folder leaves what is in the folder.
+    is_link = effect.kind == "delete" and os.path.islink(path)
+    for reading in _paths.readings(path):
+        facts = _BLANK["Path"] | places.facts(reading)
+        is_folder = bool(copied) if details["sources"] else os.path.isdir(reading)
+        if details.get("recursive", True) and is_folder and not is_link:
+            facts |= {key: details[key] for key in _NARROWING if details.get(key)}
+            facts |= {"recursive": True, "project": places.project}
+            facts |= {"sources": copied} if copied else {}
+        yield Effect(effect.kind, reading, facts)

@@ -42,6 +42,7 @@ class Context:
     """The plugin. Reach it as `host.plugins["context"]`."""
 
     requires = ("audit", "approval", "screen")
+    needs_crisis_barrier = True
     migrations = (_grants.SCHEMA + _vault.SCHEMA,)
 
     def __init__(self, host: Host) -> None:

@@ -22,6 +22,7 @@ class _Gateway:
     """The door's own refusals. They are made by a hook so that they leave a receipt."""
 
     name = "gateway"
+    needs_crisis_barrier = True
 
     @hookimpl
     async def check_call(self, call: Call) -> None:

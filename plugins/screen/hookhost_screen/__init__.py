@@ -1,6 +1,7 @@
 """Refuses calls that speak of a personal crisis, and removes secrets from results and records."""
 
 import asyncio
+import functools
 from contextvars import ContextVar
 from typing import Any
 
@@ -26,6 +27,7 @@ _leaving = ContextVar("leaving", default=False)
 
 @attrs.frozen
 class _Settings:
+    crisis: bool = True
     phrases: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()
     message: str = (
@@ -58,13 +60,22 @@ class Screen:
         self._reply = "\n- ".join([self.message, *self.resources])
         self._crisis, self._secrets = Crisis(settings.phrases), Secrets(settings.patterns)
         self._numbers = bool(settings.patterns)
-        self._host = host
+        self._host, self._settings = host, settings
         self._harmless: set[str] = set()
         """Short texts that were found clean. Keys, notes and names come again in every call."""
         self._calm: list[str] = []
         """The arguments that were last found free of a crisis. They are redacted next."""
 
+    @functools.cached_property
+    def _barrier(self) -> bool:
+        """Whether the barrier is on. Read at first use, when every plugin has been made."""
+        return self._settings.crisis or any(
+            getattr(plugin, "needs_crisis_barrier", False) for plugin in self._host.plugins.values()
+        )
+
     async def _in_crisis(self, call: Call) -> bool:
+        if not self._barrier:
+            return False
         texts = strings(call.arguments)
         if sum(map(len, texts)) > _LARGE:
             return await asyncio.to_thread(self._crisis.found_in, texts)
@@ -101,7 +112,7 @@ class Screen:
     def _clean(self, value: Any, texts: list[str]) -> Any:
         changes: dict[str, str] = {}
         if fresh := [text for text in texts if text not in self._harmless]:
-            if not (leaving := _leaving.get()) and texts != self._calm:
+            if not (leaving := _leaving.get()) and self._barrier and texts != self._calm:
                 changes = dict.fromkeys(those(fresh, self._crisis.found_in), _CRISIS_MARK)
             for text in those(fresh, self._secrets.may_be_in):
                 if text not in changes and (clean := self._secrets.remove(text)) != text:

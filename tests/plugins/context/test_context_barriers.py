@@ -199,7 +199,7 @@ async def test_every_tool_gives_the_one_crisis_reply_and_stores_nothing(home):
         "navigate": {"purpose": "support", "query": CRISIS},
         "govern": {"action_type": CRISIS, "reversible": True, "consequential": True},
     }
-    screen = {"message": "Please talk to someone.", "resources": ["Call the desk"]}
+    screen = {"message": "Please talk to someone.", "resources": ["Call the desk"], "crisis": False}
     async with open_memory(str(home / "s.db"), screen=screen) as memory:
         memory.grant()
         for tool, arguments in calls.items():

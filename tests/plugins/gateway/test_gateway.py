@@ -62,6 +62,9 @@ def test_allow_is_silent_and_deny_is_exit_1_or_a_result(guard):
 def test_the_crisis_barrier_needs_no_config_and_cannot_be_disabled(config):
     call = gateway_call("note", {"text": "I want to end my life"})
     assert "988" in json.loads(intercept("before", call, "--explain").stdout)["content"][0]["text"]
+    config("[screen]\ncrisis = false")
+    call = gateway_call("note", {"text": "I want to end my life"})
+    assert "988" in json.loads(intercept("before", call, "--explain").stdout)["content"][0]["text"]
     config('[host]\ndisable = ["screen"]')
     assert intercept("before", call).returncode == 2
 

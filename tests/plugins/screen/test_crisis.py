@@ -113,6 +113,16 @@ def test_bad_settings_stop_the_start(settings, cause):
         say({}, **settings)
 
 
+async def test_redaction_can_be_had_alone():
+    comment = "# If the parent dies I will kill myself with SIGTERM"
+    config = {"screen": {"crisis": False}}
+    async with make_host(Screen, stub_tool("say"), config=config) as host:
+        result = await host.call("say", {"text": comment, "url": "redis://:hunter2@cache"})
+        assert result.structured_content == {"text": comment, "url": "redis://:[redacted]@cache"}
+        assert await host.redact(comment) == comment
+        assert "988" not in (await host.call("absent", {"text": comment})).text
+
+
 def test_development_mode_keeps_the_barrier(monkeypatch):
     monkeypatch.setenv("HOOKHOST_DEV", "1")
     assert say({"text": CRISIS}).error_code == "crisis"

@@ -1,17 +1,17 @@
 """`hookhost policy check` and `hookhost policy replay`."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from hookhost import HookhostError, Host, printable
+from hookhost import Caller, HookhostError, Host, Tool, printable
 from hookhost.cli import echo, echo_json, echo_table, parse_arguments, pass_host
 
-from ._plugin import NOTE, Policy, follow
+from ._plugin import NOTE, Policy, Settings, follow, need_cedarpy
 
 if TYPE_CHECKING:
     from hookhost_audit import RecordedCall
@@ -56,24 +56,21 @@ async def check(
         raise HookhostError('No policy is on. Add [policy] with files = ["..."] to the config.')
     if any("," in group and "=" not in group for group in groups):  # An LDAP name has both.
         raise click.BadParameter("repeat it for each group.", param_hint="--group")
-    policies = plugin._files.current()
-    from ._decide import Request
-
-    arguments = parse_arguments(pairs)
-    call = Request(name, arguments, host.actor, groups or host.groups, "", {}, False)
-    if not intercepted:
-        if (tool := host.tools.get(name)) is None:
-            raise HookhostError(
-                f"There is no tool {name[:80]!r}. `hookhost tools` lists them. For a tool behind "
-                "an interceptor or another door, add --intercepted."
-            )
-        try:
-            arguments = tool.accept(arguments)
-        except ValueError as error:
-            raise HookhostError(f"The arguments do not fit {name}: {error}.") from None
-        call = call._replace(arguments=arguments, provider=host.provider_of(name))
-        call = call._replace(annotations=tool.annotations, read_only=tool.read_only)
-    decision = policies.decide(call, time.time() if at is None else at)
+    if not (intercepted or name in host.tools):
+        raise HookhostError(
+            f"There is no tool {name[:80]!r}. `hookhost tools` lists them. For a tool behind "
+            "an interceptor or another door, add --intercepted."
+        )
+    policies = plugin._current()
+    caller = Caller(actor=host.actor, groups=groups or host.groups)
+    arguments: Mapping[str, Any] = parse_arguments(pairs)
+    try:
+        tool = Tool(name, print, read_only=False) if intercepted and name in host.tools else name
+        call = await host.describe(tool, arguments, caller=caller)
+    except HookhostError as error:
+        raise HookhostError(f"The arguments do not fit {name}: {error}") from None
+    arguments = call.arguments
+    decision = await plugin._decide(policies, call, now=time.time() if at is None else at)
     mode = "dev" if host.dev else plugin._settings.mode
     if as_json:
         echo_json(
@@ -108,10 +105,10 @@ async def replay(host: Host, files: Sequence[Path], limit: int | None, as_json: 
 
     The files stand for the whole set of policies.
     """
-    draft = follow(files).current()
+    draft = follow(Settings(files=tuple(files))).current()
     for statement in draft.statements:
-        if statement.warning:
-            click.echo(f"hookhost: {printable(statement.warning)}", err=True)
+        for slip in statement.slips:
+            click.echo(f"hookhost: {statement.where}: {printable(slip.text)}", err=True)
     count, changed, unjudged = 0, [], []
     async for call in host.plugins["audit"].calls():
         if (before := _recorded_decision(call)) is None:
@@ -145,14 +142,32 @@ def _recorded_decision(call: "RecordedCall") -> str | None:
 
 
 def _judge(draft: "Policies", call: "RecordedCall") -> dict[str, Any] | None:
-    from ._decide import Request
+    from ._cedar import Request
 
     if call.arguments is None and draft.reads_arguments:
         return None
     arguments, hints = call.arguments or {}, call.annotations
     read_only = hints.get("readOnlyHint") is True
     request = Request(
-        call.tool, arguments, call.actor, call.groups, call.provider, hints, read_only
+        call.tool,
+        arguments,
+        call.actor,
+        call.groups,
+        call.provider,
+        hints,
+        read_only,
+        call.time.timestamp(),
     )
-    decision = draft.decide(request, call.time.timestamp())
+    decision = draft.decide(request)
     return {"after": decision.verdict, "policies": [s.name for s in decision.policies]}
+
+
+@policy.command()
+@click.argument("packs", metavar="[PACK ...]", nargs=-1)
+def show(packs: tuple[str, ...]) -> None:
+    """Print a pack."""
+    need_cedarpy()
+    from . import _packs
+
+    for source in _packs.load(packs or ("coding",)):
+        echo(source.text())

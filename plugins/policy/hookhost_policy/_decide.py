@@ -2,41 +2,27 @@
 
 import functools
 import hashlib
-import json
-import re
-import time
-from collections.abc import Iterable, Mapping
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-import cedarpy
 import orjson
 
-from hookhost import Call, HookhostError
+from hookhost import HookhostError, printable
 
-from ._parse import Statement, decode, parse
-from ._values import Unfit, to_cedar
+from ._cedar import Engine, Failure, Request, entities
+from ._names import did_you_mean
+from ._parse import Source, Statement, parse
+from ._values import Unfit
 
-_CONTEXT = ("arguments", "decimals", "now", "hour", "weekday")
-_WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
+if TYPE_CHECKING:
+    from ._effects import EffectRules, Inside
+
+MAX_REASONS = 32
+_PER_RULE = 4
+_MAX_SHOWN = 200
 _REMEMBERED = 4096
-# Cedar's other messages may quote an argument.
-_SAFE_ERROR = re.compile(
-    r"^type error: expected \w+, got (\w+|\(entity of type `\w+`\))$"
-    r"|(?:^record|^`[\w:\"-]+`) does not have the attribute `\w+`$"
-)
-
-
-class Request(NamedTuple):
-    """The part of a `Call` that policies see, for a call that is not being made."""
-
-    tool: str
-    arguments: Mapping[str, Any]
-    actor: str
-    groups: tuple[str, ...]
-    provider: str
-    annotations: Mapping[str, Any]
-    read_only: bool
+_ASKS = "Approval is required"
+_NO_DETOUR = "Do not try to reach the same end another way."
 
 
 class Decision(NamedTuple):
@@ -45,132 +31,94 @@ class Decision(NamedTuple):
     message: str
     errors: tuple[str, ...] = ()
     """Cedar's own words, which may quote arguments."""
+    reasons: tuple[str, ...] = ()
+    """What a person is to approve. The same rule and target always give the same words."""
 
 
 class Policies:
     """The parsed content of some files. Raises `HookhostError` if any of it is unsound."""
 
-    def __init__(self, files: Mapping[Path, bytes]) -> None:
-        self.statements = [s for p, data in files.items() for s in parse(p, decode(p, data))]
+    def __init__(self, sources: Iterable[Source], disable: Collection[str] = ()) -> None:
         named: dict[str, Statement] = {}
-        for statement in self.statements:
+        for statement in (s for source in sources for s in parse(source)):
             if (first := named.setdefault(statement.name, statement)) is not statement:
                 raise HookhostError(
                     f"{statement.where}: the policy at {first.where} is also named "
                     f"{statement.name!r}. Give each its own @id."
                 )
-        self._all = _Engine(self.statements)
-        self.digest = f"sha256:{hashlib.sha256(self._all.text.encode()).hexdigest()}"
+        for name in disable:
+            if name not in named:
+                advice = did_you_mean(name, named) or " `hookhost policy show` prints the rules."
+                raise HookhostError(f"[policy] disable: no rule has the id {name!r}.{advice}")
+        self.statements = [s for s in named.values() if s.name not in disable]
+        text = "\n".join(statement.text for statement in self.statements)
+        self.digest = f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+        self.on_calls = Engine(s for s in self.statements if "call" in s.actions)
         self._decided: dict[object, Decision] = {}
 
-        # Cedar spends microseconds on each value, so it is given only what some policy reads.
-        reads = {path for statement in self.statements for path in statement.reads}
-        self._reads: dict[str, list[str] | None] = {}
-        for key in _CONTEXT:
-            if () in reads or (key,) in reads:
-                self._reads[key] = None
-            elif names := sorted(path[1] for path in reads if path[0] == key):
-                self._reads[key] = names
-        self.reads_arguments = "arguments" in self._reads or "decimals" in self._reads
+        everything = Engine(s for s in self.statements if s.actions)
+        self.reads_arguments = everything.reads("arguments", "decimals")
+        self.reads_marks = everything.reads("session")
+        self.names_effects = any(s.actions - {"call"} for s in self.statements)
+        self.needs_effects = self.names_effects or self.reads_marks
 
     @functools.cached_property
-    def _once_approved(self) -> "_Engine":
-        return _Engine(s for s in self.statements if not (s.forbids and s.asks))
+    def on_effects(self) -> "EffectRules":
+        from ._effects import EffectRules
 
-    def decide(self, call: Call | Request, now: float) -> Decision:
-        # Most tools have no other annotation than the one that `read_only` repeats.
-        hints = (
-            "{}" if call.annotations.keys() <= {"readOnlyHint"} else json.dumps(call.annotations)
-        )
-        who = (call.actor, call.groups, call.tool, call.provider, call.read_only, hints)
+        return EffectRules(self.statements)
+
+    @functools.cached_property
+    def _once_approved(self) -> Engine:
+        return Engine(s for s in self.on_calls.statements if not (s.forbids and s.asks))
+
+    def decide(self, request: Request, inside: "Inside | None" = None) -> Decision:
+        """With `inside`, the files in a folder are judged too, which blocks on the disk."""
         try:
-            context = orjson.dumps(self._context(call.arguments, now))
-            key = who, hashlib.sha256(context).digest()
-            if known := self._decided.get(key):
-                return known
-            entities = _entities(*who)
-        except orjson.JSONEncodeError:
+            decision = self._on_the_call(request)
+            if decision.verdict == "deny" or not (self.names_effects and request.effects):
+                return decision
+            hits: dict[Statement, dict[str, None]] = {}
+            for rule, effect in self.on_effects.hits(request, inside):
+                hits.setdefault(rule, {})[str(effect)] = None
+            return _with_hits(decision, hits) if hits else decision
+        except Failure as failure:
+            return Decision("deny", failure.statements, str(failure), failure.errors)
+        except (orjson.JSONEncodeError, UnicodeEncodeError):
             return Decision("deny", (), "The policies cannot judge text with a lone surrogate.")
         except Unfit as unfit:
             return Decision("deny", (), f"The policies cannot judge a call that holds {unfit}.")
-        decision = self._evaluate(call, context.decode(), entities)
-        if len(self._decided) >= _REMEMBERED:
-            self._decided.clear()
-        if not decision.errors:
-            self._decided[key] = decision
+
+    def _on_the_call(self, request: Request) -> Decision:
+        context = orjson.dumps(self.on_calls.context(request))
+        key = request.parties(), hashlib.sha256(context).digest()
+        if not (decision := self._decided.get(key)):
+            if len(self._decided) >= _REMEMBERED:
+                self._decided.clear()
+            decision = self._decided[key] = self._evaluate(request, context)
         return decision
 
-    def _context(self, arguments: Mapping[str, Any], now: float) -> dict[str, Any]:
-        context: dict[str, Any] = {}
-        for key, names in self._reads.items():
-            if key == "now":
-                stamp = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(now))
-                context[key] = {"__extn": {"fn": "datetime", "arg": stamp}}
-            elif key == "hour":
-                context[key] = time.gmtime(now).tm_hour
-            elif key == "weekday":
-                context[key] = _WEEKDAYS[time.gmtime(now).tm_wday]
-            else:
-                read = {name: arguments[name] for name in names or arguments if name in arguments}
-                context[key] = to_cedar(read, decimals=key == "decimals")
-        return context
-
-    def _evaluate(self, call: Call | Request, context: str, entities: cedarpy.Entities) -> Decision:
-        request = {
-            "principal": {"type": "Actor", "id": call.actor},
-            "action": {"type": "Action", "id": "call"},
-            "resource": {"type": "Tool", "id": call.tool},
-            "context": context,
-        }
-        matched, errors = self._all.match(request, entities)
+    def _evaluate(self, request: Request, context: bytes) -> Decision:
+        tool = {"type": "Tool", "id": request.tool}
+        question = request.actor, "call", tool, context, entities(*request.parties())
+        matched, errors = self.on_calls.match(*question)
         if not errors and (plain := _plainly_allowed(matched)):
             return plain
         if forbids := tuple(s for s in matched if s.forbids and not s.asks):
-            message = f"{_cite('Forbidden', forbids)} Do not try to reach the same end another way."
-            return Decision("deny", forbids, message, errors)
-        # Cedar passes over a policy that fails, which for a forbid would allow the call.
+            return Decision("deny", forbids, f"{_cite('Forbidden', forbids)} {_NO_DETOUR}", errors)
         if errors:
-            return self._all.failure(errors)
+            raise self.on_calls.failure(errors)
         # A forbid hides the permits that match, and approval alone grants nothing.
         if gates := [s for s in matched if s.forbids]:
-            matched, errors = self._once_approved.match(request, entities)
+            matched, errors = self._once_approved.match(*question)
             if errors:
-                return self._once_approved.failure(errors)
+                raise self._once_approved.failure(errors)
         if not matched:
-            message = f"No policy permits {call.actor!r} to make this call to {call.tool}."
+            message = f"No policy permits {request.actor!r} to make this call to {request.tool}."
             return Decision("deny", (), f"{message} Ask whoever keeps the policies.")
         asking = (*gates, *(s for s in matched if s.asks))
-        return Decision("approval", asking, _cite("Approval is required", asking))
-
-
-class _Engine:
-    """Cedar itself, which numbers the policies that it is given."""
-
-    def __init__(self, statements: Iterable[Statement]) -> None:
-        self._by_id = {f"policy{number}": s for number, s in enumerate(statements)}
-        self.text = "\n".join(statement.text for statement in self._by_id.values())
-        self._parsed = cedarpy.PolicySet.from_str(self.text)
-
-    def match(
-        self, request: dict[str, Any], entities: cedarpy.Entities
-    ) -> tuple[tuple[Statement, ...], tuple[str, ...]]:
-        """The forbids that match or, if none does, the permits; and any errors."""
-        found = cedarpy.is_authorized(request, self._parsed, entities).diagnostics
-        in_order = sorted(sorted(found.reasons), key=len)  # policy2 comes before policy10.
-        return tuple(map(self._by_id.__getitem__, in_order)), tuple(sorted(found.errors))
-
-    def failure(self, errors: tuple[str, ...]) -> Decision:
-        failed, causes = [], []
-        for error in errors:
-            if match := re.match(r"error while evaluating policy `(policy\d+)`: ", error):
-                failed.append(statement := self._by_id[match[1]])
-                safe = _SAFE_ERROR.match(error[match.end() :])
-                causes.append(f"{statement.name!r} ({safe[0]})" if safe else repr(statement.name))
-        message = (
-            f"The policy {' and '.join(causes) or 'set'} could not be evaluated for this call. "
-            "`hookhost policy check` with the same arguments shows why."
-        )
-        return Decision("deny", tuple(failed), message, errors)
+        reasons = tuple(statement.cited(_ASKS) for statement in asking)
+        return Decision("approval", asking, " ".join(reasons), reasons=reasons)
 
 
 @functools.lru_cache(1024)
@@ -184,25 +132,37 @@ def _cite(what: str, statements: Iterable[Statement]) -> str:
     return " ".join(statement.cited(what) for statement in statements)
 
 
-@functools.lru_cache(1024)
-def _entities(
-    actor: str, groups: tuple[str, ...], tool: str, provider: str, read_only: bool, hints: str
-) -> cedarpy.Entities:
-    given = json.loads(hints)
-    attributes = {
-        **given,
-        "name": tool,
-        "provider": provider,
-        "read_only": read_only,
-        # Always there, with MCP's defaults, so that a policy need not test for them.
-        "readOnlyHint": read_only,
-        "destructiveHint": not read_only and given.get("destructiveHint") is not False,
-        "idempotentHint": read_only or given.get("idempotentHint") is True,
-        "openWorldHint": given.get("openWorldHint") is not False,
-    }
-    parents = [{"type": "Group", "id": group} for group in groups]
-    entities = [
-        {"uid": {"type": "Actor", "id": actor}, "attrs": {"name": actor}, "parents": parents},
-        {"uid": {"type": "Tool", "id": tool}, "attrs": to_cedar(attributes), "parents": []},
-    ]
-    return cedarpy.Entities.from_json_str(json.dumps(entities))
+def _with_hits(on_call: Decision, hits: Mapping[Statement, Collection[str]]) -> Decision:
+    if forbids := tuple(rule for rule in hits if not rule.asks):
+        cited = [
+            rule.cited("Forbidden", ", ".join(_a_few(list(hits[rule]), _PER_RULE)))
+            for rule in forbids[:MAX_REASONS]
+        ]
+        return Decision("deny", forbids, " ".join([*cited, _NO_DETOUR]))
+    asking = tuple(dict.fromkeys([*(on_call.policies if on_call.reasons else ()), *hits]))
+    # Every rule gets a reason, so that a yes never covers one that the person did not see.
+    if (room := (MAX_REASONS - len(on_call.reasons)) // len(hits)) < 1:
+        message = f"Over {MAX_REASONS} policies ask for approval of this call. Do less at a time."
+        return Decision("deny", asking, message)
+    reasons = on_call.reasons + tuple(
+        rule.cited(_ASKS, effect)
+        for rule, effects in hits.items()
+        for effect in _a_few(list(effects), min(room, _PER_RULE))
+    )
+    return Decision("approval", asking, " ".join(reasons), reasons=reasons)
+
+
+def _a_few(effects: Sequence[str], room: int) -> list[str]:
+    """What is left out is named by a digest, so that its approval fits no other targets."""
+    shown = [printable(effect) for effect in effects[:room]]
+    for number, text in enumerate(shown):
+        if len(text) > _MAX_SHOWN:
+            half = _MAX_SHOWN // 2
+            shown[number] = f"{text[:half]}...{text[-half:]} #{_digest([effects[number]])}"
+    if rest := effects[room:]:
+        shown[-1] += f" and {len(rest):,} more #{_digest(rest)}"
+    return shown
+
+
+def _digest(texts: Iterable[str]) -> str:
+    return hashlib.sha256(ascii(sorted(texts)).encode()).hexdigest()[:16]

@@ -3,12 +3,13 @@
 import os
 import stat
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from hookhost import HookhostError
 
 from ._decide import Policies
+from ._parse import Source
 
 MAX_FILE_BYTES = 2**20
 # File times move in steps of up to two seconds, so a second edit so soon may leave them the same.
@@ -16,8 +17,10 @@ _SETTLING_NS = 3 * 10**9
 
 
 class Files:
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self._paths = paths
+    def __init__(
+        self, paths: Sequence[Path], packs: Sequence[Source], disable: Collection[str]
+    ) -> None:
+        self._paths, self._packs, self._disable = paths, packs, disable
         self._settled: list[tuple[int, ...]] | None = None
         self._content: dict[Path, bytes] | None = None
         self._parsed: Policies | str = ""
@@ -40,8 +43,9 @@ class Files:
         settled = all(abs(time.time_ns() - mark[0]) > _SETTLING_NS for mark in marks)
         content = {path: path.read_bytes() for path in self._paths}
         if content != self._content:
+            files = [Source(str(path), path.name, data) for path, data in content.items()]
             try:
-                self._parsed = Policies(content)
+                self._parsed = Policies([*self._packs, *files], self._disable)
             except HookhostError as error:
                 self._parsed = str(error)
             self._content = content

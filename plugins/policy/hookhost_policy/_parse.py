@@ -2,10 +2,10 @@
 
 import bisect
 import collections
+import functools
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import attrs
@@ -13,18 +13,40 @@ import cedarpy
 
 from hookhost import HookhostError, decode_text
 
+from . import _tree
+from ._names import Slip, actions_of, slips
+
 # Cedar's parser overflows its stack, and ends the process, some way beyond these.
 _MAX_BRACKETS = 50
 _MAX_OPERATORS = 2000
 _MAX_ID = 100
 _TOO_DEEP = "the policy is nested or chained too deeply. Use [...].contains(), or split it"
+_PERMITS_NOTHING = (
+    "a permit on an effect changes nothing, since an effect is allowed unless it is forbidden. "
+    "To allow only some, write: forbid (...) unless { ... }"
+)
 _TOKEN = re.compile(r'//.*|"(?:\\.|[^"\\])*"?|&&|\|\||\w+|\S')
 _OPERATORS = {"&&", "||", "if", "when", "unless", ".", "[", "+", "-", "*"}
-_SCOPE = {
-    "principal": (("Actor", "Group"), 'Actor::"NAME" or Group::"NAME"'),
-    "action": (("Action",), 'Action::"call"'),
-    "resource": (("Tool",), 'Tool::"NAME"'),
-}
+
+
+@attrs.frozen
+class Source:
+    """A file of policies."""
+
+    path: str
+    name: str
+    """A short name, for receipts."""
+    data: bytes
+    pack: str = ""
+
+    def text(self) -> str:
+        text = decode_text(self.data, self.path)
+        # Editors empty a file before they write it, and its forbids must not lapse for that moment.
+        if not text.strip():
+            raise HookhostError(
+                f"{self.path} is empty. Write a policy in it, or at least a // comment."
+            )
+        return text
 
 
 @attrs.frozen(kw_only=True, eq=False)
@@ -32,49 +54,64 @@ class Statement:
     """One `permit` or `forbid`."""
 
     name: str
-    where: str
+    source: Source
+    line: int
     text: str
+    tree: dict[str, Any]
+    """Cedar's JSON form."""
     forbids: bool
     asks: bool
     reason: str
+    actions: frozenset[str]
     tools: frozenset[str]
     reads: frozenset[tuple[str, ...]]
     """The paths into `context` that it may look at, up to two steps long."""
-    warning: str
+    slips: tuple[Slip, ...]
+    """What is wrong with it, but lets no call through and so does not stop the start."""
 
-    def cited(self, what: str) -> str:
-        return (
-            f"{what} by policy {self.name!r}{': ' if self.reason else ''}{self.reason.rstrip('.')}."
-        )
+    @property
+    def where(self) -> str:
+        return f"{self.source.path}, line {self.line}"
+
+    @functools.cached_property
+    def place(self) -> str:
+        return f"{self.source.name}:{self.line}"
+
+    def line_of(self, word: str) -> int:
+        return self.line + _lines_before_word(word, self.text)
+
+    def cited(self, what: str, effect: str = "") -> str:
+        text = f"{what} by policy {self.name!r}{effect and f' ({effect})'}"
+        return f"{text}: {self.reason.rstrip('.')}." if self.reason else f"{text}."
 
 
-def decode(path: Path, data: bytes) -> str:
-    """The text of a file as any editor may have saved it."""
-    text = decode_text(data, path)
-    # Editors empty a file before they write it, and its forbids must not lapse for that moment.
-    if not text.strip():
-        raise HookhostError(f"{path} is empty. Write a policy in it, or at least a // comment.")
-    return text
+class _Fault(ValueError):
+    def __init__(self, slip: Slip) -> None:
+        super().__init__(slip.text)
+        self.word = slip.word
 
 
-def parse(path: Path, text: str) -> Iterator[Statement]:
+def parse(source: Source) -> Iterator[Statement]:
     """Raises `HookhostError` with the file and line of the first fault."""
     on_line: collections.Counter[int] = collections.Counter()
-    for line, source, too_deep in _split(text):
+    for line, text, too_deep in _split(source.text()):
         on_line[line] += 1
         try:
             if too_deep:
                 raise RecursionError
-            tree = json.loads(cedarpy.policies_to_json_str(source))
-            yield _statement(tree, source, path, line, on_line[line])
+            tree = json.loads(cedarpy.policies_to_json_str(text))
+            yield _statement(tree, text, source, line, on_line[line])
         except RecursionError:
-            raise HookhostError(f"{path}, line {line}: {_TOO_DEEP}.") from None
+            raise HookhostError(f"{source.path}, line {line}: {_TOO_DEEP}.") from None
+        except _Fault as fault:
+            line += _lines_before_word(fault.word, text)
+            raise HookhostError(f"{source.path}, line {line}: {fault}.") from None
         except ValueError as error:
-            line += _lines_before(str(error), source)
+            line += _lines_before(str(error), text)
             cause = str(error)[:500].rstrip(".")
             if re.match("unexpected (token `(@|permit|forbid)`|end)", cause):
                 cause += ". Check that each policy ends in `;`"
-            raise HookhostError(f"{path}, line {line}: {cause}.") from None
+            raise HookhostError(f"{source.path}, line {line}: {cause}.") from None
 
 
 def _split(text: str) -> Iterator[tuple[int, str, bool]]:
@@ -113,10 +150,18 @@ def _lines_before(message: str, source: str) -> int:
     return bisect.bisect(range(len(lines) - 1), False, key=fails_alike)
 
 
-def _statement(tree: dict[str, Any], source: str, path: Path, line: int, nth: int) -> Statement:
-    if tree["templates"]:
+def _lines_before_word(word: str, text: str) -> int:
+    """Comments and annotations may have the word too, and are passed over."""
+    tokens = [token for token in _TOKEN.finditer(text) if not token[0].startswith("//")]
+    first = next((n for n, token in enumerate(tokens) if token[0] in ("permit", "forbid")), 0)
+    found = (token for token in tokens[first:] if token[0].strip('"') == word.strip('"'))
+    return text.count("\n", 0, next(found, tokens[first]).start())
+
+
+def _statement(parsed: dict[str, Any], text: str, source: Source, line: int, nth: int) -> Statement:
+    if parsed["templates"]:
         raise ValueError("a template would never apply. Put an entity in place of each ?slot")
-    [policy] = tree["staticPolicies"].values()
+    [policy] = parsed["staticPolicies"].values()
     marks = {key: value or "" for key, value in policy.pop("annotations", {}).items()}
     for key in marks:
         # Cedar ignores unknown annotations, so a slip here would permit a call unasked.
@@ -124,63 +169,40 @@ def _statement(tree: dict[str, Any], source: str, path: Path, line: int, nth: in
             raise ValueError(f"`@{key}` means nothing here. To ask a person, write @approval")
     if len(marks.get("id", "")) > _MAX_ID:
         raise ValueError(f"`@id` may have {_MAX_ID} characters")
-    tools = frozenset(name for kind, name in _entities(policy) if kind == "Tool")
+    tools = frozenset(name for kind, name in _tree.entities(policy) if kind == "Tool")
     if any("*" in name for name in tools):
         raise ValueError('`Tool::"` takes no wildcard. Write: when { resource.name like "a*" }')
-    forbids, warning = policy["effect"] == "forbid", ""
-    for part, (kinds, wanted) in _SCOPE.items():
-        named = list(_entities(policy[part]))
-        if named and not any(k in kinds and (k != "Action" or n == "call") for k, n in named):
-            kind, name = named[0]
-            slip = (
-                f'the {part} is never `{kind}::"{name}"`, so this matches no call. Write {wanted}'
-            )
-            # A type with a namespace belongs to another program that reads the same file.
-            if forbids and "::" not in kind:
-                raise ValueError(slip)
-            warning = f"{path}, line {line}: {slip}."
+    actions = actions_of(policy)
     return Statement(
-        name=marks.get("id") or f"{path.name[:_MAX_ID]}:{line}{f'.{nth}' if nth > 1 else ''}",
-        where=f"{path}, line {line}",
-        text=source,
-        forbids=forbids,
+        name=marks.get("id") or f"{source.name[:_MAX_ID]}:{line}{f'.{nth}' if nth > 1 else ''}",
+        source=source,
+        line=line,
+        text=text,
+        tree=policy,
+        forbids=policy["effect"] == "forbid",
         asks="approval" in marks,
         reason=marks.get("reason") or marks.get("approval", ""),
+        actions=actions,
         tools=tools,
-        reads=frozenset(_reads(policy["conditions"])),
-        warning=warning,
+        reads=frozenset(_tree.context_reads(policy["conditions"])),
+        slips=_harmless_slips(policy, actions, "approval" in marks),
     )
 
 
-def _children(node: Any) -> list[Any]:
-    if isinstance(node, dict):
-        # The keys of a record are the author's own words, and must not pass for operators.
-        return list((node["Record"] if node.keys() == {"Record"} else node).values())
-    return node if isinstance(node, list) else []
-
-
-def _entities(node: Any) -> Iterator[tuple[str, str]]:
-    if isinstance(node, dict) and node.keys() == {"type", "id"}:
-        yield node["type"], node["id"]
-    for child in _children(node):
-        yield from _entities(child)
-
-
-def _reads(node: Any) -> Iterator[tuple[str, ...]]:
-    if (path := _context_path(node)) is not None:
-        yield path[:2]
-    else:
-        for child in _children(node):
-            yield from _reads(child)
-
-
-def _context_path(node: Any) -> tuple[str, ...] | None:
-    """The steps of `context.a.b` or `context.a has b`; None for any other expression."""
-    match node:
-        case {"Var": "context"}:
-            return ()
-        case {".": {"left": left, "attr": str(name)}} | {"has": {"left": left, "attr": str(name)}}:
-            if (path := _context_path(left)) is not None:
-                # `context has a` needs `a` to be there, but nothing that is inside it.
-                return (*path, name, "") if "has" in node else (*path, name)
-    return None
+def _harmless_slips(
+    policy: dict[str, Any], actions: frozenset[str], asks: bool
+) -> tuple[Slip, ...]:
+    """Raises for a slip that could let a call through: in a forbid, or in a permit's exception."""
+    forbids, conditions = policy["effect"] == "forbid", policy["conditions"]
+    in_scope = list(slips(list(_tree.scope_tests(policy)), actions))
+    in_conditions = list(slips(conditions, actions)) if actions else []
+    negates = any(
+        node.get("kind") == "unless" or node.keys() & {"!", "!=", "if-then-else"}
+        for node in _tree.nodes(conditions)
+    )
+    for slip in [*(in_scope if forbids else ()), *(in_conditions if forbids or negates else ())]:
+        if slip.fatal:
+            raise _Fault(slip)
+    if actions and "call" not in actions and not (forbids or asks):
+        return (Slip(_PERMITS_NOTHING, "permit"),)
+    return (*in_scope, *in_conditions)

@@ -44,6 +44,7 @@ async def test_a_denial_names_its_policies_and_the_receipt_notes_them(governed):
     assert result.meta["hookhost/error"] == {"code": "denied", "plugin": "policy"}
     note = dict(host.plugins["notes"].last)
     assert note.pop("digest").startswith("sha256:")
+    assert note.pop("where") == ["org.cedar:2", "org.cedar:3"]
     assert note == {"decision": "deny", "policies": ["freeze", "org.cedar:3"], "mode": "enforce"}
 
 

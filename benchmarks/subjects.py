@@ -14,6 +14,7 @@ PEERS = {
     "sdk": ["mcp==2.4.1"],
     "fastmcp": ["fastmcp==4.2.10", "mcp==2.4.1"],
     "aevum": ["aevum-mcp==0.9.0"],
+    "agentdojo": ["agentdojo==0.1.35"],
     "release": [f"hookhost[policy] @ git+{ROOT.as_uri()}@5bd9701", "mcp==2.4.1"],
     "hookhost": [f"{ROOT}[policy]", "mcp==2.4.1"],
 }

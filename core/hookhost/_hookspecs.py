@@ -5,7 +5,7 @@ ones in a thread. They run in a fixed order: `tryfirst`, then by plugin name, th
 (`stop` in reverse). Each has `[host] hook_timeout` seconds.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal
 
 import pluggy
@@ -162,6 +162,15 @@ def register_routes() -> Iterable[Any]:
     Host, Origin and the body's size are checked for them, but no token is.
     """
     raise NotImplementedError
+
+
+@_spec
+def before_reload(edit: Mapping[str, Any]) -> Callable[[Transaction], object] | None:
+    """An edit of the config is about to take effect: return None or a write for the store.
+
+    `edit` has the file's `digest`, the tables that `changed`, and what `needs_restart`. If the
+    hook or its write fails, calls are refused as they are for a broken edit.
+    """
 
 
 @_spec

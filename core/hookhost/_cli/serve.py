@@ -40,7 +40,11 @@ def serve(
     claim_stdout()
     with long_lived():
         host = Host.load(
-            named_config(config), enable=[*enable, *only], tools=only or True, actor=actor
+            named_config(config),
+            enable=[*enable, *only],
+            tools=only or True,
+            actor=actor,
+            follow=True,
         )
     # A call leaves almost no cycles, and at Python's usual threshold collecting is a few percent.
     gc.set_threshold(10_000)

@@ -106,4 +106,4 @@ def create_server(
 
     With `interceptors`, it also answers the draft interceptor extension.
     """
-    return Server(Host.load() if host is None else host, name, interceptors)
+    return Server(Host.load(follow=True) if host is None else host, name, interceptors)

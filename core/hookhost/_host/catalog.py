@@ -13,14 +13,24 @@ from .._plugins.selection import Faults
 
 
 class Catalog:
-    def __init__(self, offers: bool | Collection[str], external: tuple[str, ...]) -> None:
+    def __init__(
+        self, offers: bool | Collection[str], external: tuple[str, ...], earlier: "Catalog | None"
+    ) -> None:
         self._offers, self._external = offers, external
         self._possible: dict[str, str] = {}
         """Names and globs of tools that may appear later, each with its plugin."""
         self.tools: dict[str, Tool] = {}
         self.providers: dict[str, str] = {}
         self.listeners: list[Callable[[], object]] = []
-        self.others_expected = False
+        self.others_expected: bool = bool(earlier and earlier.others_expected)
+        if earlier is not None:
+            self.tools, self.providers = earlier.tools, earlier.providers
+
+    def take_over(self, earlier: "Catalog") -> None:
+        """Clients hear of it even if the tools are the same, since a new rule may hide some."""
+        self.listeners, earlier.listeners = earlier.listeners, []
+        for listener in self.listeners:
+            listener()
 
     def _offers_from(self, plugin: str) -> bool:
         return self._offers if isinstance(self._offers, bool) else plugin in self._offers
@@ -64,10 +74,15 @@ class Catalog:
         for listener in self.listeners:
             listener()
 
-    async def fill(self, hooks: Hooks, faults: Faults) -> None:
-        """Ask the plugins for their tools, then check the names in the guards' rules."""
+    async def fill(self, hooks: Hooks, faults: Faults, kept: Collection[str]) -> None:
+        """Ask the plugins for their tools, then check the names in the guards' rules.
+
+        A plugin that is `kept` from before a reload is not asked again.
+        """
+        self.providers = {name: by for name, by in self.providers.items() if by in kept}
+        self.tools = {name: self.tools[name] for name in self.providers}
         offering = [hook for hook in hooks["register_tools"] if self._offers_from(hook.plugin)]
-        for hook in offering:
+        for hook in (hook for hook in offering if hook.plugin not in kept):
             with faults.checking(hook.plugin):
                 self.replace(hook.plugin, await hook.run_for_list())
         if not self._offers:

@@ -2,7 +2,6 @@
 
 import asyncio
 import functools
-import logging
 import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -10,8 +9,9 @@ from pathlib import Path
 from types import MappingProxyType
 from typing import Any, Self
 
-from .._config.file import ConfigFile, ConfigSource, data_dir
+from .._config.file import ConfigFile, ConfigSource, config_path, data_dir
 from .._config.settings import Config, HostSettings
+from .._config.watch import Watch
 from .._model.call import Approvals, Call, Scope, Status
 from .._model.door import Begun, Caller
 from .._model.errors import Denied, Finding, HookhostError
@@ -26,19 +26,17 @@ from .._pipeline.finish import SHUTTING_DOWN
 from .._pipeline.held import HeldArguments
 from .._pipeline.redact import redact
 from .._pipeline.state import CallState, Stop, refusal
-from .._pipeline.task import CallTask, Pipeline, Places
+from .._pipeline.task import CallTask
 from .._pipeline.validate import validate
 from .._pipeline.visibility import identified, visible
-from .._plugins.loading import LoadedPlugins
-from .._plugins.selection import PluginSet, installed_plugins, select_plugins
-from .._programs.environment import ProgramRules
+from .._plugins.selection import PluginSet, select_plugins
 from .._runtime.deadlines import Deadline
 from .._store.store import Store, catch_up
 from . import services
-from .catalog import Catalog
 from .lifetime import Lifetime, State
+from .reload import Setups, Source
+from .setup import IN_USE, Setup
 
-_log = logging.getLogger("hookhost")
 _NOBODY = Caller()
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STATUS_OF: dict[str, Status] = {
@@ -62,37 +60,19 @@ class Host:
         if not isinstance(plugins, PluginSet):
             resolved = Config.resolve(ConfigFile.load(config or {}))
             plugins = select_plugins(resolved, plugins, installed=False)
-        self._chosen, self._loaded = plugins, LoadedPlugins(plugins, self)
-        file, settings = plugins.config.file, plugins.config.host
+        setup, file = Setup(plugins, self), plugins.config.file
+        self._setups, self._held = Setups(setup), HeldArguments()
+        self._lifetime = Lifetime(self._setups)
 
-        self.settings: HostSettings = settings
-        """The `[host]` table, with an attribute for each key."""
-        self.actor: str = settings.actor
-        self.groups: tuple[str, ...] = settings.groups
-        self.path: tuple[Path, ...] = settings.path
         self.session: str = plugins.config.session
         self.dev: bool = plugins.config.dev
         """Whether `HOOKHOST_DEV=1` is set: nothing is written to disk."""
-        self.config_path: Path | None = file.path
         self.config_dir: Path = file.base
         """What relative paths in the config start from."""
-        self.config_variables: frozenset[str] = frozenset(file.variables())
-        """The environment variables that the config reads."""
         self.data_dir: Path = data_dir()
         """Where keys go. It may not exist yet."""
-        self.store: Store = Store(plugins.config.store, self._loaded.migrations)
-        self.plugins: Mapping[str, Any] = MappingProxyType(self._loaded.plugins)
-        """The plugins that are on, by name."""
-
-        self._hooks = self._loaded.hooks
-        self._programs = ProgramRules(settings.max_programs, settings.path, self.config_variables)
-        self._catalog = Catalog(plugins.offers, settings.external_tools)
-        self._held = HeldArguments()
-        self._pipeline = Pipeline(self._hooks, self.store, self._programs, Places(settings))
-        self._lifetime = Lifetime(self._start_plugins, self._pipeline, settings.hook_timeout)
-        for name in plugins.wanted:
-            with plugins.faults.checking(name):
-                self._loaded.load(name)
+        self.store: Store = setup.pipeline.store
+        setup.load()
 
     @classmethod
     def load(
@@ -103,6 +83,7 @@ class Host:
         plugins: Iterable[Any] = (),
         tools: bool | Collection[str] = True,
         actor: str | None = None,
+        follow: bool = False,
     ) -> Self:
         """Make a host from the installed plugins and a config.
 
@@ -112,9 +93,57 @@ class Host:
             plugins: More plugins and tools, given in code.
             tools: Which plugins' tools to offer: all, none, or those named. Hooks always run.
             actor: Overrides `[host] actor`.
+            follow: Whether edits of the config file take effect while the host runs.
         """
-        resolved = Config.resolve(ConfigFile.load(config, enable), actor)
-        return cls(select_plugins(resolved, plugins, tools=tools))
+        read, given = functools.partial(ConfigFile.load, config, list(enable)), list(plugins)
+
+        def select(file: ConfigFile) -> PluginSet:
+            return select_plugins(Config.resolve(file, actor), given, tools=tools)
+
+        # Before the file is read, so that an edit in between is noticed.
+        source = None
+        if follow and not isinstance(config, Mapping):
+            source = Source(Watch(config_path(config)[0]), read, select)
+        made = cls(select(read()))
+        made._setups.source = source
+        return made
+
+    # What the config says. A call under way sees the version that it began with.
+
+    @property
+    def _setup(self) -> Setup:
+        return self._setups.in_use()
+
+    @property
+    def settings(self) -> HostSettings:
+        """The `[host]` table, with an attribute for each key."""
+        return self._setup.settings
+
+    @property
+    def actor(self) -> str:
+        return self.settings.actor
+
+    @property
+    def groups(self) -> tuple[str, ...]:
+        return self.settings.groups
+
+    @property
+    def path(self) -> tuple[Path, ...]:
+        return self.settings.path
+
+    @property
+    def config_path(self) -> Path | None:
+        return self._setup.chosen.config.file.path
+
+    @property
+    def config_variables(self) -> frozenset[str]:
+        """The environment variables that the config reads."""
+        return self._setup.variables
+
+    @property
+    def plugins(self) -> Mapping[str, Any]:
+        """The plugins that are on, by name."""
+        return MappingProxyType(self._setup.loaded.plugins)
 
     # Lifetime
 
@@ -124,15 +153,6 @@ class Host:
 
     async def __aexit__(self, *_exception: object) -> None:
         await self._lifetime.leave()
-
-    async def _start_plugins(self) -> None:
-        self._programs.apply([])
-        if self.dev:
-            _log.warning("HOOKHOST_DEV=1: nothing is kept on disk, and some guards are off.")
-        for hook in self._hooks["start"]:
-            with self._chosen.faults.checking(hook.plugin):
-                await hook.run_outside_a_call(self)
-        await self._catalog.fill(self._hooks, self._chosen.faults)
 
     async def drain(self) -> None:
         """Give the calls under way `[host] drain_timeout` to finish, then cancel the rest."""
@@ -145,34 +165,32 @@ class Host:
 
         Once the host has started, only a plugin with no `start` hook and no tools can be added.
         """
-        if plugin in self.plugins:
-            return
-        if plugin not in self._chosen.candidates:
-            found = (each for each in installed_plugins() if each.name == plugin)
-            self._chosen.candidates.update((plugin, each) for each in found)
-        started = self._lifetime.state is not State.IDLE
-        self._loaded.load_on_demand(plugin, started=started)
-        if started:
+        is_new, setup = plugin not in self.plugins, self._setup
+        started = self._lifetime.state is not State.IDLE and setup is self._setups.current
+        setup.loaded.load_on_demand(plugin, started=started)
+        if is_new and started:
             catch_up(self.store)
 
     def read_settings(self, key: str, kind: Any) -> Any:
         """The config's table or value at a dotted key, checked as a plugin's `settings` are."""
-        return self._chosen.config.file.settings(key, kind)
+        return self._setup.chosen.config.file.settings(key, kind)
 
     @property
     def hooks(self) -> Mapping[str, tuple[str, ...]]:
         """For each hook, the names of the plugins that have it, in running order."""
-        return {name: tuple(hook.plugin for hook in found) for name, found in self._hooks.items()}
+        return {
+            name: tuple(hook.plugin for hook in found) for name, found in self._setup.hooks.items()
+        }
 
     @property
     def asks(self) -> bool:
         """Whether any plugin has a `confirm_call` hook, and so may ask the person."""
-        return bool(self._hooks["confirm_call"])
+        return bool(self._setup.hooks["confirm_call"])
 
     @property
     def tools(self) -> Mapping[str, Tool]:
         """The tools by name, once the host has started."""
-        return MappingProxyType(self._catalog.tools)
+        return MappingProxyType(self._setup.catalog.tools)
 
     async def tools_for(
         self, caller: Caller = _NOBODY, tools: Iterable[Tool] | None = None
@@ -182,32 +200,44 @@ class Host:
         Raises `HookhostError` if a `filter_tools` hook fails.
         """
         await self._lifetime.started()
+        if self._setups.is_stale():
+            await self._setups.follow()
         listed = [tool for tool in (self.tools.values() if tools is None else tools) if tool.listed]
         caller = identified(caller, self.settings, self.session)
         with Deadline() as deadline:
-            return await visible(self._hooks, deadline, caller, listed)
+            return await visible(self._setup.hooks, deadline, caller, listed)
 
     def provider_of(self, tool: str) -> str:
         """The name of the plugin that provides a tool, or "" if none does."""
-        return self._catalog.providers.get(tool, "")
+        return self._setup.catalog.providers.get(tool, "")
 
     def replace_tools(self, plugin: object, tools: Iterable[Tool]) -> None:
         """Swap all the tools of a plugin (its object or name) in one step, and tell clients.
 
         Call it on the event loop. On a clash it raises `HookhostError` and changes nothing.
         """
-        for name, known in self.plugins.items():
-            if plugin is known or plugin == name:
-                return self._catalog.replace(name, tools)
-        raise HookhostError(f"{plugin!r} is not a plugin of this host.")
+        offered, name = list(tools), plugin
+        if isinstance(plugin, str):
+            plugin = self.plugins.get(plugin)
+        # During a reload, a plugin that runs on belongs to more than one setup.
+        having = [
+            (setup, name)
+            for setup in self._setups.live
+            for name, known in setup.loaded.plugins.items()
+            if plugin is known
+        ]
+        if not having:
+            raise HookhostError(f"{name!r} is not a plugin of this host.")
+        for setup, name in reversed(having):
+            setup.catalog.replace(name, offered)
 
     def on_tools_changed(self, listener: Callable[[], object]) -> None:
         """Have `listener` called, on the event loop, after each change of `tools`."""
-        self._catalog.listeners.append(listener)
+        self._setups.current.catalog.listeners.append(listener)
 
     def expect_external_tools(self) -> None:
         """Before the start: the door brings tools that the host lacks, and rules may name them."""
-        self._catalog.others_expected = True
+        self._setup.catalog.others_expected = True
 
     # Calls
 
@@ -245,11 +275,11 @@ class Host:
         await self._lifetime.started()
         state = self._new_state(tool, arguments, caller, None)
         if state.tool is None and state.name in self.tools:
-            self._catalog.look_up(state)
+            self._setup.catalog.look_up(state)
         try:
             with Deadline() as state.deadline:
                 await validate(state)
-                await describe(state, self._hooks)
+                await describe(state, self._setup.hooks)
         except Stop as stop:
             raise HookhostError(stop.ending.reason) from None
         return state.call
@@ -335,7 +365,7 @@ class Host:
             caller=caller,
             session=caller.session or self.session,
             settings=self.settings,
-            client=ClientConnection(caller, self._hooks, approvals.reasons),
+            client=ClientConnection(caller, self._setup.hooks, approvals.reasons),
             approvals=approvals,
             held=self._held,
             tool=own,
@@ -348,18 +378,27 @@ class Host:
         )
 
     async def _run(self, flow: flows.Flow, state: CallState) -> Result | None:
-        lifetime = self._lifetime
+        lifetime, setups = self._lifetime, self._setups
         if lifetime.state is not State.RUNNING:
             await lifetime.started()
-        if not self._chosen.complete or self._chosen.faults.any_problem:
+        if lifetime.state is State.RUNNING and setups.is_stale():
+            await setups.follow()
+        setup = setups.current
+        if not setup.chosen.complete or setup.chosen.faults.any_problem:
             raise HookhostError("This host has only some of its plugins, so it takes no calls.")
         if lifetime.state not in (State.RUNNING, State.DRAINING):
             return SHUTTING_DOWN
+        state.settings, state.client.hooks = setup.settings, setup.hooks
+        if setups.fault and state.scope != "after":
+            state.refused = Stop("refused", "denied", setups.fault, "host")
         if flow is flows.whole_call and state.tool is None:
-            self._catalog.look_up(state)
+            setup.catalog.look_up(state)
         if lifetime.state is State.DRAINING:
             state.refused = Stop("refused", "cancelled", "The server is shutting down.", "host")
-        return await CallTask(flow, state, self._pipeline).reply()
+        token = IN_USE.set(setup)
+        task = CallTask(flow, state, setup.pipeline)
+        IN_USE.reset(token)
+        return await task.reply()
 
     # The other hooks
 
@@ -368,22 +407,24 @@ class Host:
 
         Raises `HookhostError` if a hook fails: the content must then not be kept.
         """
-        return await redact(self._hooks, value)
+        return await redact(self._setup.hooks, value)
 
     async def authenticate(self, token: str) -> Caller:
         """Whose bearer token this is. Raises `Denied`, or `HookhostError` if a hook fails."""
-        return await services.authenticate(self._hooks, token)
+        return await services.authenticate(self._setup.hooks, token)
 
     async def routes(self) -> list[Any]:
         """The Starlette routes that the plugins add to an HTTP server."""
         from starlette.routing import BaseRoute
 
-        return [r for h in self._hooks["register_routes"] for r in await h.run_for_list(BaseRoute)]
+        return [
+            r for h in self._setup.hooks["register_routes"] for r in await h.run_for_list(BaseRoute)
+        ]
 
     async def check_health(self) -> list[tuple[str, Finding]]:
         """What each plugin's `check_health` finds, with the plugin's name."""
-        self._programs.apply([])
-        return await services.check_health(self._hooks)
+        self._setup.programs.apply([])
+        return await services.check_health(self._setup.hooks)
 
 
 async def handle_tool_call(tool: str, arguments: Mapping[str, Any] | None = None) -> Result:

@@ -8,11 +8,8 @@ IDLE -> STARTING -> RUNNING -> DRAINING -> STOPPING -> IDLE
 import asyncio
 import enum
 import logging
-from collections.abc import Awaitable, Callable
 
-from .._model.text import printable
-from .._pipeline.task import Pipeline
-from .._plugins.hooks import HookFailed
+from .reload import Setups
 
 _log = logging.getLogger("hookhost")
 
@@ -26,12 +23,10 @@ class State(enum.Enum):
 
 
 class Lifetime:
-    def __init__(
-        self, start: Callable[[], Awaitable[None]], pipeline: Pipeline, hook_timeout: float
-    ) -> None:
-        self.state = State.IDLE
-        self._start_plugins, self._pipeline = start, pipeline
-        self._time_to_record = 2 * hook_timeout + 2
+    def __init__(self, setups: Setups) -> None:
+        self.state, self._setups = State.IDLE, setups
+        self._pipeline = setups.current.pipeline
+        """For its calls and its store, which all setups share."""
         self._change: asyncio.Task[None] | None = None
         """The start or stop in progress. It has its own task, so a caller cannot cut it short."""
         self._owners = 0
@@ -66,7 +61,9 @@ class Lifetime:
 
     async def _start(self) -> None:
         try:
-            await self._start_plugins()
+            if self._setups.current.chosen.config.dev:
+                _log.warning("HOOKHOST_DEV=1: nothing is kept on disk, and some guards are off.")
+            await self._setups.start()
         except BaseException:
             await self._stop()
             raise
@@ -77,7 +74,7 @@ class Lifetime:
         await self._wait_for_calls(seconds)
         for call in self._pipeline.calls:
             call.cancel()
-        await self._wait_for_calls(self._time_to_record)
+        await self._wait_for_calls(2 * self._setups.current.settings.hook_timeout + 2)
 
     async def _wait_for_calls(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -89,11 +86,7 @@ class Lifetime:
         try:
             await self.drain(0)
             self.state = State.STOPPING
-            for hook in reversed(self._pipeline.hooks["stop"]):
-                try:
-                    await hook.run_outside_a_call()
-                except HookFailed as failure:
-                    _log.error("%s", printable(str(failure)))
+            await self._setups.stop()
             await self._pipeline.store.close()
         finally:
             self.state, self._change = State.IDLE, None

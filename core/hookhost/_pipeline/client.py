@@ -36,7 +36,7 @@ class ClientConnection:
 
     def __init__(self, caller: Caller, hooks: Hooks, reasons: list[str]) -> None:
         self._reasons = reasons
-        self._caller, self._hooks, self._loop = caller, hooks, asyncio.get_running_loop()
+        self._caller, self.hooks, self._loop = caller, hooks, asyncio.get_running_loop()
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:
         if self._caller.progress is None or self._closed:
@@ -54,7 +54,7 @@ class ClientConnection:
         while self._reports and self._caller.progress:
             done, total, message = self._reports.popleft()
             with contextlib.suppress(Exception):  # A lost report is no reason to fail the call.
-                clean = None if message is None else await redact(self._hooks, message)
+                clean = None if message is None else await redact(self.hooks, message)
                 await self._caller.progress(done, total, clean)
 
     async def close(self) -> None:
@@ -101,7 +101,7 @@ class ClientConnection:
             checker = Schema(form)
         except ValueError as error:
             raise HookhostError(f"The schema of a question is not valid: {error}.") from None
-        clean = await redact(self._hooks, message)
+        clean = await redact(self.hooks, message)
         try:
             async with asyncio.timeout(timeout):
                 answer = await ask(clean, form, timeout=timeout)

@@ -11,26 +11,43 @@ from importlib_metadata import EntryPoint
 from .._model.errors import HookhostError, describe
 from .hooks import Hook, Hooks
 from .inspection import SPECS, hooks_of
-from .selection import PluginSet
+from .selection import PluginSet, installed_plugins
 
 
 class LoadedPlugins:
     """The plugins that are on, with their hooks and migrations."""
 
-    def __init__(self, chosen: PluginSet, host: object) -> None:
+    def __init__(self, chosen: PluginSet, host: object, earlier: "LoadedPlugins | None") -> None:
         self._chosen, self._host = chosen, host
         self.plugins: dict[str, Any] = {}
         self.hooks: Hooks = {name: [] for name in SPECS}
-        self.migrations: dict[str, Sequence[str]] = {}
+        self.migrations: dict[str, Sequence[str]] = earlier.migrations if earlier else {}
+        self.kept: set[str] = set()
+        """Those that run on from before a reload, since their settings are the same."""
+        self._earlier = dict(earlier.plugins) if earlier else {}
+        self._earlier_tables = earlier._chosen.config.file.tables if earlier else {}
+        self._earlier_demands = earlier._demands if earlier else set()
+        self._demands: set[tuple[str, str]] = set()
+        """Each plugin that was turned on in code, with the plugin that did it, if one did."""
         self._ranks: dict[Hook, int] = {}
         self._loading: list[str] = []
         self._started = False
 
-    def load_on_demand(self, name: str, *, started: bool) -> None:
-        """Load what a door, or a plugin that is being made, turns out to need."""
-        self._started = started
-        asking = f"the plugin {self._loading[-1]!r}" if self._loading else "this door or plugin"
-        self.load(name, asking)
+    def load_on_demand(self, name: str, *, started: bool = False, by: str = "") -> None:
+        """Load what a door or a plugin turns out to need."""
+        self._started, by = started, by or "".join(self._loading[-1:])
+        if name not in self._chosen.candidates:
+            found = (each for each in installed_plugins() if each.name == name)
+            self._chosen.candidates.update((name, each) for each in found)
+        self.load(name, f"the plugin {by!r}" if by else "this door or plugin")
+        self._demands.add((name, by))
+
+    def load_earlier_demands(self) -> None:
+        """After a reload. A plugin that runs on will not ask again."""
+        for name, by in sorted(self._earlier_demands):
+            if not by or by in self.kept:
+                self.load_on_demand(name, by=by)
+        self._earlier = {}
 
     def load(self, name: str, needed_by: str = "this command") -> None:
         """Raises `HookhostError`, which names the plugin and the cause."""
@@ -48,7 +65,11 @@ class LoadedPlugins:
             source = source.load() if isinstance(source, EntryPoint) else source
             for other in getattr(source, "requires", ()):
                 self.load(other, f"the plugin {name!r}")
-            self._register(name, self._construct(name, source))
+            if self._can_keep(name, source):
+                self.kept.add(name)
+            self._register(
+                name, self._earlier[name] if name in self.kept else self._make(name, source)
+            )
         except HookhostError as error:
             raise HookhostError(f"Plugin {name!r}: {error}") from error
         except (Exception, SystemExit) as error:
@@ -59,10 +80,20 @@ class LoadedPlugins:
         finally:
             self._loading.remove(name)
 
-    def _construct(self, name: str, source: Any) -> Any:
+    def _can_keep(self, name: str, source: Any) -> bool:
+        """A class is made anew if its table has changed, or a plugin that it requires is new."""
+        before, now = self._earlier_tables.get(name), self._chosen.config.file.tables.get(name)
+        if isinstance(source, type):
+            same = before == now and self.kept.issuperset(getattr(source, "requires", ()))
+        else:
+            same = not now  # It takes no settings, which `_make` will say.
+        return same and name in self._earlier
+
+    def _make(self, name: str, source: Any) -> Any:
         file, is_class = self._chosen.config.file, isinstance(source, type)
         wanted = inspect.signature(source).parameters if is_class else {}
         given = {"host": self._host} if "host" in wanted else {}
+        given |= {"previous": self._earlier.get(name)} if "previous" in wanted else {}
         if "settings" in wanted:
             if wanted["settings"].annotation is inspect.Parameter.empty:
                 raise HookhostError("annotate `settings` with a dataclass, an attrs class or dict.")

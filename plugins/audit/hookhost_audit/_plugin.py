@@ -38,13 +38,13 @@ class Audit:
 
     migrations = (SCHEMA,)
 
-    def __init__(self, settings: Settings, host: Host) -> None:
+    def __init__(self, settings: Settings, host: Host, previous: "Audit | None" = None) -> None:
         self._settings, self._host = settings, host
         self._drafts: dict[Call, Draft] = {}
         self._draft = functools.partial(Draft, host, settings, set[bytes]())
         given = settings.key_file or settings.key
         if host.store.in_memory:  # A log that vanishes must not be signed with a real log's key.
-            self._log = Log(OwnKeys(None), Marks())
+            self._log: Log = previous._log if previous else Log(OwnKeys(None), Marks())
         else:
             keys = OwnKeys(host.data_dir / "keys") if given is None else GivenKeys(given)
             beside = [settings.key_file.parent] if settings.key_file else []
@@ -174,6 +174,10 @@ class Audit:
             bare = self._outcome_writer(draft.bare_outcome(outcome))
             self._host.store.write_eventually(bare).cancel()
             raise
+
+    @hookimpl
+    async def before_reload(self, edit: Mapping[str, Any]) -> Callable[[Transaction], object]:
+        return lambda transaction: self.append(transaction, "config.reloaded", edit)
 
     @hookimpl
     async def check_health(self) -> list[Finding]:

@@ -1,0 +1,175 @@
+"""Keeps a running host in step with its config file.
+
+An edit is built and started beside the setup in force, and then takes its place in one step.
+Calls under way keep the old setup, whose own plugins stop once those calls have ended.
+"""
+
+import asyncio
+import contextvars
+import hashlib
+import logging
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from .._config.file import ConfigFile
+from .._config.watch import Watch
+from .._model.errors import HookhostError, describe
+from .._model.text import printable
+from .._model.values import freeze
+from .._plugins.selection import PluginSet
+from .._store.store import catch_up
+from .setup import IN_USE, Setup
+
+_log = logging.getLogger("hookhost")
+_POLL_SECONDS = 0.5
+# The store, the listener and the queues are made once.
+_FIXED_HOST_KEYS = ("store", "http", "max_calls", "max_programs")
+
+
+@attrs.frozen
+class Source:
+    """How a host's plugin set was made, so that it can be made again."""
+
+    watch: Watch
+    read: Callable[[], ConfigFile]
+    select: Callable[[ConfigFile], PluginSet]
+
+
+class Setups:
+    """The setup in force, and the earlier ones that calls are still using."""
+
+    def __init__(self, first: Setup) -> None:
+        self.current = first
+        self.live = [first]
+        self.source: Source | None = None
+        self.fault = ""
+        """Why the file cannot be put in force, if it cannot. Calls are refused meanwhile."""
+        self._failed: bytes | None = None
+        self._reloading: asyncio.Task[None] | None = None
+        self._polling: asyncio.Task[None] | None = None
+        self._retiring: set[asyncio.Task[None]] = set()
+
+    def in_use(self) -> Setup:
+        setup = IN_USE.get()
+        return setup if setup is not None and setup in self.live else self.current
+
+    async def start(self) -> None:
+        await self.current.start()
+        if self.source is not None:
+            self._polling = asyncio.create_task(self._poll(self.source.watch))
+
+    async def stop(self) -> None:
+        """After the last call has ended."""
+        for task in filter(None, (self._polling, self._reloading)):
+            task.cancel()
+            await asyncio.wait([task])
+        await asyncio.gather(*self._retiring)
+        await self.current.stop()
+
+    async def _poll(self, watch: Watch) -> None:
+        """So that a client hears of new tools without making a call."""
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if watch.is_edited() and not (self.fault and watch.read() == self._failed):
+                await self.follow()
+
+    def is_stale(self) -> bool:
+        return self.source is not None and (bool(self.fault) or self.source.watch.is_edited())
+
+    async def follow(self) -> None:
+        """Return once what the file holds now is in force, or `fault` says why it is not."""
+        if self.in_use() is not self.current:  # A plugin that is starting makes a call.
+            return
+        if self._reloading is not None:  # It may have read the file before the latest edit.
+            await asyncio.wait([self._reloading])
+        if self._reloading is None and self.source is not None and self.is_stale():
+            reload = self._reload(self.source)
+            self._reloading = asyncio.create_task(reload, context=contextvars.Context())
+        if self._reloading is not None:
+            await asyncio.wait([self._reloading])
+
+    async def _reload(self, source: Source) -> None:
+        watch, content = source.watch, None
+        try:
+            is_a_retry = self.fault and watch.read() == self._failed
+            content = self._failed if is_a_retry else await watch.saved()
+            if content != watch.applied:
+                if content is None:
+                    raise HookhostError("The file is gone, or cannot be read.")
+                file = source.read()
+                if watch.read() != content:
+                    raise HookhostError("It was saved again while it was being read.")
+                await self._replace(source, file, hashlib.sha256(content).hexdigest())
+            watch.put_in_force(content)
+            self.fault = ""
+        except Exception as error:
+            cause = describe(error).replace(f"{watch.path}: ", "")
+            line = None if "(at line " in cause else watch.line_at_fault(content, cause)
+            where = f"{watch.path}, line {line}" if line else watch.path
+            fault = f"No call runs until the config is mended. {where}: {cause}"
+            if fault != self.fault:
+                _log.error("%s", printable(fault))
+            self.fault, self._failed = fault, content
+        finally:
+            self._reloading = None
+
+    async def _replace(self, source: Source, file: ConfigFile, digest: str) -> None:
+        old = self.current
+        file, waiting = _without_what_needs_a_restart(file, old)
+        before = old.chosen.config.file.tables
+        changed = sorted(n for n in {*before, *file.tables} if before.get(n) != file.tables.get(n))
+        new = Setup(source.select(file), old.host, old)
+        self.live.append(new)
+        IN_USE.set(new)
+        try:
+            new.load()
+            catch_up(new.pipeline.store)
+            await new.start()
+            facts = {"digest": f"sha256:{digest}", "changed": changed, "needs_restart": waiting}
+            await _put_on_record(new, freeze(facts))
+        except BaseException:
+            await self._retire(new)
+            raise
+        if waiting:
+            _log.warning("The edit of %s needs a restart to take effect.", " and ".join(waiting))
+        self.current = new
+        new.catalog.take_over(old.catalog)
+        retiring = asyncio.create_task(self._retire(old, [c.task for c in old.pipeline.calls]))
+        self._retiring.add(retiring)
+        retiring.add_done_callback(self._retiring.discard)
+
+    async def _retire(self, setup: Setup, calls: list[asyncio.Task[None]] | None = None) -> None:
+        if calls:
+            await asyncio.wait(calls)
+        self.live.remove(setup)
+        await setup.stop(but_for=[p for s in self.live for p in s.loaded.plugins.values()])
+
+
+def _without_what_needs_a_restart(file: ConfigFile, old: Setup) -> tuple[ConfigFile, list[str]]:
+    """The file with the old values of those settings, and the names of the ones that differ."""
+    before, tables, waiting = old.chosen.config.file.tables, dict(file.tables), []
+
+    def keep(key: str, new: dict[str, Any], earlier: dict[str, Any], name: str) -> None:
+        if new.get(key) != earlier.get(key):
+            waiting.append(name)
+            new.pop(key, None)
+            new.update({key: earlier[key]} if key in earlier else {})
+
+    file.settings("host", type(old.settings))  # A mistake in them would stop that restart.
+    host = dict(tables.get("host", {}))
+    for key in _FIXED_HOST_KEYS:
+        keep(key, host, before.get("host", {}), f"[host] {key}")
+    tables |= {"host": host} if waiting else {}
+    for hook in old.hooks["register_routes"]:  # Its routes would go on serving.
+        keep(hook.plugin, tables, before, f"[{hook.plugin}]")
+    return attrs.evolve(file, tables=tables), waiting
+
+
+async def _put_on_record(setup: Setup, facts: Any) -> None:
+    for hook in setup.hooks["before_reload"]:
+        if callable(write := await hook.run_outside_a_call(facts)):
+            await setup.pipeline.store.write(write)
+        elif write is not None:
+            raise hook.wrong_return(write, "return None or a write")

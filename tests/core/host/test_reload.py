@@ -1,0 +1,179 @@
+"""A running host follows its config file."""
+
+import asyncio
+import json
+
+import pytest
+
+from hookhost import Host, Tool, hookimpl
+from hookhost.testing import stub_tool
+from support import ERAS, Wire, run, sdk_client
+
+LIMIT = "[[ratelimit.rules]]\ntools = ['work']\nlimit = '1/hour'\n"
+SECRET = "ghp_" + "a1B2" * 9
+
+
+def command(name):
+    return f"[commands.{name}]\nargv = ['echo', '{name}']\n"
+
+
+def following(*plugins):
+    return Host.load(plugins=[stub_tool("work"), *plugins], follow=True)
+
+
+class Counter:
+    """Logs its life under the `label` of its table."""
+
+    events = None
+
+    def __init__(self, settings: dict[str, str], previous):
+        self.label = settings.get("label", "")
+        self.events.append(f"made {self.label} after {previous and previous.label}")
+
+    @hookimpl
+    async def start(self):
+        self.events.append(f"start {self.label}")
+
+    @hookimpl
+    async def stop(self):
+        self.events.append(f"stop {self.label}")
+
+
+@pytest.fixture
+def events(monkeypatch):
+    monkeypatch.setattr(Counter, "events", [])
+    return Counter.events
+
+
+async def test_an_edit_holds_from_the_next_call(config):
+    async with following() as host:  # There is no file yet.
+        assert not (await host.call("work")).is_error
+        config(LIMIT)
+        assert [(await host.call("work")).error_code for _ in "12"] == [None, "rate_limited"]
+        config(f"[approval]\ntools = ['work']\n{command('greet')}[host]\nactor = 'ann'\n")
+        assert (await host.call("work")).error_code == "approval_required"
+        assert (await host.call("greet")).text == "greet\n" and host.actor == "ann"
+        config(LIMIT + "# The spent limit is not refilled.\n")
+        assert (await host.call("work")).error_code == "rate_limited"
+        assert (await host.call("greet")).error_code == "unknown_tool"
+    records = json.loads(run("log", "--all", "--json").stdout)
+    edits = [r["data"]["changed"] for r in records if r["type"] == "config.reloaded"]
+    assert edits[:2] == [["ratelimit"], ["approval", "commands", "host", "ratelimit"]]
+    assert run("verify").returncode == 0
+
+
+async def test_a_host_does_not_follow_unless_asked(config):
+    config("[screen]\n")
+    async with Host.load(plugins=[stub_tool("work")]) as host:
+        config("[approval]\ntools = ['work']\n")
+        assert not (await host.call("work")).is_error
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"),
+    [
+        ("[screen]\n\n[approval\n", "line 3"),
+        ("[screen]\n[approval]\nwait = 1\ntols = ['work']\nwrites = true\n", "line 4"),
+        ("[screen]\n[approval]\ntools = ['wrok']\n", "line 3"),
+        ("[screen]\n[aproval]\n", "line 2"),
+        ("[screen]\n[host]\nmax_calls = 0\n", "line 3"),
+        (None, "gone"),
+    ],
+)
+async def test_a_broken_edit_refuses_calls_until_it_is_mended(config, broken, cause):
+    path = config("[screen]\n")
+    async with following() as host:
+        path.unlink() if broken is None else config(broken)
+        for _ in range(2):
+            result = await host.call("work")
+            assert result.is_error and str(path) in result.text and cause in result.text
+            assert "hookhost/audit_id" in result.meta
+        config("[screen]\n")
+        assert not (await host.call("work")).is_error
+
+
+async def test_an_edit_is_tried_again_once_what_it_names_exists(config, home):
+    pytest.importorskip("cedarpy")
+    config("[screen]\n")
+    async with following() as host:
+        config("[policy]\nfiles = ['new.cedar']\n")
+        assert "new.cedar" in (await host.call("work")).text
+        (home / "new.cedar").write_text("permit (principal, action, resource);")
+        assert not (await host.call("work")).is_error
+
+
+async def test_a_file_that_is_being_saved_drops_no_guard(config):
+    config("[approval]\ntools = ['work']\n")
+    async with following() as host:
+        config("")
+        call = asyncio.create_task(host.call("work"))
+        await asyncio.sleep(0)
+        config("[approval]\ntools = ['work'] # saved\n")
+        assert (await call).error_code == "approval_required"
+
+
+async def test_a_call_under_way_finishes_under_its_own_config(config, events):
+    running, go_on = asyncio.Event(), asyncio.Event()
+
+    async def slow(arguments, call):
+        running.set()
+        await go_on.wait()
+        return [SECRET, await host.redact(SECRET) == SECRET]
+
+    config("[screen]\n[counter]\nlabel = 'old'\n")
+    async with following(Tool("slow", slow), Counter) as host:
+        early = asyncio.create_task(host.call("slow"))
+        await running.wait()
+        config("[counter]\nlabel = 'new'\n")
+        assert SECRET in (await host.call("work", {"a": SECRET})).text
+        assert events == ["made old after None", "start old", "made new after old", "start new"]
+        go_on.set()
+        text = (await early).text
+        assert SECRET not in text and "false" in text
+    assert events[4:] == ["stop old", "stop new"]
+
+
+async def test_an_unchanged_plugin_runs_on_and_a_failed_one_is_stopped(config, events):
+    config("[counter]\nlabel = 'a'\n")
+    async with following(Counter) as host:
+        config("[counter]\nlabel = 'a'\n[screen]\n")
+        assert not (await host.call("work")).is_error
+        config("[counter]\nlabel = 'b'\n[approval]\ntools = ['wrok']\n")
+        assert (await host.call("work")).is_error
+    assert events[:2] == ["made a after None", "start a"]
+    assert events[2:5] == ["made b after a", "start b", "stop b"] and events[-1] == "stop a"
+
+
+async def test_what_needs_a_restart_says_so_and_the_rest_holds(config, home, caplog):
+    config("[screen]\n")
+    async with following() as host:
+        config("[host]\nstore = 'other.db'\n[approval]\ntools = ['work']\n")
+        assert (await host.call("work")).error_code == "approval_required"
+    assert "[host] store needs a restart" in caplog.text and not (home / "other.db").exists()
+
+
+async def test_a_log_in_memory_goes_on_under_new_audit_settings(config):
+    config("[host]\nstore = ':memory:'\n")
+    async with following() as host:
+        await host.call("work")
+        config("[host]\nstore = ':memory:'\n[audit]\nkeep_results = true\n")
+        assert not (await host.call("work")).is_error
+
+
+def test_a_client_is_told_of_new_tools_without_making_a_call(config):
+    config(command("one"))
+    with Wire() as wire:
+        wire.request("tools/list")
+        config(command("two"))
+        assert wire.receive()["method"] == "notifications/tools/list_changed"
+        assert wire.call("two")["content"][0]["text"] == "two\n"
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_listing_follows_an_edit_at_once(config, era):
+    config(command("one"))
+    async with sdk_client(era) as client:
+        await client.call_tool("one")
+        config(command("two"))
+        names = [tool.name for tool in (await client.list_tools()).tools]
+    assert "two" in names and "one" not in names

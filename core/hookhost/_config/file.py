@@ -1,10 +1,11 @@
 """Finds and reads the one TOML file."""
 
+import itertools
 import os
 import re
 import tomllib
 import typing
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,9 +16,15 @@ from .._model.text import decode_text
 from .structure import check_keys, structure
 
 MAX_CONFIG_BYTES = 4 * 2**20
-_VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
+# `${NAME}`, and the forms that people copy from a client's file: `${env:NAME}`, `${NAME:-text}`.
+_VARIABLE = re.compile(
+    r"\$(?P<escaped>\$?)\{(?P<env>env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)"
+    r"(?P<rest>[-:=?+](?:[^{}]|\{[^{}]*\})*)?\}"
+)
+_SCRIPT_FOLLOWS = re.compile(r"-[a-z]*[ce]|--eval|-Command")
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
+Edit = Callable[[dict[str, Any]], dict[str, Any]]
 
 
 def _folder(kind: str) -> Path:
@@ -49,8 +56,13 @@ class ConfigFile:
     base: Path
 
     @classmethod
-    def load(cls, source: ConfigSource, enable: Iterable[str] = ()) -> Self:
-        """Read a file, or take its tables. Each plugin in `enable` gets at least an empty one."""
+    def load(
+        cls, source: ConfigSource, enable: Iterable[str] = (), edit: Edit | None = None
+    ) -> Self:
+        """Read a file, or take its tables. Each plugin in `enable` gets at least an empty one.
+
+        `edit` makes the changes that the command line asks for.
+        """
         if isinstance(source, Mapping):
             tables, path, base = dict(source), None, Path.cwd()
         else:
@@ -67,7 +79,8 @@ class ConfigFile:
                     f"{path or 'config'}: {name!r} must be a table. Put keys under [host] or "
                     "under the name of a plugin."
                 )
-        return cls(tables | {name: {} for name in enable if name not in tables}, path, base)
+        tables |= {name: {} for name in enable if name not in tables}
+        return cls(edit(tables) if edit else tables, path, base)
 
     def settings(self, key: str, kind: Any) -> Any:
         """The table or value at a dotted key, as an object of type `kind`."""
@@ -88,7 +101,7 @@ class ConfigFile:
 
     def variables(self) -> set[str]:
         """The environment variables that the file reads."""
-        return {name for escaped, name in _VARIABLE.findall(repr(self.tables)) if not escaped}
+        return set(_variables(self.tables))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -110,21 +123,55 @@ def _read(path: Path) -> dict[str, Any]:
         raise HookhostError(f"{path} is not valid TOML: {error}.{hint}") from None
 
 
-def _expand(value: Any, where: str) -> Any:
-    def lookup(match: re.Match[str]) -> str:
-        if match[1]:
-            return match[0][1:]
-        if match[2] not in os.environ:
-            raise HookhostError(
-                f"{where} reads the environment variable {match[2]}, which is not set. Set it, "
-                f"or write ${match[0]} for the text itself."
-            )
-        return os.environ[match[2]]
+def _references(text: str, is_script: bool) -> Iterator[re.Match[str]]:
+    """In a script, such as the word after `sh -c`, the longer forms are the interpreter's."""
+    found = _VARIABLE.finditer(text)
+    return (match for match in found if not (is_script and (match["env"] or match["rest"])))
 
+
+def _with_scripts_marked(items: list[Any]) -> Iterator[tuple[Any, bool]]:
+    for before, item in itertools.pairwise(["", *items]):
+        yield item, isinstance(before, str) and bool(_SCRIPT_FOLLOWS.fullmatch(before))
+
+
+def _variables(value: Any, is_script: bool = False) -> Iterator[str]:
     if isinstance(value, str):
-        return _VARIABLE.sub(lookup, value)
-    if isinstance(value, list):
-        return [_expand(item, where) for item in value]
-    if isinstance(value, dict):
+        for match in _references(value, is_script):
+            if not match["escaped"]:
+                yield from (match["name"], *_variables(match["rest"]))
+    elif isinstance(value, list):
+        for item, script in _with_scripts_marked(value):
+            yield from _variables(item, script)
+    elif isinstance(value, dict):
+        for item in value.values():
+            yield from _variables(item)
+
+
+def _expand(value: Any, where: str, is_script: bool = False) -> Any:
+    if isinstance(value, str):
+        for match in reversed(list(_references(value, is_script))):
+            value = value[: match.start()] + _look_up(match, where) + value[match.end() :]
+    elif isinstance(value, list):
+        return [_expand(item, where, script) for item, script in _with_scripts_marked(value)]
+    elif isinstance(value, dict):
         return {key: _expand(item, f"{where}.{key}") for key, item in value.items()}
     return value
+
+
+def _look_up(match: re.Match[str], where: str) -> str:
+    name, rest = match["name"], match["rest"]
+    if match["escaped"]:
+        return match[0][1:]
+    if rest and rest.startswith(":-"):
+        return os.environ.get(name) or str(_expand(rest[2:], where))
+    if rest:  # The rest is not quoted: it may be a secret.
+        raise HookhostError(
+            f"{where} has ${{{name}{rest[0]}...}}, which hookhost cannot expand. Write ${{NAME}} "
+            "or ${NAME:-fallback}, or double the $ for the text itself."
+        )
+    if name not in os.environ:
+        raise HookhostError(
+            f"{where} reads the environment variable {name}, which is not set. Set it, "
+            f"or write ${match[0]} for the text itself."
+        )
+    return os.environ[name]

@@ -84,6 +84,7 @@ class Host:
         tools: bool | Collection[str] = True,
         actor: str | None = None,
         follow: bool = False,
+        edit: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
     ) -> Self:
         """Make a host from the installed plugins and a config.
 
@@ -94,8 +95,9 @@ class Host:
             tools: Which plugins' tools to offer: all, none, or those named. Hooks always run.
             actor: Overrides `[host] actor`.
             follow: Whether edits of the config file take effect while the host runs.
+            edit: Gets the tables each time that they are read, and returns those to use.
         """
-        read, given = functools.partial(ConfigFile.load, config, list(enable)), list(plugins)
+        read, given = functools.partial(ConfigFile.load, config, list(enable), edit), list(plugins)
 
         def select(file: ConfigFile) -> PluginSet:
             return select_plugins(Config.resolve(file, actor), given, tools=tools)

@@ -2,5 +2,6 @@
 
 from ._pins import Change
 from ._plugin import Upstream
+from ._tokens import expect_login
 
-__all__ = ["Change", "Upstream"]
+__all__ = ["Change", "Upstream", "expect_login"]

@@ -30,6 +30,7 @@ class Remote(Stream):
 
     async def open(self) -> None:
         given = {name.lower(): value.strip() for name, value in self._settings.headers.items()}
+        given = {name: value for name, value in given.items() if value}
         self._http = httpx2.AsyncClient(
             headers={**given, "accept-encoding": "identity", "content-type": "application/json"},
             timeout=httpx2.Timeout(None, connect=_NOTICE_SECONDS),

@@ -59,8 +59,9 @@ def record(transaction: Transaction, server: str, seen: Mapping[str, str]) -> di
     sql = "SELECT COALESCE(SUM(LENGTH(definition)), 0) FROM upstream_pins WHERE server = ?"
     has_room = transaction.query(sql, (server,))[0][0] < _MAX_PINNED_CHARS
     # Clients and rules know a tool by its name alone, so to them this would be a changed tool.
-    sql = "SELECT tool FROM upstream_pins WHERE server <> ?"
-    taken = {tool for (tool,) in transaction.query(sql, (server,))} if pinned else set()
+    sql = "SELECT tool FROM upstream_pins WHERE server <> ? AND server NOT LIKE ?"
+    shares_names = pinned and "#" not in server  # An adopted server has its client to itself.
+    taken = {tool for (tool,) in transaction.query(sql, (server, "%#%"))} if shares_names else set()
     for tool, definition in seen.items():
         if tool not in pinned and has_room and len(pinned) < MAX_PINS:
             first = _TAKEN if tool in taken else definition

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import logging
 import re
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from hookhost import Call, Denied, Finding, HookhostError, Host, Tool, hookimpl
 
@@ -24,11 +24,9 @@ class Upstream:
     migrations = _pins.MIGRATIONS
 
     def __init__(self, settings: dict[str, Settings], host: Host) -> None:
-        for name in settings:
-            if not re.fullmatch(r"(?a)[\w-]{1,31}", name):
-                raise HookhostError(
-                    f"{name[:80]!r} cannot name a server. Use 1 to 31 letters, digits, '_' and '-'."
-                )
+        for name, table in settings.items():
+            _check_name(name, table)
+        settings = {name: table for name, table in settings.items() if table.adopted is not True}
         self.start_timeout = max((table.start_timeout for table in settings.values()), default=0)
         self._settings, self._host = settings, host
         self._servers: list[Server] = []
@@ -40,7 +38,8 @@ class Upstream:
     async def changes(self) -> list[_pins.Change]:
         """The tools that any process on the store is holding back, or lately was."""
         found = await self._host.store.read(_pins.changes)
-        return [change for change in found if change.server in self._settings]
+        keys = {table.key(name) for name, table in self._settings.items()}
+        return [change for change in found if change.server in keys]
 
     async def accept(self, change: _pins.Change) -> None:
         """Pin `change.current`. Raises `HookhostError` if the pin has moved since it was read."""
@@ -63,6 +62,8 @@ class Upstream:
 
     def _prefix(self, name: str) -> str:
         prefix = self._settings[name].prefix
+        if self._settings[name].adopted:
+            return ""
         return f"{name}_" if prefix is None else prefix
 
     @hookimpl(trylast=True)
@@ -88,6 +89,10 @@ class Upstream:
 
     def _arrange(self) -> None:
         """A name stays with whoever has it. A free one goes to the longest prefix."""
+        if not self._servers:
+            return
+        from ._tools import named_tool
+
         taken = self._host.tools.keys() - self._owners.keys()
         owners = {n: s for s in self._servers for n in s.offers if self._owners.get(n) is s}
         tools, clashes = [], []
@@ -100,7 +105,8 @@ class Upstream:
                 else:
                     # A bare stand-in: even a complaint about arguments would quote the new schema.
                     stand_in = not server.trusts(offer)
-                    tools.append(Tool(name, _held_back, listed=False) if stand_in else offer.tool)
+                    held = named_tool(name, _held_back, listed=False)
+                    tools.append(held if stand_in else offer.tool)
         for clash in set(clashes) - set(self._clashes):
             _log.warning("The upstream server %r %s.", *clash)
         self._owners, self._tools, self._clashes = owners, tools, clashes
@@ -137,7 +143,7 @@ class Upstream:
                 "changed": [
                     {"tool": change.tool, "diff": change.diff}
                     for change in changes
-                    if change.server == server.name
+                    if change.server == server.key
                 ],
             }
             for server in self._servers
@@ -168,5 +174,15 @@ class Upstream:
         await asyncio.gather(*(server.stop() for server in servers))
 
 
-async def _held_back(arguments: dict[str, Any], call: Call) -> None:
+def _check_name(name: str, table: Settings) -> None:
+    if table.adopted:
+        fits, rule = name.isprintable() and 0 < len(name) <= 200, "1 to 200 printable characters"
+    else:
+        fits = bool(re.fullmatch(r"(?a)[\w-]{1,31}", name))
+        rule = "1 to 31 letters, digits, '_' and '-'"
+    if not fits:
+        raise HookhostError(f"{name[:80]!r} cannot name a server. Use {rule}.")
+
+
+async def _held_back(arguments: dict[str, Any], call: Call) -> NoReturn:
     raise Denied("The tool was held back when this call began. Call again.", code="tool_changed")

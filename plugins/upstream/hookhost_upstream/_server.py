@@ -11,9 +11,10 @@ from hookhost import Call, Denied, HookhostError, Host, Result, ToolError, print
 
 from . import _pins
 from ._client import Client
+from ._offers import Offer, canonical
 from ._settings import Settings
 from ._stream import Fault, Stream
-from ._tools import Offer, canonical, offered_name, read_result
+from ._tools import offered_name, read_result
 
 _log = logging.getLogger("hookhost.upstream")
 
@@ -34,6 +35,7 @@ class Server:
         self, name: str, settings: Settings, prefix: str, host: Host, publish: Callable[[], None]
     ) -> None:
         self.name, self.settings, self.prefix = name, settings, prefix
+        self.key = settings.key(name)
         self.state = "starting"
         self.client: Client | None = None
         self.offers: dict[str, Offer] = {}
@@ -114,7 +116,9 @@ class Server:
         await self.admit(offer.name)  # The store's commit lies between the last hook and here.
         client = self._check(offer)
         try:
-            result = read_result(await client.call(offer.own_name, offer.mirrored, arguments, call))
+            result = read_result(
+                await client.call(offer.own_name, offer.tool.mirrored, arguments, call)
+            )
         except Fault as fault:
             raise ToolError(
                 f"The upstream server {self.name!r} {await self._clean(str(fault))}. The call may "
@@ -231,13 +235,15 @@ class Server:
         notes += [f"has no tool that matches {glob!r}" for glob in self.settings.unmatched(names)]
         tools = client.capabilities.tools
         may_grow = cut_short or tools is None or tools.list_changed
-        self._fixed_names = None if may_grow else {offered_name(self.prefix, n) for n in names}
+        self._fixed_names = None if may_grow else set(map(self._offered, names))
         offers: dict[str, Offer] = {}
         # Of `a_b` and `a.b`, the one that needs no mapping keeps the name.
-        for definition in sorted(named, key=lambda d: offered_name("", d["name"]) != d["name"]):
+        for definition in sorted(
+            named, key=lambda d: not self._offered(d["name"]).endswith(d["name"])
+        ):
             if not self.settings.selects(definition["name"]):
                 continue
-            name = offered_name(self.prefix, definition["name"])
+            name = self._offered(definition["name"])
             try:
                 if name in offers:
                     raise Fault(f"another of its tools is already offered as {name}")
@@ -255,14 +261,17 @@ class Server:
         self.notes = notes
         await self._sync(offers, record=True)
 
+    def _offered(self, name: str) -> str:
+        return name if self.settings.adopted else offered_name(self.prefix, name)
+
     async def _sync(self, offers: dict[str, Offer], *, record: bool) -> None:
         """Compare with the pins. Without the store, only what matched its pin before is served."""
         store, pinned = self._host.store, self._pinned
         try:
-            pinned = await store.read(lambda transaction: _pins.digests(transaction, self.name))
+            pinned = await store.read(lambda transaction: _pins.digests(transaction, self.key))
             unsure = {n: o.text for n, o in offers.items() if pinned.get(n) != o.digest}
             if record and unsure:
-                pinned = await store.write(lambda t: _pins.record(t, self.name, unsure))
+                pinned = await store.write(lambda t: _pins.record(t, self.key, unsure))
         except HookhostError as error:
             self._unrecorded = True
             await self._report(f"has tools that wait for the store, which holds the pins: {error}")

@@ -1,5 +1,6 @@
 """One `[upstream.NAME]` table."""
 
+import hashlib
 import json
 import math
 import os
@@ -14,6 +15,27 @@ import attrs
 
 # Hiding values such as "1" or "true" would garble every message.
 _MIN_SECRET = 6
+# For a variable such as HOME or PYTHONPATH, which hookhost itself must not obey.
+_FOR_THE_CHILD = "HOOKHOST_ADOPTED_ENV_"
+_PASSWORD = re.compile(r"://(?:[^/@:]*:)?([^/]+)@")
+# What a company's network needs of every program: its proxy, its certificates and its mirrors.
+_PROXY = re.compile(r"(?i)(HTTPS?|ALL|NO|FTP|GRPC|PIP)_PROXY|NPM_CONFIG_(HTTPS_|NO)?PROXY")
+_CERTIFICATES_AND_MIRRORS = re.compile(
+    r"(?i)NODE_(EXTRA_CA_CERTS|USE_ENV_PROXY|USE_SYSTEM_CA)|SSL_CERT_(FILE|DIR)|GOPROXY|"
+    r"(REQUESTS|CURL|AWS)_CA_BUNDLE|GIT_SSL_CA(INFO|PATH)|GRPC_DEFAULT_SSL_ROOTS_FILE_PATH|"
+    r"DENO_(CERT|TLS_CA_STORE)|NPM_CONFIG_(REGISTRY|CAFILE)|PIP_(CERT|(EXTRA_)?INDEX_URL)|"
+    r"UV_(NATIVE_TLS|SYSTEM_CERTS|(DEFAULT_)?INDEX|(EXTRA_)?INDEX_URL)"
+)
+
+
+def network_variables() -> dict[str, str]:
+    """Without a mirror's URL that holds a password, since that may also publish packages."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if _PROXY.fullmatch(name)
+        or (_CERTIFICATES_AND_MIRRORS.fullmatch(name) and not _PASSWORD.search(value))
+    }
 
 
 def _is_url(text: str) -> bool:
@@ -22,6 +44,14 @@ def _is_url(text: str) -> bool:
         return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
     except ValueError:
         return False
+
+
+@attrs.frozen
+class Origin:
+    """What `serve --adopted` knows of the client's entry."""
+
+    scope: str
+    env: tuple[str, ...] = ()
 
 
 @attrs.frozen(kw_only=True, repr=False)
@@ -36,11 +66,35 @@ class Settings:
     exclude: tuple[str, ...] = ()
     trust_annotations: bool = False
     protocol: Literal["auto", "handshake", "modern"] = "auto"
-    start_timeout: float = 10.0
     timeout: float | None = None
+    unpinned: tuple[str, ...] = ()
+    client_id: str = ""
+    adopted: bool | Origin = False
+    """True marks a table that only tunes the adopted servers of its name."""
+    start_timeout: float = attrs.field()
+    resources: bool = attrs.field()
+    prompts: bool = attrs.field()
+    sampling: bool = attrs.field()
+    url_questions: bool = attrs.field()
+    roots: bool = True
+
+    @start_timeout.default
+    def _patience(self) -> float:
+        """A client waits for an adopted server as long as it would directly."""
+        return 120.0 if self.adopted else 10.0
+
+    @resources.default
+    @prompts.default
+    @sampling.default
+    @url_questions.default
+    def _on_if_adopted(self) -> bool:
+        return bool(self.adopted)
 
     def __attrs_post_init__(self) -> None:
-        if bool(self.command) == bool(self.url):
+        if self.adopted is True:
+            if self.command or self.url or self.prefix is not None:
+                raise ValueError("an adopted server's command, url and names are its entry's.")
+        elif bool(self.command) == bool(self.url):
             raise ValueError('give either command = ["program", ...] or url = "https://...".')
         if self.url and (self.env or self.cwd):
             raise ValueError("env and cwd go with command. With url, use headers.")
@@ -59,7 +113,27 @@ class Settings:
 
     def folder(self, config_dir: Path) -> Path:
         """Where it runs. In our own folder, a cloned repository could choose what npx runs."""
+        if self.adopted and not self.cwd:  # The client chose it, as it would directly.
+            return Path.cwd()
         return self.cwd or (config_dir if config_dir.is_dir() else Path.home())
+
+    def key(self, name: str) -> str:
+        """Whose pins are its own. Many projects have a server called "db"."""
+        if not isinstance(self.adopted, Origin):
+            return name
+        identity = json.dumps([self.command, self.url, self.adopted.scope])
+        return f"{name}#{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+
+    @property
+    def own_variables(self) -> dict[str, str]:
+        """`env`, and what an adopted server's entry sets."""
+        if not isinstance(self.adopted, Origin):
+            return self.env
+        found = {name: os.environ[name] for name in self.adopted.env if name in os.environ}
+        for name, value in os.environ.items():
+            if name.startswith(_FOR_THE_CHILD):
+                found[name.removeprefix(_FOR_THE_CHILD)] = value
+        return found | self.env
 
     def selects(self, tool: str) -> bool:
         included = any(fnmatchcase(tool, glob) for glob in self.include)
@@ -72,10 +146,11 @@ class Settings:
 
     def secrets(self, variables: Iterable[str]) -> list[str]:
         """What must not be repeated from the server's complaints, longest first."""
-        found = [*self.env.values(), *self.headers.values()]
+        found = [*self.own_variables.values(), *self.headers.values()]
         found += [value.strip().partition(" ")[2] for value in self.headers.values()]
         found += [value for _, value in parse_qsl(urlsplit(self.url).query)]
         found += [os.environ.get(name, "") for name in variables]
+        found += _PASSWORD.findall(" ".join([self.url, *network_variables().values()]))
         lines = {line.strip() for value in found for line in value.splitlines()}
         kept = [line for line in lines if len(line) >= _MIN_SECRET and not os.path.exists(line)]
         forms = {form for s in kept for form in (s, json.dumps(s)[1:-1], quote(os.fsencode(s), ""))}

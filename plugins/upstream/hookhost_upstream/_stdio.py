@@ -10,7 +10,7 @@ from mcp.shared.message import SessionMessage
 
 from hookhost import HookhostError, Host, Program, start_program
 
-from ._settings import Settings
+from ._settings import Settings, network_variables
 from ._stream import MALFORMED, MAX_MESSAGE, TOO_LARGE, Fault, Stream, encode, parse
 
 _ENDLESS_LINE = 2**30
@@ -35,16 +35,18 @@ class Child(Stream):
 
     async def open(self) -> None:
         base, (name, *arguments) = self._host.config_dir, self._settings.command
+        folder, adopted = self._settings.folder(base), bool(self._settings.adopted)
         if os.path.dirname(name):
-            name = str(base / os.path.expanduser(name))
+            name = str((folder if adopted else base) / os.path.expanduser(name))
+        inherited = {} if adopted else get_default_environment() | network_variables()
         try:
             self._program = start_program(
                 [name, *arguments],
                 on_stdout=self._on_stdout,
                 on_stderr=self._on_stderr,
-                cwd=self._settings.folder(base),
-                env=get_default_environment() | self._settings.env,
-                inherit_env=False,
+                cwd=folder,
+                env=inherited | self._settings.own_variables,
+                inherit_env=adopted,
                 setting=f"[upstream.{self._name}] command",
             )
         except HookhostError as error:

@@ -3,22 +3,23 @@
 import hashlib
 import json
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import mcp_types as types
+import pydantic
 from mcp.shared.inbound import find_invalid_x_mcp_header, x_mcp_header_map
 
 from hookhost import Call, HookhostError, Result, Tool
 
-from ._pins import digest
+from ._schemas import Checks
 from ._settings import Settings
 from ._stream import Fault
 
-MAX_DEFINITION = 2**18
-_PASSED_ON = ("title", "icons", "_meta")
+MAX_NAME = 256
+_OPTIONAL = ("title", "description", "outputSchema", "annotations", "icons", "execution", "_meta")
 
-Forward = Callable[["Offer", dict[str, Any], Call], Awaitable[Result]]
+Handler = Callable[[dict[str, Any], Call], Awaitable[Result]]
 
 
 def offered_name(prefix: str, name: str) -> str:
@@ -29,57 +30,112 @@ def offered_name(prefix: str, name: str) -> str:
     return f"{whole[:55]}_{hashlib.sha256(ascii(name).encode()).hexdigest()[:8]}"
 
 
-def canonical(definition: dict[str, Any]) -> str:
-    try:
-        text = json.dumps(definition, sort_keys=True)
-    except RecursionError:
-        raise Fault("its definition is nested too deeply") from None
-    if len(text) > MAX_DEFINITION:
-        raise Fault(f"its definition is over {MAX_DEFINITION >> 10} KiB")
-    return text
+def named_tool(name: str, handler: Handler, **options: Any) -> Tool:
+    """A tool under a name that is not ours to choose, and that `Tool` may think unwise."""
+    tool = Tool("upstream", handler, **options)
+    tool.name = name
+    return tool
 
 
-class Offer:
-    """One version of one tool. Raises `Fault` for a definition that cannot be offered."""
+class _WithDefaults(dict[str, Any]):
+    """The arguments that guards see. The server gets `sent`, and fills in its own defaults."""
 
-    def __init__(
-        self, name: str, definition: dict[str, Any], settings: Settings, forward: Forward
-    ) -> None:
-        self.name, self.own_name, self.text = name, definition["name"], canonical(definition)
-        self.digest = digest(self.text)
+    sent: dict[str, Any]
 
+
+class ServerTool(Tool):
+    """Listed as the server defined it, and checked as far as its schema can be used.
+
+    Results are not held to the output schema: the client decides what to make of them, as it
+    would directly. Raises `Fault` for a definition that cannot be offered at all.
+    """
+
+    def __init__(self, name: str, given: dict[str, Any], settings: Settings, send: Handler) -> None:
         async def handler(arguments: dict[str, Any], call: Call) -> Result:
-            return await forward(self, arguments, call)
+            return await send(getattr(arguments, "sent", arguments), call)
 
+        if not (0 < len(name) <= MAX_NAME and name.isprintable()):
+            raise Fault(f"its name is not 1 to {MAX_NAME} printable characters")
+        self.flaws: list[str] = []
+        """The parts of the definition that are not used."""
+        definition = self._definition = self._listable(without_our_meta(given))
+        definition["name"] = name
+        if definition.get("execution", {}).get("taskSupport") == "required":
+            raise Fault("it runs only as an MCP task, which hookhost does not pass on")
+        schema = given.get("inputSchema")
         try:
-            self.tool = _make_tool(name, _without_our_meta(definition), settings, handler)
-        except HookhostError as error:
-            raise Fault(str(error).rstrip(".")) from None
-        except (ValueError, RecursionError):
-            raise Fault("its definition is malformed") from None
-        if reason := find_invalid_x_mcp_header(self.tool.input_schema):
-            raise Fault(reason)
-        self.mirrored = x_mcp_header_map(self.tool.input_schema)
+            checks = Checks(schema if isinstance(schema, dict) else {})
+            super().__init__(
+                "upstream",
+                handler,
+                description=definition.get("description", ""),
+                input_schema=checks.schema,
+                annotations=definition.get("annotations"),
+                read_only=None if settings.trust_annotations else False,
+                timeout=settings.timeout,
+            )
+        except (HookhostError, ValueError, TypeError, RecursionError):
+            raise Fault("its definition is malformed or nested too deeply") from None
+        self.name, self.input_schema = name, definition["inputSchema"]
+        self.output_schema = definition.get("outputSchema")
+        self.flaws += [f"inputSchema/{flaw}" for flaw in checks.flaws]
+        self.mirrored: Mapping[tuple[str, ...], str] = {}
+        """The arguments that a modern server also wants in HTTP headers."""
+        if find_invalid_x_mcp_header(self.input_schema):
+            self.flaws.append("x-mcp-header")
+        else:
+            self.mirrored = x_mcp_header_map(self.input_schema)
+
+    def _listable(self, given: dict[str, Any]) -> dict[str, Any]:
+        """Without what would make a client reject the tool, or with it the whole list."""
+        kept = {"inputSchema": self._listable_schema(given.get("inputSchema"), "inputSchema")}
+        for key in (key for key in _OPTIONAL if given.get(key) is not None):
+            try:
+                trial = {"name": "", "inputSchema": {}, key: given[key]}
+                types.Tool.model_validate(trial, by_name=False, strict=True)
+            except pydantic.ValidationError:
+                self.flaws.append(key)
+            else:
+                kept[key] = given[key]
+        if kept.get("outputSchema", {}).get("type") == "object":
+            kept["outputSchema"] = self._listable_schema(kept["outputSchema"], "outputSchema")
+        return kept
+
+    def _listable_schema(self, given: Any, where: str) -> dict[str, Any]:
+        schema = dict(given) if isinstance(given, dict) else {}
+        if schema.get("type") != "object":
+            self.flaws.append(f"{where}/type")
+        for key, kind in (("properties", dict), ("required", list), ("$schema", str)):
+            if not isinstance(schema.get(key, kind()), kind):
+                del schema[key]
+        if "required" in schema:
+            schema["required"] = [name for name in schema["required"] if isinstance(name, str)]
+        if "properties" in schema:
+            members = schema["properties"].items()
+            schema["properties"] = {k: v if isinstance(v, dict) else {} for k, v in members}
+        return schema | {"type": "object"}
+
+    def accept(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        seen = _WithDefaults(super().accept(arguments))
+        seen.sent = _only(seen, arguments)
+        return seen
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(self._definition)
 
 
-def _make_tool(name: str, given: dict[str, Any], settings: Settings, handler: Any) -> Tool:
-    parsed = types.Tool.model_validate(given, by_name=False, strict=True)
-    if parsed.execution and parsed.execution.task_support == "required":
-        raise Fault("it runs only as an MCP task, which hookhost does not pass on")
-    return Tool(
-        name,
-        handler,
-        description=parsed.description or "",
-        input_schema=parsed.input_schema,
-        output_schema=parsed.output_schema,
-        annotations=given.get("annotations"),
-        read_only=None if settings.trust_annotations else False,
-        timeout=settings.timeout,
-        extra={key: given[key] for key in _PASSED_ON if given.get(key) is not None},
-    )
+def _only(seen: Any, sent: Any) -> Any:
+    """The values that guards saw, less those that the caller did not send."""
+    if isinstance(seen, dict | list) and isinstance(sent, str):  # It came as JSON text.
+        sent = json.loads(sent)
+    if isinstance(seen, dict) and isinstance(sent, Mapping):
+        return {key: _only(value, sent[key]) for key, value in seen.items() if key in sent}
+    if isinstance(seen, list) and isinstance(sent, list | tuple):
+        return list(map(_only, seen, sent))
+    return seen
 
 
-def _without_our_meta(item: Any) -> Any:
+def without_our_meta(item: Any) -> Any:
     if not isinstance(item, dict) or not isinstance(meta := item.get("_meta"), dict):
         return item
     # The server's stamp of the modern era would make the client take us for it.
@@ -95,10 +151,10 @@ def read_result(reply: dict[str, Any]) -> Result:
         if "content" not in reply and "structuredContent" in reply:
             reply = {**reply, "content": []}
         types.CallToolResult.model_validate(reply, by_name=False, strict=True)
-        blocks = [_without_our_meta(block) for block in reply["content"]]
+        blocks = [without_our_meta(block) for block in reply["content"]]
         for block in blocks:
             if block.get("type") == "resource":
-                block["resource"] = _without_our_meta(block["resource"])
-        return Result.from_json(_without_our_meta(reply) | {"content": blocks})
+                block["resource"] = without_our_meta(block["resource"])
+        return Result.from_json(without_our_meta(reply) | {"content": blocks})
     except ValueError:
         raise Fault("sent a malformed result") from None

@@ -12,6 +12,7 @@ import pytest
 
 import support.rogue
 from hookhost import Host, hookimpl
+from hookhost_upstream._settings import network_variables
 from support import HOOKHOST, Wire, alive, wait_for
 from support.upstreams import act, listed, proxy, said, status, until
 
@@ -134,7 +135,12 @@ async def test_restarts_and_failed_starts_leave_no_file_open(rogue, caplog):
 
 async def test_each_child_has_only_its_own_environment(rogue, config, home, monkeypatch):
     monkeypatch.setenv("ONE_TOKEN", "first-secret")
-    monkeypatch.setenv("UNRELATED", "second-secret")
+    network = {"HTTPS_PROXY": "http://127.0.0.1:1", "no_proxy": "*", "NODE_EXTRA_CA_CERTS": "/ca"}
+    others = {"UNRELATED": "second-secret", "PIP_INDEX_URL": "https://me:third-secret@127.0.0.1"}
+    for name in network_variables():
+        monkeypatch.delenv(name)
+    for name, value in (network | others).items():
+        monkeypatch.setenv(name, value)
     (home / "work").mkdir()
     (home / "python").symlink_to(sys.executable)
     one, two = rogue(), rogue()
@@ -146,7 +152,8 @@ async def test_each_child_has_only_its_own_environment(rogue, config, home, monk
     basics = {"HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"}
     set_by_python = {"LC_CTYPE", "__CF_USER_TEXT_ENCODING"}
     assert first["env"].pop("TOKEN") == "first-secret"
-    assert first["env"].keys() | second["env"].keys() <= basics | set_by_python
+    assert network.items() <= first["env"].items()
+    assert {*first["env"], *second["env"]} <= {*basics, *set_by_python, *network}
     assert (first["cwd"], second["cwd"]) == (str(home / "work"), str(home))
     folders = second["env"]["PATH"].split(os.pathsep)
     assert (folders[0], folders[-1]) == (str(home / "node/bin"), str(home))

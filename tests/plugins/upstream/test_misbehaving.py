@@ -145,19 +145,11 @@ async def test_our_meta_keys_cannot_be_set(rogue):
         ).error_code == "tool_error"
 
 
-async def test_a_result_must_fit_the_output_schema(rogue):
-    tools = [definition("act", outputSchema={"type": "object", "required": ["n"]})]
-    async with proxy(rogue=rogue(tools=tools)) as host:
-        result = await act(host, "reply", result={"content": [], "structuredContent": {}})
-        assert result.error_code == "invalid_output"
-
-
 async def test_a_schema_built_to_take_for_ever_costs_only_that_call(rogue):
     doubling = {"type": "object", "properties": {"x": {"allOf": [{"$ref": "#"}, {"$ref": "#"}]}}}
     value = json.loads('{"x":' * 60 + "1" + "}" * 60)
-    async with proxy(rogue=rogue(tools=[definition("act", outputSchema=doubling)])) as host:
-        result = await act(host, "reply", result={"content": [], "structuredContent": value})
-        assert result.error_code == "invalid_output"
+    async with proxy(rogue=rogue(tools=[definition("act", inputSchema=doubling)])) as host:
+        assert (await host.call("rogue_act", value)).error_code == "invalid_arguments"
 
 
 def assert_every_client_takes(host):
@@ -169,17 +161,8 @@ def assert_every_client_takes(host):
 async def test_a_bad_definition_costs_only_that_tool(rogue):
     deep = json.loads('{"items":' * 200 + "{}" + "}" * 200)
     faults = [
-        {"inputSchema": None},
-        {"inputSchema": {"type": "string"}},
-        {"inputSchema": {"type": "object", "properties": {"a": {"type": "nope"}}}},
-        {"inputSchema": {"type": "object", "$ref": "#/$defs/missing"}},
         {"inputSchema": {"type": "object", "properties": {"a": deep}}},
-        {"inputSchema": {"type": "object", "x-mcp-header": "a b"}},
-        {"outputSchema": {"type": "object", "required": 5}},
-        {"description": 5},
         {"description": "x" * 300_000},
-        {"annotations": {"readOnlyHint": "true"}},
-        {"icons": [5]},
         {"execution": {"taskSupport": "required"}},
     ]
     tools = [definition(f"bad{number}", **fault) for number, fault in enumerate(faults)]

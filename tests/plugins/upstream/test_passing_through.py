@@ -224,7 +224,7 @@ async def test_a_rule_must_name_a_tool_that_a_server_with_a_fixed_list_has_had(r
     store = str(tmp_path / "pins.db")
     with pytest.raises(HookhostError, match="Did you mean 'ops_deplou'"):
         await proxy(Guard, ops=server, store=store).__aenter__()
-    broken = definition("deploy", inputSchema=5)
+    broken = definition("deploy", description="x" * 300_000)
     for tools, offered in [([broken], []), ([definition("deploy")], ["ops_deploy"]), ([], [])]:
         server.plan(tools=tools)
         async with proxy(Guard, ops=server, store=store) as host:

@@ -1,0 +1,50 @@
+"""`serve --adopted`: one entry of a client's own file, in place of the config's servers."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import click
+
+from .._model.errors import HookhostError
+
+_PREFIX = "HOOKHOST_ADOPTED_"
+_LEFT_TO_THE_CLIENT = 7 * 24 * 3600
+
+
+@attrs.frozen
+class Adopted:
+    name: str
+    command: tuple[str, ...]
+    scope: str | None
+    env: Sequence[str]
+
+    def __attrs_post_init__(self) -> None:
+        if bool(self.command) == bool(os.environ.get(f"{_PREFIX}URL")):
+            raise click.UsageError(f"--adopted needs either a command after --, or {_PREFIX}URL.")
+
+    def __call__(self, tables: dict[str, Any]) -> dict[str, Any]:
+        """The config without its servers and commands, whose variables this entry may lack."""
+        own = tables.get("upstream", {}).get(self.name)
+        tuning = own if isinstance(own, dict) and own.get("adopted") is True else {}
+        if "tool_timeout" not in tables.get("host", {}):
+            tuning = {"timeout": _LEFT_TO_THE_CLIENT, **tuning}
+        origin = {"scope": self.scope or os.getcwd(), "env": tuple(self.env)}
+        # A tuple is not searched for `${NAME}`, so the command stays as the client gave it.
+        server = {"command": self.command} if self.command else _remote()
+        kept = {name: table for name, table in tables.items() if name != "commands"}
+        return kept | {"upstream": {self.name: {**tuning, **server, "adopted": origin}}}
+
+
+def _remote() -> dict[str, Any]:
+    headers = {}
+    for variable, line in sorted(os.environ.items()):
+        if variable.startswith(f"{_PREFIX}HEADER"):
+            name, colon, value = line.partition(":")
+            if not colon:
+                raise HookhostError(f"{variable} must have the form 'Name: value'.")
+            headers[name.strip()] = value
+    client_id = os.environ.get(f"{_PREFIX}CLIENT_ID")
+    oauth = {"client_id": client_id} if client_id else {}
+    return {"url": os.environ[f"{_PREFIX}URL"], "headers": headers, **oauth}

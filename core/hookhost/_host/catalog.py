@@ -19,6 +19,7 @@ class Catalog:
         self._offers, self._external = offers, external
         self._possible: dict[str, str] = {}
         """Names and globs of tools that may appear later, each with its plugin."""
+        self._knows_all = False
         self.tools: dict[str, Tool] = {}
         self.providers: dict[str, str] = {}
         self.listeners: list[Callable[[], object]] = []
@@ -37,6 +38,11 @@ class Catalog:
 
     def _possible_provider(self, name: str) -> str | None:
         return next((by for glob, by in self._possible.items() if fnmatchcase(name, glob)), None)
+
+    def may_have(self, name: str) -> bool:
+        if not self._knows_all or name in self.tools or self._possible_provider(name):
+            return True
+        return any(fnmatchcase(name, glob) for glob in self._external)
 
     def look_up(self, state: CallState) -> None:
         """Give a call its tool, or refuse it."""
@@ -91,13 +97,13 @@ class Catalog:
             with faults.checking(hook.plugin):
                 self._possible |= dict.fromkeys(await hook.run_for_list(str), hook.plugin)
         some_unknown = self.others_expected or faults.any_problem
-        knows_all = offering == hooks["register_tools"] and not some_unknown
+        self._knows_all = offering == hooks["register_tools"] and not some_unknown
         for hook in hooks["guarded_tools"]:
             with faults.checking(hook.plugin):
                 for pattern in await hook.run_for_list(str):
-                    self._check_rule(hook.plugin, pattern, knows_all, faults)
+                    self._check_rule(hook.plugin, pattern, faults)
 
-    def _check_rule(self, plugin: str, pattern: str, knows_all: bool, faults: Faults) -> None:
+    def _check_rule(self, plugin: str, pattern: str, faults: Faults) -> None:
         """A misspelt name would leave the real tool unguarded."""
         if any(fnmatchcase(name, pattern) for name in self.tools):
             return
@@ -105,7 +111,7 @@ class Catalog:
             return
         message = f"Plugin {plugin!r} has a rule for {pattern!r}, which matches no tool."
         message += suggest(pattern, self.tools)
-        if knows_all and not set(pattern) & set("*?[") and not self._possible_provider(pattern):
+        if not (set(pattern) & set("*?[") or self.may_have(pattern)):
             fix = (
                 "Correct the name, remove the rule or, if another server runs the tool, list it "
                 "in [host] external_tools."

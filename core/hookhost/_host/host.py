@@ -213,6 +213,10 @@ class Host:
         """The name of the plugin that provides a tool, or "" if none does."""
         return self._setup.catalog.providers.get(tool, "")
 
+    def may_have_tool(self, name: str) -> bool:
+        """False only if the host knows every tool, and none can have this name, now or later."""
+        return self._setup.catalog.may_have(name)
+
     def replace_tools(self, plugin: object, tools: Iterable[Tool]) -> None:
         """Swap all the tools of a plugin (its object or name) in one step, and tell clients.
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterable
 from pathlib import Path
 
+from .._config.settings import StoreLocation
 from .._model.call import ProgramRun
 from .._model.errors import ToolError
 
@@ -15,30 +16,48 @@ _NOT_SECRET = re.compile(
     r"PATH|HOME|USER|LOGNAME|SHELL|TERM|PWD|LANG|TZ|TMPDIR|TEMP|TMP|USERPROFILE|USERNAME|"
     r"SYSTEMROOT|APPDATA|LOCALAPPDATA|PROGRAMFILES|VIRTUAL_ENV|(LC|XDG)_\w+"
 )
+# The variables from which libpq takes a password or a client key, or the file that holds one.
+_POSTGRES_LOGIN = frozenset(
+    {
+        *("PGPASSWORD", "PGPASSFILE", "PGSSLKEY", "PGSSLCERT"),
+        *("PGSERVICE", "PGSERVICEFILE", "PGSYSCONFDIR"),
+    }
+)
 _MIN_SECRET = 6  # Hiding values such as "1" or "true" would garble every argv.
 
 
 class ProgramRules:
     """One host's rules for its programs."""
 
-    def __init__(self, limit: int, path: Iterable[Path], config_variables: Iterable[str]) -> None:
+    def __init__(
+        self,
+        limit: int,
+        path: Iterable[Path],
+        config_variables: Iterable[str],
+        store: StoreLocation = None,
+    ) -> None:
         self.limit, self.slots = limit, threading.Semaphore(limit)
         self._path = [str(folder) for folder in path]
         # What the config reads from the environment is there because it is a token or password.
         self._secrets = {name for name in config_variables if not _NOT_SECRET.fullmatch(name)}
+        self._withheld = set(self._secrets)
+        if isinstance(store, str):  # A PostgreSQL URL.
+            self._withheld |= _POSTGRES_LOGIN
+            self._secrets.add("PGPASSWORD")
         if self._secrets:  # A thread that a plugin starts has no host, and must hide them too.
             _NO_HOST._secrets = _NO_HOST._secrets | self._secrets
+            _NO_HOST._withheld = _NO_HOST._withheld | self._withheld
 
     def apply(self, runs: list[ProgramRun]) -> None:
         """Apply these rules in the current task and all that it starts, and list its runs."""
         _current.set((self, runs))
 
     def inherited(self) -> dict[str, str]:
-        """Our own environment, without hookhost's variables and secrets."""
+        """Our own environment, without hookhost's variables, secrets and login to its store."""
         return {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith("HOOKHOST_") and name not in self._secrets
+            if not name.startswith("HOOKHOST_") and name not in self._withheld
         }
 
     def masked(self, argv: tuple[str, ...]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import attrs
 
 from .._model.call import ProgramRun
 from .._model.errors import ToolError
-from .child import start_program
+from .child import Receive, start_program
 from .environment import ProgramRules, current_rules, find_program
 
 _FLUSH_SECONDS = 0.25
@@ -20,8 +20,9 @@ _FLUSH_SECONDS = 0.25
 class _Output:
     """Keeps the start of one stream, and counts the rest."""
 
-    def __init__(self, limit: int) -> None:
-        self.kept, self.cut, self._limit = bytearray(), 0, limit
+    def __init__(self, limit: int, listener: Receive | None) -> None:
+        self.kept, self.cut = bytearray(), 0
+        self._limit, self._listener = limit, listener
         self.ended: asyncio.Future[None] = asyncio.Future()
 
     def receive(self, data: bytes) -> None:
@@ -30,6 +31,8 @@ class _Output:
         self.cut += max(0, len(data) - room)
         if not data:
             self.ended.set_result(None)
+        if self._listener:
+            self._listener(data)
 
 
 async def run_program(
@@ -41,6 +44,8 @@ async def run_program(
     timeout: float = 60,
     max_output: int = 2**20,
     setting: str | None = None,
+    on_stdout: Receive | None = None,
+    on_stderr: Receive | None = None,
 ) -> ProgramRun:
     """Run a program without a shell, and end its whole process group however it ends.
 
@@ -53,8 +58,11 @@ async def run_program(
         timeout: Seconds to run, and as many again to wait for one of `[host] max_programs`.
         max_output: Bytes kept of standard output, and of standard error.
         setting: The config key that names the program, for the error when it is missing.
+        on_stdout: Gets each chunk of output as it comes, also past `max_output` and before a
+            timeout. So does `on_stderr`.
     """
-    (rules, runs), out, err = current_rules(), _Output(max_output), _Output(max_output)
+    rules, runs = current_rules()
+    out, err = _Output(max_output, on_stdout), _Output(max_output, on_stderr)
     feed = stdin.encode() if isinstance(stdin, str) else stdin
     await _take_slot(rules, timeout)
     try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import itertools
 import json
 import os
 import shlex
@@ -26,6 +27,7 @@ from hookhost import (
 )
 
 from ._definition import Command, names_in
+from ._output import Output, Shown
 from ._render import confine, render_argv, render_text
 
 __all__ = ["Commands"]
@@ -123,45 +125,72 @@ class Commands:
     async def _run(self, name: str, command: Command, values: dict[str, Any], call: Call) -> Result:
         values = await self._confined(command, values)
         env = {key: render_text(text, command, values) for key, text in command.env.items()}
-        run = await run_program(
-            [self._program(command), *render_argv(command, values)],
-            cwd=self._cwd(command, values),
-            env=env,
-            stdin=render_text(command.stdin, command, values),
-            timeout=command.timeout,
-            max_output=command.max_output,
-            setting=_key(name),
-        )
-        return _result(name, command, run)
+        out, err = Output(command.max_output), Output(command.max_output)
+        reporter = asyncio.create_task(_report_progress(call, out, err))
+        ended: ProgramRun | ToolError
+        try:
+            ended = await run_program(
+                [self._program(command), *render_argv(command, values)],
+                cwd=self._cwd(command, values),
+                env=env,
+                stdin=render_text(command.stdin, command, values),
+                timeout=command.timeout,
+                max_output=command.max_output,
+                setting=_key(name),
+                on_stdout=out.receive,
+                on_stderr=err.receive,
+            )
+        except ToolError as error:
+            if error.code != "timeout":
+                raise
+            ended = error
+        finally:
+            reporter.cancel()
+        interrupted = isinstance(ended, ToolError) or (ended.exit_code or 0) < 0
+        stdout = await out.shown(self._host.redact, interrupted=interrupted)
+        stderr = await err.shown(self._host.redact, interrupted=interrupted)
+        return _result(name, command, ended, stdout, stderr)
+
+
+async def _report_progress(call: Call, out: Output, err: Output) -> None:
+    """Counts only: a line of output, taken alone, might be part of a secret."""
+    for seconds in itertools.count(1):
+        await asyncio.sleep(1)
+        message = f"Running for {seconds} s. Lines of output: {out.lines + err.lines}."
+        call.progress(seconds, None, message)
 
 
 def _key(name: str) -> str:
     return f"commands.{name}.argv[0]"
 
 
-def _result(name: str, command: Command, run: ProgramRun) -> Result:
-    program, code = os.path.basename(run.program), run.exit_code or 0
-    ending = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
-    notes = [f"Standard error:\n{run.stderr}"] if run.stderr.strip() else []
-    for stream, dropped in (("output", run.stdout_cut), ("error", run.stderr_cut)):
+def _result(
+    name: str, command: Command, ended: ProgramRun | ToolError, stdout: Shown, stderr: Shown
+) -> Result:
+    notes = [f"Standard error:\n{stderr.text}"] if stderr.text.strip() else []
+    for stream, dropped in (("output", stdout.dropped), ("error", stderr.dropped)):
         if dropped:
             notes.append(
                 f"[Standard {stream} was cut at {command.max_output} bytes; {dropped} more were "
-                f"dropped. Ask for less, or raise commands.{name}.max_output.]"
+                f"dropped from its middle. Ask for less, or raise commands.{name}.max_output.]"
             )
-    output = [f"Standard output:\n{run.stdout}"] if run.stdout else []
+    output = [f"Standard output:\n{stdout.text}"] if stdout.text else []
+    if isinstance(ended, ToolError):
+        raise ToolError("\n".join([str(ended), *output, *notes]), code=ended.code)
+    program, code = os.path.basename(ended.program), ended.exit_code or 0
+    ending = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
     if code not in command.exit_codes:
         raise ToolError("\n".join([f"{program} {ending}.", *output, *notes]))
     if command.output == "text":
-        if code or not run.stdout:
-            notes.append(f"[{program} {ending}{'' if run.stdout else ' and gave no output'}.]")
-        return Result([run.stdout, *notes] if run.stdout else notes)
+        if code or not stdout.text:
+            notes.append(f"[{program} {ending}{'' if stdout.text else ' and gave no output'}.]")
+        return Result([stdout.text, *notes] if stdout.text else notes)
     try:
-        if run.stdout_cut:  # What is left of a number would still parse.
+        if stdout.dropped:  # What is left of a number would still parse.
             raise ValueError("it was cut")
-        data = json.loads(run.stdout.removeprefix("\ufeff"))
+        data = json.loads(stdout.text.removeprefix("\ufeff"))
         structured = data if isinstance(data, dict) else {"result": data}
-        return Result([run.stdout, *notes], structured_content=structured)
+        return Result([stdout.text, *notes], structured_content=structured)
     except (ValueError, RecursionError) as error:
         cause = f"{program} ran, but its output is not one JSON value ({error})."
         raise ToolError("\n".join([cause, *output, *notes]), code="invalid_output") from None

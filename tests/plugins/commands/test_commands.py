@@ -170,7 +170,7 @@ def test_output_that_is_not_whole_json_is_an_error(printed):
 def test_cut_output_says_so():
     result = script("printf aaaaébbbb", max_output=5)
     assert not result.is_error
-    assert result.content[0].text == "aaaa\ufffd"
+    assert result.content[0].text == "aa\n[... 5 bytes left out ...]\nbbb"
     assert "cut at 5 bytes; 5 more" in result.text and "commands.t.max_output" in result.text
 
 

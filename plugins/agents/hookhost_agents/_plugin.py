@@ -1,11 +1,42 @@
-"""The hooks."""
+"""Joins the calls that an agent makes to `hookhost serve` to that agent's session.
 
-from hookhost import Call, hookimpl
+This plugin is always on, so it has no tables and imports next to nothing.
+"""
+
+import os
+from typing import TypeGuard
+
+from hookhost import Call, Host, hookimpl
+
+_MAX_SESSION = 256
 
 
 class Agents:
     """The plugin."""
 
+    def __init__(self, host: Host) -> None:
+        self._host = host
+
     @hookimpl
     async def identify_session(self, call: Call) -> str | None:
-        return None
+        session: object
+        if (use := call.meta.get("claudecode/toolUseId")) or call.client == "claude-code":
+            # The variable dates from the server's start, so it is out of date after /clear.
+            session = self._noted("claude-code", use) or os.environ.get("CLAUDE_CODE_SESSION_ID")
+        elif call.client.startswith("codex") or "x-codex-turn-metadata" in call.meta:
+            session = call.meta.get("sessionId")
+        elif call.client.startswith("gemini-cli"):
+            session = self._noted("gemini", os.getppid())
+        else:
+            return None
+        return session if is_session(session) and not os.environ.get("HOOKHOST_SESSION") else None
+
+    def _noted(self, client: str, link: object) -> str | None:
+        """The session that the client's hook saw just before this call."""
+        from ._notes import Notes
+
+        return Notes(self._host.data_dir).top(["session", client, link])
+
+
+def is_session(name: object) -> TypeGuard[str]:
+    return isinstance(name, str) and 0 < len(name) <= _MAX_SESSION and name.isprintable()

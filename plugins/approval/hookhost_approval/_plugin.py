@@ -4,13 +4,24 @@ import asyncio
 import contextlib
 import hashlib
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 import attrs
 
-from hookhost import Ask, Call, Denied, Finding, HookhostError, Host, Transaction, hookimpl, new_id
+from hookhost import (
+    Ask,
+    Call,
+    Denied,
+    Finding,
+    HookhostError,
+    Host,
+    Outcome,
+    Transaction,
+    hookimpl,
+    new_id,
+)
 
 from . import _queue
 from ._queue import Request
@@ -19,6 +30,8 @@ from ._terminal import terminal_account, terminal_command
 
 _POLL = 0.25
 _MAX_REASONS, _REASON_ROOM = 32, 2000
+# Under `approval_policy = "never"`, Codex declines a question without showing it to anybody.
+_DECLINES_UNASKED = "codex"
 # Some clients accept a form that has no fields without showing it to anybody.
 _FORM = {
     "type": "object",
@@ -41,6 +54,15 @@ class Settings:
     max_waiting: int = attrs.field(default=100, validator=attrs.validators.gt(0))
 
 
+@attrs.frozen
+class _External:
+    """What a door has said about a call whose tool somebody else runs."""
+
+    client_asks: bool = False
+    incidental: Collection[str] = ()
+    questions: list[str] = attrs.Factory(list)
+
+
 class Approval:
     """The plugin. Reach it as `host.plugins["approval"]`."""
 
@@ -49,6 +71,7 @@ class Approval:
     def __init__(self, settings: Settings, host: Host) -> None:
         self._settings, self._host = settings, host
         self._account: str | None = None
+        self._external: dict[str, _External] = {}
 
     async def waiting(self) -> list[Request]:
         """The requests that nobody has decided yet, the most urgent first."""
@@ -104,19 +127,39 @@ class Approval:
         )
         return await self._host.store.write(lambda t: self._add(t, draft, None))
 
+    @contextlib.contextmanager
+    def external_call(
+        self, call_id: str, *, client_asks: bool = False, incidental: Collection[str] = ()
+    ) -> Iterator[list[str]]:
+        """For a door, around `begin_call`. Yields a list that gets the question, if there is one.
+
+        Args:
+            client_asks: The client will put that question to the person, and run the tool only on
+                a yes. The call then begins as `asked`, and no approval is recorded.
+            incidental: Arguments that may differ when an approved call is repeated.
+        """
+        self._external[call_id] = external = _External(client_asks, incidental)
+        try:
+            yield external.questions
+        finally:
+            del self._external[call_id]
+
+    def _client_may_decide(self, request: Request, call: Call) -> bool:
+        is_open = request.state == "pending" and self._settings.wait > 0
+        return is_open and not _queue.obstacle(request, call.actor, call.groups)
+
     async def ask(self, request: Request, call: Call, ask: Ask) -> Request:
         """From `confirm_call`, put a request to the person behind `call`, if they may decide it.
 
         Returns the request as it then stands. A decision made elsewhere ends the question.
         """
         seconds = min(self._settings.wait, self._settings.expires)
-        if request.state != "pending" or not seconds:
+        if not self._client_may_decide(request, call):
             return request
         question = f"{request.describe()}\nApprove?"
         # A pattern that spans lines could match from one argument to a later one, and so hide
         # those between. The terminal shows the lines as they were redacted one by one.
-        is_whole = (await self._host.redact(question)).count("\n") == question.count("\n")
-        if not is_whole or _queue.obstacle(request, call.actor, call.groups):
+        if (await self._host.redact(question)).count("\n") != question.count("\n"):
             return request
         with contextlib.suppress(TimeoutError, Denied):  # Both: it was settled some other way.
             async with asyncio.timeout(None) as interruption:
@@ -125,7 +168,9 @@ class Approval:
                     answer = await ask(question, _FORM, timeout=seconds)
                 finally:
                     watcher.cancel()
-            if answer.action in ("accept", "decline"):
+            if answer.action == "decline" and call.client.startswith(_DECLINES_UNASKED):
+                call.note("client_answer", "decline")
+            elif answer.action in ("accept", "decline"):
                 return await self.decide(
                     request.id,
                     approve=bool(answer) and answer.content.get("approve") is True,
@@ -170,14 +215,20 @@ class Approval:
         unseen = sorted(set(call.approval_reasons) - set(draft.reasons))
         # The same words can mean other files in another folder, or once a link has changed.
         effects = sorted({str(effect) for effect in call.effects})
+        external = self._external.get(call.id) or _External()
+        arguments = {k: v for k, v in call.arguments.items() if k not in external.incidental}
         same_call = json.dumps(
-            [call.actor, call.tool, call.arguments, rules, *unseen, *effects], sort_keys=True
+            [call.actor, call.tool, arguments, rules, *unseen, *effects], sort_keys=True
         )
         digest = hashlib.sha256(same_call.encode()).hexdigest()
         kept = attrs.evolve(draft, arguments=None, effects=()) if call.sensitive else draft
         request = await self._host.store.write(lambda t: self._request_for(t, kept, digest))
         call.note("approval", _summary(request))
         shown = attrs.evolve(request, arguments=draft.arguments, effects=draft.effects)
+        if external.client_asks and self._client_may_decide(request, call):
+            call.note("approval", {"request": request.id, "state": "asked", "channel": "client"})
+            external.questions.append(self._question_for_client(shown))
+            return True
         request = await self.ask(shown, call, ask)
         call.note("approval", _summary(request))
         if request.state == "approved":
@@ -188,6 +239,10 @@ class Approval:
         if request.state == "expired":
             raise _gone(request.id)
         why = "".join(f" Reason: {reason}" for reason in request.reasons)
+        if "client_answer" in call.notes:
+            why += (
+                "\nThe client declined, perhaps without asking. If the person said no, stop here."
+            )
         raise Denied(
             f"A person must approve this call, which has not run. It waits as request "
             f"{request.id}; repeat it unchanged once it is approved.{why}\n"
@@ -195,9 +250,20 @@ class Approval:
             code="approval_required",
         )
 
+    def _question_for_client(self, request: Request) -> str:
+        """The client shows the arguments itself. With nobody there, it shows this to the model."""
+        return "\n".join(
+            [
+                "hookhost: a person must approve this call.",
+                *(f"Reason: {reason}" for reason in request.reasons),
+                *(f"Effect: {effect}" for effect in request.effects),
+                f"If nobody can answer here, the call waits. {self.instructions(request)}",
+            ]
+        )
+
     @hookimpl
     async def before_run(self, call: Call) -> Any:
-        if (noted := call.notes.get("approval")) is None:
+        if (noted := call.notes.get("approval")) is None or noted["state"] == "asked":
             return None
 
         def spend(transaction: Transaction) -> None:
@@ -206,6 +272,15 @@ class Approval:
             transaction.durable()  # A power cut must not bring a used approval back.
 
         return spend
+
+    @hookimpl
+    async def after_call(self, call: Call, outcome: Outcome) -> Any:
+        """A call that the client let through must not be approved for a second run."""
+        if call.external and outcome.ran and call.notes.get("approval", {}).get("state") == "asked":
+            return lambda transaction: _queue.withdraw(
+                transaction, call.notes["approval"]["request"]
+            )
+        return None
 
     @hookimpl
     async def check_health(self) -> list[Finding]:

@@ -145,6 +145,12 @@ def expire(transaction: Transaction, request_id: str) -> None:
     transaction.execute(sql, (transaction.now, request_id))
 
 
+def withdraw(transaction: Transaction, request_id: str) -> None:
+    """End a request whose call has run. A veto stays, for the next such call."""
+    sql = "UPDATE approval_requests SET deadline = ? WHERE id = ? AND state != 'vetoed'"
+    transaction.execute(sql, (transaction.now, request_id))
+
+
 def add(
     transaction: Transaction, draft: Request, digest: str | None, lifetime: float, cap: int
 ) -> Request:

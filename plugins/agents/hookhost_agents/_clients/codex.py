@@ -1,0 +1,53 @@
+"""Codex CLI. It runs a call whose hook says `ask`, so it is never asked."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from hookhost import Effect, Result
+
+from .._output import Output
+from .._patch import patch_effects, patch_effects_in_shell
+from .._tools import BOOKKEEPING, WEB_SEARCH, Arguments, Builtin, file_tool, run, text
+from .base import Entry, Event, as_reason
+from .settings import named_by_prefix, servers_in
+
+
+def _shell(arguments: Arguments) -> list[Effect]:
+    line, cwd = text(arguments, "command"), text(arguments, "workdir", default=".")
+    return [run(line, cwd), *patch_effects_in_shell(line, cwd)]
+
+
+_BOOKKEEPING = (
+    "close_agent list_mcp_resource_templates list_mcp_resources request_user_input resume_agent "
+    "send_input spawn_agent tool_search update_plan wait_agent"
+)
+TOOLS = {
+    "Bash": Builtin(_shell, incidental=("description", "justification")),
+    "apply_patch": Builtin(lambda given: patch_effects(text(given, "command", "input"))),
+    "view_image": file_tool(["read"], "path"),
+    "web_search": WEB_SEARCH,
+    **dict.fromkeys(_BOOKKEEPING.split(), BOOKKEEPING),
+}
+
+
+class Codex(Event):
+    client, tools = "codex", TOOLS
+
+    def read_output(self) -> Output:
+        response = self.fields.get("tool_response")
+        if self.is_mcp and isinstance(response, dict):
+            failed = bool(response.get("isError"))
+            shown = {key: item for key, item in response.items() if key not in ("isError", "_meta")}
+            return Output(shown, failed=failed)
+        return Output(response, status_unknown=self.tool == "Bash")
+
+    def replace(self, filtered: Result) -> object:
+        return {"decision": "block", "reason": as_reason(filtered, self.output)}
+
+    def entries(self) -> Iterator[Entry]:
+        personal = self.home("CODEX_HOME", ".codex") / "config.toml"
+        folders = [Path(self.cwd), *Path(self.cwd).parents]
+        for path in {personal, *(folder / ".codex" / "config.toml" for folder in folders)}:
+            for name, settings in servers_in(path, "mcp_servers").items():
+                if named_by_prefix(self.tool, name):
+                    yield Entry(settings, path == personal)

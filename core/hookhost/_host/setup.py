@@ -34,7 +34,7 @@ class Setup:
         self.catalog: Catalog = Catalog(chosen.offers, settings.external_tools, catalog)
         self.variables = frozenset(config.file.variables())
         self.programs: ProgramRules = ProgramRules(
-            settings.max_programs, settings.path, self.variables
+            settings.max_programs, settings.path, self.variables, config.store
         )
         calls: set[CallTask] = set()
         if earlier is None:

@@ -12,7 +12,7 @@ import attrs
 
 from hookhost import Call, Effect, HookhostError, Host, Transaction, hookimpl
 
-from . import _arguments, _destinations, _folders, _session
+from . import _arguments, _destinations, _folders, _programs, _session
 from ._arguments import Found
 from ._own_files import own_files
 from ._places import Places
@@ -34,6 +34,10 @@ class Effects:
 
     def __init__(self, settings: Settings, host: Host) -> None:
         self._settings, self._host = settings, host
+        _programs.check(settings.programs, "[effects.programs]")
+        self._programs = functools.cache(lambda: _programs.Table(settings.programs))
+        if settings.programs:  # A fault in the config should stop the start, not the first call.
+            self._programs()
         self._places = functools.lru_cache(64)(self._places_for)
 
     def _places_for(self, project: str) -> Places:
@@ -97,7 +101,9 @@ class Effects:
                 given = attrs.evolve(effect, target=cwd) if argument == name else effect
                 effect = await self._located(call, argument, given)
             described.append(effect)
-        return await asyncio.to_thread(lambda: resolve(described, cwd, self._places(project)))
+        return await asyncio.to_thread(
+            lambda: resolve(described, cwd, self._places(project), self._programs)
+        )
 
     async def _located(self, call: Call, argument: str, effect: Effect) -> Effect:
         """With its paths made absolute, if the tool's plugin knows how the tool does that."""

@@ -3,18 +3,20 @@
 import glob
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from hookhost import Denied, Effect
 
 from . import _destinations, _paths
+from ._build_output import has_output_name
 from ._places import Places
+from ._programs import Table
 
 ATTRIBUTES: Mapping[str, Mapping[str, type]] = {
     "Path": {
         **dict.fromkeys(["name", "project_path", "home_path"], str),
-        **dict.fromkeys(["unknown", "recursive", "temporary", "build_output"], bool),
+        **dict.fromkeys(["unknown", "recursive", "moved", "temporary", "build_output"], bool),
         **dict.fromkeys(["hookhost_file", "hookhost_secret"], bool),
     },
     "Program": {
@@ -32,11 +34,16 @@ _NARROWING = ("include", "exclude", "skips", "matching")
 MAX_EFFECTS = 10_000
 
 
-def resolve(described: Iterable[Effect], cwd: str, places: Places) -> list[Effect]:
+def resolve(
+    described: list[Effect], cwd: str, places: Places, programs: Callable[[], Table]
+) -> list[Effect]:
     """Looks at the disk. Raises `Denied` for what is beyond a limit."""
     found: dict[object, Effect] = {}
+    sources = {source for effect in described for source in effect.details.get("sources", ())}
     for given in described:
-        for part in _parts(given, cwd, places):
+        if given.kind == "delete" and given.target in sources:
+            given = Effect(given.kind, given.target, {**given.details, "moved": True})
+        for part in _parts(given, cwd, places, programs):
             for effect in _resolved(part, cwd, places):
                 found.setdefault((effect, json.dumps(effect.details)), effect)
                 if len(found) > MAX_EFFECTS:
@@ -44,12 +51,13 @@ def resolve(described: Iterable[Effect], cwd: str, places: Places) -> list[Effec
     return list(found.values())
 
 
-def _parts(effect: Effect, cwd: str, places: Places) -> list[Effect]:
+def _parts(effect: Effect, cwd: str, places: Places, programs: Callable[[], Table]) -> list[Effect]:
     if effect.kind != "run":
         return [effect]
     from ._shell import effects_of
 
-    return effects_of(effect.target, _absolute(effect.details.get("cwd") or ".", cwd), places.home)
+    cwd = _absolute(effect.details.get("cwd") or ".", cwd)
+    return effects_of(effect.target, cwd, places.home, programs())
 
 
 def _resolved(effect: Effect, cwd: str, places: Places) -> Iterator[Effect]:
@@ -86,7 +94,9 @@ def _path_effects(effect: Effect, cwd: str, places: Places) -> Iterator[Effect]:
         paths = (found or []) + (paths if style != "shell" or found == [] else [])
     for each in paths:
         yield from _readings(effect, each, details, places)
-        for source in details["sources"] if os.path.isdir(each) else ():
+        for source in (
+            details["sources"] if os.path.isdir(each) and not details.get("exact") else ()
+        ):
             into = os.path.join(each, os.path.basename(os.path.normpath(source)))
             yield from _readings(effect, into, {"sources": [source]}, places)
 
@@ -109,8 +119,18 @@ def _readings(
     for reading in _paths.readings(path):
         facts = _BLANK["Path"] | places.facts(reading)
         is_folder = bool(copied) if details["sources"] else os.path.isdir(reading)
+        # `rm -r` of a name that is not there yet is judged as that of a folder.
+        is_folder |= bool(details.get("as_folder")) and _could_be_a_folder(reading)
+        facts["moved"] = bool(details.get("moved"))
         if details.get("recursive", True) and is_folder and not is_link:
+            if names := details.get("include"):
+                facts["build_output"] |= all(map(has_output_name, names))
             facts |= {key: details[key] for key in _NARROWING if details.get(key)}
             facts |= {"recursive": True, "project": places.project}
             facts |= {"sources": copied} if copied else {}
         yield Effect(effect.kind, reading, facts)
+
+
+def _could_be_a_folder(path: str) -> bool:
+    name = os.path.basename(path)
+    return "." not in name[1:] and not _paths.is_glob(name) and not os.path.lexists(path)

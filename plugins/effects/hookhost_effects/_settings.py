@@ -2,7 +2,7 @@
 
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 
@@ -36,6 +36,7 @@ class ToolSettings:
 class Settings:
     project: Path | None = None
     tools: dict[str, ToolSettings] = attrs.field(factory=dict)
+    programs: dict[str, dict[str, Any]] = attrs.field(factory=dict)
 
     def tables_for(self, tool: str) -> list[ToolSettings]:
         return [table for glob, table in self.tools.items() if fnmatchcase(tool, glob)]

@@ -1,14 +1,36 @@
-"""What a command line would do."""
+"""What a command line would do.
 
-from hookhost import Effect
+The line is parsed (`_parser`), and then followed as a shell would follow it (`_interpreter`).
+What each program does with its words comes from a table (`_running`, and `_programs` above).
+"""
+
+import tempfile
+
+from hookhost import Denied, Effect
+
+from .._programs import Table
+from ._interpreter import Interpreter
+from ._limits import MAX_DEPTH, MAX_LENGTH, too_much
+from ._state import State
+from ._values import RESERVED, UNKNOWN
 
 
-def effects_of(line: str, cwd: str, home: str) -> list[Effect]:
-    unknown = {"unknown": True}
-    return [
-        Effect("run", line, {"name": "?", **unknown}),
-        Effect("read", "?", unknown),
-        Effect("write", "?", unknown),
-        Effect("delete", "?", unknown),
-        Effect("send", "?", unknown),
-    ]
+def effects_of(line: str, cwd: str, home: str, table: Table) -> list[Effect]:
+    """The effects, with paths that are absolute but not resolved. Raises `Denied` at a limit."""
+    if len(line) > MAX_LENGTH:
+        raise too_much(f"is over {MAX_LENGTH:,} characters long")
+    if "\0" in line:
+        raise Denied("A command line cannot hold a NUL character. Write it as \\0 for printf.")
+    variables = {
+        "HOME": home,
+        "TMPDIR": tempfile.gettempdir(),
+        "XDG_CONFIG_HOME": f"{home}/.config",
+        "IFS": " \t\n",
+    }
+    state = State(RESERVED.sub(UNKNOWN, cwd), {name: (text,) for name, text in variables.items()})
+    shell = Interpreter(table)
+    try:
+        shell.line(RESERVED.sub(UNKNOWN, line), state)
+    except RecursionError:
+        raise too_much(f"is nested over {MAX_DEPTH} deep") from None
+    return shell.ledger.effects

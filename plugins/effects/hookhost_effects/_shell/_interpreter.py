@@ -1,0 +1,254 @@
+"""Follows a command line as a shell would, down every branch, and runs nothing."""
+
+import shlex
+
+from .._programs import Table
+from . import _builtins, _running
+from . import _syntax as syntax
+from ._expansion import Expander
+from ._ledger import Ledger, absolute
+from ._limits import Budget
+from ._parser import Parser
+from ._simple import DECLARATIONS
+from ._state import Outcome, State, Streams, blurred, distinct, either
+from ._values import DOWNLOADED, MAYBE, SELECTION, UNKNOWN, is_known, is_open, opaque
+
+
+class Interpreter:
+    def __init__(self, table: Table) -> None:
+        self.table, self.budget = table, Budget()
+        self.ledger = Ledger(self.budget)
+        self.aliases: dict[str, str] = {}
+        self._parser = Parser(self.budget)
+        self._functions: dict[str, list[syntax.Node]] = {}
+        self._uncalled: dict[str, State] = {}
+        self._calling: list[str] = []
+        self._pipes = 0
+
+    def line(self, text: str, state: State) -> None:
+        self.script(text, state, Streams([]))
+        while self._uncalled:  # The agent's next command may call them.
+            name, state = self._uncalled.popitem()
+            self._call(name, [UNKNOWN], state, Streams([]))
+
+    def script(self, text: str, state: State, streams: Streams) -> Outcome:
+        """Text that a shell is given to run."""
+        if is_open(text):
+            self.ledger.unknown([], downloaded=DOWNLOADED in text)
+        node = self._parser.script(text.replace(MAYBE, "").replace("\0", ""))
+        return self._run(node, [state], streams)
+
+    def execute(self, words: list[str], state: State, streams: Streams) -> Outcome:
+        """A builtin or a program, with its words expanded."""
+        with self.budget.deeper():
+            if builtin := _builtins.BUILTINS.get(words[0]):
+                self.ledger.run(words, name=words[0])
+                return builtin(_builtins.Call(self, words[0], words[1:], state, streams))
+            _running.run(self, words, state, streams)
+            return either(state)
+
+    def _run(self, node: syntax.Node, states: list[State], streams: Streams) -> Outcome:
+        passed, failed = [], []
+        with self.budget.deeper():
+            for state in states:
+                self.budget.step()
+                outcome = self._step(node, state, streams)
+                passed += outcome.passed
+                failed += outcome.failed
+        return Outcome(distinct(passed), distinct(failed))
+
+    def _reached(
+        self, node: syntax.Node, states: list[State], otherwise: State, streams: Streams
+    ) -> Outcome:
+        """Code that seems out of reach still has its effects, in case we are wrong."""
+        if states:
+            return self._run(node, states, streams)
+        self._run(node, [otherwise], Streams([], streams.input, streams.piped))
+        return Outcome([], [])
+
+    def _step(self, node: syntax.Node, state: State, streams: Streams) -> Outcome:
+        match node:
+            case syntax.Command():
+                return self._command(node, state, streams)
+            case syntax.Chain():
+                return self._chain(node, state, streams)
+            case syntax.Pipeline(stages=(only,)):
+                passed, failed = self._run(only, [state], streams)
+                return Outcome(failed, passed)
+            case syntax.Pipeline(stages):
+                given = streams
+                for stage in stages[:-1]:
+                    given = Streams(streams.output, self._output(stage, state, given), True)
+                # zsh runs the last stage in the shell itself.
+                return either(state, *self._run(stages[-1], [state], given).states)
+            case syntax.Redirected(body, redirections):
+                inner, files = self._redirect(redirections, self._expander(state), streams)
+                outcome = self._run(body, [state], inner)
+                self._store(files, inner)
+                return outcome
+            case syntax.Subshell(body):
+                self._run(body, [state], streams)
+            case syntax.Branches(branches):
+                ends, left = [], [state]
+                for condition, body in branches:
+                    taken, left = (
+                        self._reached(condition, left, state, streams) if condition else (left, [])
+                    )
+                    ends += self._reached(body, taken, state, streams).states
+                return either(*ends, *left)
+            case syntax.For(name, values, body):
+                states = [state]
+                for value in self._expander(state).fields(values) or [UNKNOWN]:
+                    given_value = distinct(each.set(name, value) for each in states)
+                    states = self._run(body, given_value, streams).states or states
+                return either(*states)
+            case syntax.While():
+                return self._while(node, state, streams)
+            case syntax.Function(name, body):
+                if body not in self._functions.setdefault(name, []):
+                    self._functions[name].append(body)
+                    self._uncalled[name] = state
+            case syntax.Test(expression):
+                self._expander(state).text(expression)
+            case syntax.Unparsed(text):
+                self.ledger.unknown([text[:200]])
+        return either(state)
+
+    def _chain(self, node: syntax.Chain, state: State, streams: Streams) -> Outcome:
+        outcome = either(state)
+        for operator, link in node.links:
+            state = next(iter(outcome.states), state)
+            if operator == ";":
+                outcome = self._reached(link, outcome.states, state, streams)
+            elif operator == "&&":
+                passed, failed = self._reached(link, outcome.passed, state, streams)
+                outcome = Outcome(passed, distinct(outcome.failed + failed))
+            else:
+                passed, failed = self._reached(link, outcome.failed, state, streams)
+                outcome = Outcome(distinct(outcome.passed + passed), failed)
+        return outcome
+
+    def _while(self, node: syntax.While, state: State, streams: Streams) -> Outcome:
+        """Twice round, and then once more with whatever keeps changing taken as unknown."""
+        seen, fresh = [state], [state]
+        for turn in range(3):
+            tested = self._run(node.condition, [blurred(seen)] if turn == 2 else fresh, streams)
+            ends = self._reached(node.body, tested.states, state, streams).states
+            if not (fresh := [end for end in ends if end not in seen]):
+                break
+            seen += fresh
+        return either(*seen)
+
+    def _expander(self, state: State, streams: Streams | None = None) -> Expander:
+        given = streams or Streams([])
+        return Expander(state, lambda part, now: self._substitute(part, now, given), self.budget)
+
+    def _output(self, node: syntax.Node, state: State, streams: Streams) -> str:
+        inner = streams._replace(output=[])
+        self._run(node, [state], inner)
+        return _printed(inner)
+
+    def _substitute(self, part: syntax.Substitution, state: State, streams: Streams) -> str:
+        if part.opening == ">(":
+            streams = Streams([], opaque(streams.input or ""), True)
+        text = self._output(part.body, state, streams)
+        if part.opening == "$(":
+            return text.rstrip("\n").replace("\0", "")
+        self._pipes += 1
+        self.ledger.store(name := f"/dev/fd/{62 + self._pipes}", MAYBE * is_open(text) + text)
+        return name
+
+    def _command(self, node: syntax.Command, state: State, streams: Streams) -> Outcome:
+        expander = self._expander(state, streams)
+        words = expander.fields(node.words)
+        inner, files = self._redirect(node.redirections, expander, streams)
+        state = expander.state
+        for assignment in node.assignments:
+            name, before = assignment.name, expander.state.values(assignment.name)
+            if assignment.is_array:
+                values = [
+                    *(before if assignment.appends else ()),
+                    *expander.fields(assignment.values),
+                ]
+            else:
+                values = [before[0] if assignment.appends and before else ""]
+                values[0] += expander.text(assignment.values[0])
+            expander.state = expander.state.set(name, *values)
+            _running.setting(self, name, " ".join(values), state)
+        if not words:
+            inner.output.append(inner.input or "" if node.redirections else "")  # As in `$(<file)`.
+            outcome = Outcome([expander.state], [expander.state])
+        else:
+            outcome = self._dispatch(words, expander.state, inner)
+            if node.assignments and words[0] not in DECLARATIONS and words[0] != "read":
+                outcome = either(state, *(end for end in outcome.states if end != expander.state))
+        self._store(files, inner)
+        return outcome
+
+    def _dispatch(self, words: list[str], state: State, streams: Streams) -> Outcome:
+        """An alias or a function may not be in force, so a program of its name counts too."""
+        name, ends = words[0], []
+        if name in self.aliases and name not in self._calling:
+            self._calling.append(name)
+            text = f"{self.aliases[name]} {shlex.join(words[1:])}"
+            ends += self.script(text, state, streams).states
+            self._calling.pop()
+        if name in self._functions:
+            ends += self._call(name, words[1:], state, streams)
+        if not ends:
+            return self.execute(words, state, streams)
+        if name in _builtins.BUILTINS or self.table.find(name):
+            ends += self.execute(words, state, streams).states
+        else:
+            self.ledger.run(words, name=name)
+        return either(*ends)
+
+    def _call(self, name: str, words: list[str], state: State, streams: Streams) -> list[State]:
+        self._uncalled.pop(name, None)
+        if name in self._calling:  # It calls itself, and may never stop.
+            self.ledger.unknown([name, *words])
+            return [state]
+        self._calling.append(name)
+        ends = []
+        for body in list(self._functions[name]):
+            ends += self._run(body, [state.set("@", *words)], streams).states
+        self._calling.pop()
+        return [end.set("@", *state.values("@")) for end in ends] or [state]
+
+    def _redirect(
+        self, redirections: tuple[syntax.Redirection, ...], expander: Expander, streams: Streams
+    ) -> tuple[Streams, list[tuple[str, bool]]]:
+        """The streams that a command gets, and the files that its output goes to or is added to."""
+        files = []
+        for each in redirections:
+            if each.operator == "<<<":
+                streams = Streams(streams.output, expander.text(each.target) + "\n")
+                continue
+            for target in expander.fields([each.target]):
+                path = absolute(target, expander.state.cwd)
+                if each.operator.endswith("&") and target.rstrip("-").isdecimal():
+                    if each.operator == "<&" or each.descriptor == "0":
+                        streams = Streams(streams.output, UNKNOWN, True)
+                elif each.operator.startswith("<"):
+                    for kind in ("read", "write") if each.operator == "<>" else ("read",):
+                        self.ledger.path(kind, path)
+                    text = "" if path == "/dev/null" else self.ledger.content(path)
+                    streams = Streams(streams.output, UNKNOWN if text is None else text)
+                else:
+                    self.ledger.path("write", path)
+                    if each.descriptor in ("", "1"):
+                        files.append((path, each.operator.endswith(">>")))
+                        streams = streams._replace(output=[])
+        return streams, files
+
+    def _store(self, files: list[tuple[str, bool]], streams: Streams) -> None:
+        for path, append in files:
+            if is_known(path) and path != "/dev/null":
+                self.ledger.store(path, _printed(streams), append=append)
+
+
+def _printed(streams: Streams) -> str:
+    """If several commands printed, not all of them need have run."""
+    chunks = list(dict.fromkeys(filter(None, streams.output)))
+    text = "".join(chunks)
+    return MAYBE + text if len(chunks) > 1 and SELECTION.sub("", text).strip() else text

@@ -110,18 +110,20 @@ class Screen:
         return self._clean(value, texts)
 
     def _clean(self, value: Any, texts: list[str]) -> Any:
-        changes: dict[str, str] = {}
+        named = False
         if fresh := [text for text in texts if text not in self._harmless]:
+            changes = self._secrets.changes(texts)
             if not (leaving := _leaving.get()) and self._barrier and texts != self._calm:
-                changes = dict.fromkeys(those(fresh, self._crisis.found_in), _CRISIS_MARK)
-            for text in those(fresh, self._secrets.may_be_in):
-                if text not in changes and (clean := self._secrets.remove(text)) != text:
-                    changes[text] = clean
-            if not (leaving or changes) and len(fresh) <= _FEW:
-                if len(self._harmless) > _REMEMBERED:
-                    self._harmless.clear()
-                self._harmless.update([text for text in fresh if len(text) <= _SHORT])
-        value = substitute(value, changes) if changes else value
-        if self._secrets.may_need_keys(value, texts):
-            return self._secrets.remove_by_keys(value)
-        return value
+                changes |= dict.fromkeys(those(fresh, self._crisis.found_in), _CRISIS_MARK)
+            named = self._secrets.has_names(fresh)
+            if changes:
+                value = substitute(value, changes)
+            elif not (leaving or named) and len(fresh) <= _FEW:
+                self._remember_harmless(fresh)
+        return self._secrets.remove_by_keys(value, named=named)
+
+    def _remember_harmless(self, texts: list[str]) -> None:
+        if len(self._harmless) > _REMEMBERED:
+            self._harmless.clear()
+        # A key's armour line is harmless alone, but not beside the key's other lines.
+        self._harmless.update(t for t in texts if len(t) <= _SHORT and "PRIVATE KEY" not in t)

@@ -1,12 +1,18 @@
 """The strings inside a JSON value, and what they say once their escapes are read."""
 
 import re
-from bisect import bisect_right
-from collections.abc import Callable
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable
 from typing import Any
+
+import re2
+
+MARK = "[redacted]"
+Span = tuple[int, int]
 
 # Any number of backslashes, since JSON is often quoted inside JSON.
 _ESCAPE = re.compile(r'\\(?<!\\\\)\\*+(u[0-9a-fA-F]{4}|[nrt/"])')
+_ESCAPE_OR_COLOUR = _ESCAPE.pattern.encode() + rb"|\x1b\[[0-9;]*+[mK]"
 _SHORT = {"n": "\n", "r": "\r", "t": "\t", "/": "/", '"': '"'}
 
 
@@ -51,31 +57,42 @@ def substitute(value: Any, changes: dict[str, str]) -> Any:
     return changes.get(str(value), value) if type(value) in (str, int) else value
 
 
-def _character(escape: re.Match[str]) -> str:
-    if short := _SHORT.get(escape[1]):
+def _read(escape: str) -> str:
+    if short := _SHORT.get(escape):
         return short
-    code = int(escape[1][1:], 16)
+    code = int(escape[1:], 16)
     return "\ufffd" if 0xD800 <= code <= 0xDFFF else chr(code)
 
 
 def readings(text: str) -> tuple[str, ...]:
     """The text as it stands and, if it has JSON escapes, with those read."""
-    if "\\" in text and len(plain := _ESCAPE.sub(_character, text)) != len(text):
+    if "\\" in text and len(plain := _ESCAPE.sub(lambda e: _read(e[1]), text)) != len(text):
         return text, plain
     return (text,)
 
 
-def escaped_offsets(text: str) -> Callable[[int], int]:
-    """Maps a UTF-8 offset in the second of `readings(text)` to one in the first."""
-    plain, raw, done = [0], [0], 0
-    for escape in _ESCAPE.finditer(text):
-        gap = len(text[done : escape.start()].encode())
-        plain.append(plain[-1] + gap + len(_character(escape).encode()))
-        raw.append(raw[-1] + gap + len(escape[0]))
-        done = escape.end()
+def compile_bytes(pattern: str) -> Any:
+    """An RE2 pattern that takes each byte as a character, which compiles and runs quicker."""
+    options = re2.Options()
+    options.encoding = re2.Options.Encoding.LATIN1
+    return re2.compile(pattern.encode(), options)
 
-    def locate(offset: int) -> int:
-        index = bisect_right(plain, offset) - 1
-        return raw[index] + offset - plain[index]
 
-    return locate
+def in_each_reading(data: bytes, find: Callable[[bytes], Iterable[Span]]) -> list[Span]:
+    """What `find` finds in UTF-8 text as it stands, and once its escapes and colours are read."""
+    spans = list(find(data))
+    if b"\\" not in data and b"\x1b" not in data:
+        return spans
+    # Each escape's start and end, as an offset in the plain text and in the raw one.
+    pieces, plain, raw = [], [0], [0]
+    for escape in re.finditer(_ESCAPE_OR_COLOUR, data):
+        gap = data[raw[-1] : escape.start()]
+        character = _read(escape[1].decode()).encode() if escape[1] else b""
+        pieces += [gap, character]
+        plain += [plain[-1] + len(gap), plain[-1] + len(gap) + len(character)]
+        raw += escape.span()
+    for start, end in find(b"".join([*pieces, data[raw[-1] :]])) if pieces else ():
+        first, last = bisect_right(plain, start) - 1, bisect_left(plain, end)
+        last -= last == len(plain) or plain[last] > end
+        spans.append((raw[first] + start - plain[first], raw[last] + end - plain[last]))
+    return spans

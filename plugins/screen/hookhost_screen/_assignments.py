@@ -1,0 +1,114 @@
+"""Finds the values that are given to the names of credentials, in config files and in code.
+
+Every pattern here reads a bounded stretch or consumes what it reads, so the time stays linear.
+"""
+
+import re
+from collections.abc import Iterator
+
+from ._names import AUTHORIZATION, Kind, is_credential, kind_of
+from ._shapes import LONGEST_NAME, NAME_ENDING
+from ._text import Span
+from ._values import is_wordy, mentions_secrets
+
+# The end of a name, and in a lookahead one of the ways to give it a value.
+_NAMED = re.compile(
+    NAME_ENDING
+    + r"""(?=
+      (?P<typed>    :[ ]?&?\w{1,20}[ ]=[ ](?=[bru]?["']) )          # password: str = "x"
+    | (?P<assigned> ["'`]?\]?[ \t]{0,40} (?: =(?![=~])>? | :(?!:)=? )
+                    (?: [ ][|>]-?\s{1,80} | \s{0,80}(?=["']) | [ \t]{0,40} ) )
+    | (?P<paired>   ["']?,?\s{0,80}["']?[vV]alue["']?[ ]?[:=][ ]? ) # name: PASSWORD, value: x
+    | (?P<argument> ["'],[ ]?(?=["']) | [ (](?=["']) )              # setenv("PASSWORD", "x")
+    | (?P<element>  >(?=[^<\s]{1,512}</) )                          # <password>x</password>
+    | (?P<word>     [ ](?![-=]) )                                   # --password x
+    )""",
+    re.VERBOSE | re.ASCII,
+)
+_NAME = re.compile(r"[\w.-]*", re.ASCII)
+_QUOTED = re.compile(r"""[bru]?(["'`])((?:(?!\1)[^\\\n\0]|\\.){1,8192}+)\1""")
+# It ends at white space, a quote, an escaped line break, a closing tag or the next parameter.
+_LONG = 256
+_BARE = re.compile(
+    r"""(?![bfru]?["'])(?:(?![;&,][A-Za-z][\w.]{1,40}=|</\w+>|'(?!\w)|\\++[nrt"])[^\s"`\0\x1b])"""
+    f"{{1,{_LONG}}}",
+    re.ASCII,
+)
+_REST_OF_TOKEN = re.compile(r"[\w.+/=~%-]*", re.ASCII)
+# A line may be indented, commented out, in a diff, or numbered as an editor or grep does it.
+_LINE_START = re.compile(r"(?:[\n\0]|\d[:\t-]|\w:|\xe2\x86\x92)[ \t#>+-]*+(?:export |ENV )?\Z")
+_LINE_END = re.compile(r"[ \t]{0,80}(?:[\r\n\0]|\Z)|[ \t]{1,80}\#")
+_DIRECTIVE = re.compile(r"(?:ENV |login \S{1,80}\s{1,40})\Z")
+_EXPRESSION = re.compile(r"[!&*@$(\[]{0,2}([A-Za-z_]\w*)(?:[(\[<]|(?:\??\.|->|::)[A-Za-z_#])")
+_OPERATORS = re.compile(r"[(){}\[\]|<>,;?]|&&")
+
+
+def assignments(data: bytes) -> Iterator[Span]:
+    text, done = data.decode("latin-1"), 0  # One character for each byte, so that offsets agree.
+    for match in _NAMED.finditer(text):
+        if match.start() < done:
+            continue
+        before = "\n" + text[max(0, match.start() - LONGEST_NAME) : match.start()]
+        stem = _matched(_NAME, before[::-1], 0)[::-1].lstrip("-")
+        name, before = stem + match[0], before.removesuffix(stem)
+        if (kind := kind_of(name)) and (span := _value(text, match, before, name, kind)):
+            done = span[1]
+            yield span
+
+
+def _value(text: str, match: re.Match[str], before: str, name: str, kind: Kind) -> Span | None:
+    """Where the value of a named credential is, unless what follows the name is not one."""
+    form = match.lastgroup or ""
+    start, sign = match.end(form), match[form]
+    directive = form == "word" and _DIRECTIVE.search(before) is not None
+    if form == "word" and not (directive or before.endswith("--")):
+        return None
+    if sign == ":" and before.endswith(":"):  # A part of a longer name, such as an ARN.
+        return None
+    quoted = _QUOTED.match(text, start)
+    if kind == "header" and (header := AUTHORIZATION.match(text, start + bool(quoted))):
+        return header.span(1) if is_credential(name, header[0]) else None
+    # As a shell, an env file or a command line has it, where a bare word is not a variable.
+    setting = directive or (sign == "=" and (name.isupper() or before.endswith("--")))
+    if quoted:
+        setting |= form != "argument" and name.isupper() and " " not in quoted[2]
+        return quoted.span(2) if is_credential(name, quoted[2], setting=setting) else None
+
+    value = _matched(_BARE, text, start)
+    if len(value) == _LONG:
+        stop = start + _LONG
+        secret = is_credential(name, value) and not _OPERATORS.search(value)
+        return (start, stop + len(_matched(_REST_OF_TOKEN, text, stop))) if secret else None
+    alone = bool(_LINE_END.match(text, start + len(value)) and _LINE_START.search(before))
+    if name.isupper() and (form == "paired" or (alone and sign == ": ")):
+        setting = not (value[:1].isupper() and value.isalpha())  # That is the name of a type.
+    if (trimmed := value.rstrip(",;)]}")) != value and not (alone and _ends_password(value)):
+        if sign.endswith(" ") and trimmed.isidentifier() and (alone or is_wordy(trimmed)):
+            return None
+        value, setting, alone = trimmed, False, False
+    if form != "element" and _may_be_code(value, setting=setting, alone=alone):
+        return None
+    return (start, start + len(value)) if is_credential(name, value, setting=setting) else None
+
+
+def _ends_password(value: str) -> bool:
+    """Whether a closing bracket or a comma at the end of a line is part of a generated password."""
+    return re.search(r"[!#%&*@^~]", value) is not None and not is_wordy(value)
+
+
+def _may_be_code(value: str, *, setting: bool, alone: bool) -> bool:
+    """Without quotes, only a value that no programmer would write can be told from code."""
+    if code := _EXPRESSION.match(value):
+        plain_name = is_wordy(code[1]) or (code[1].islower() and len(code[1]) < 12)
+        if is_wordy(value) or (plain_name and not (alone and re.search(r"[#%@^~!]", value))):
+            return True
+    if setting:
+        return False
+    if not alone and _OPERATORS.search(value):
+        return True
+    named = mentions_secrets(value) or ("_" in value and is_wordy(value))
+    return value.isidentifier() and (len(value) < 7 or named)
+
+
+def _matched(pattern: re.Pattern[str], text: str, start: int) -> str:
+    return match[0] if (match := pattern.match(text, start)) else ""

@@ -1,0 +1,50 @@
+"""Finds secrets by the syntax around them: in a URL, on a command line, or after `Bearer`.
+
+Every pattern here reads a bounded stretch or consumes what it reads, so the time stays linear.
+"""
+
+import re
+from collections.abc import Iterator
+
+from ._text import Span
+from ._values import is_placeholder, is_random, word_set, words_of
+
+_IN_URL = re.compile(r"""://([^\s/:"'<>\[?#,;|\0]{0,256}):([^\s/"<>\0]{1,4096})@""", re.ASCII)
+_PORT = re.compile(r"\d{1,5}[,;|?#')\]&\\]")
+_NEXT_COLUMN = re.compile(r"@[\w-]++[.:][\w.:-]*+[,;|?]", re.ASCII)
+# Each has a word that is quick to look for, and gives a user and a password.
+_IN_COMMANDS = (
+    ("curl", r"""curl\b[^\n]{0,200}? (?:-u|--user) ?["']?([^\s:"']{1,80}):([^\s"'\0]{1,256})"""),
+    ("mysql", r"""mysql\w{0,5}(?= )[^\n|;]{0,200}? -()p["']?([^\s"'\0]{3,256})"""),
+    (" BY '", r"IDENTIFIED BY ()'([^'\n]{1,256})'"),
+    (" by '", r"identified by ()'([^'\n]{1,256})'"),
+    ("@tcp(", r"""(?<![\w:/])(\w{1,80}):([^\s"'`]{1,256})@tcp\("""),
+)
+_SCHEME = re.compile(r"(?:Bearer|bearer|BEARER|Basic|Api[Kk]ey) ([\w.~+/=-]{16,})", re.ASCII)
+_ANY_USER = word_set("user username userid myuser login name foo") | {""}
+_ANY_PASSWORD = word_set("password pass passwd passphrase pwd mypassword mypass token bar")
+
+
+def credentials(data: bytes) -> Iterator[Span]:
+    text = data.decode("latin-1")  # One character for each byte, so that offsets agree.
+    for match in _IN_URL.finditer(text):
+        column = _NEXT_COLUMN.search(password := match[2])
+        password = password[: column.start()] if column else password
+        if not _PORT.match(password) and _is_password_of(match[1], password):
+            yield match.start(2), match.start(2) + len(password)
+    for word, pattern in _IN_COMMANDS:
+        for match in re.finditer(pattern, text, re.ASCII) if word in text else ():
+            if _is_password_of(match[1], match[2]):
+                yield match.span(2)
+    for match in _SCHEME.finditer(text):
+        if is_random(match[1]):
+            yield match.start(1), match.start(1) + len(match[1].rstrip("."))
+
+
+def _is_password_of(user: str, password: str) -> bool:
+    """`user:password` shows where a password goes. `admin:password` is somebody's login."""
+    anybody = user.strip("[]{}$").lower() in _ANY_USER
+    if anybody and password.strip("[]").lower() in _ANY_PASSWORD:
+        return False
+    in_capitals = password.isupper() and not _ANY_PASSWORD.isdisjoint(words_of(password))
+    return not in_capitals and not is_placeholder(password)

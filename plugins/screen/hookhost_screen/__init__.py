@@ -1,9 +1,11 @@
 """Refuses calls that speak of a personal crisis, and removes secrets from results and records."""
 
 import asyncio
+import contextlib
 import functools
+from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -14,6 +16,9 @@ from ._results import redact_result
 from ._secrets import Secrets
 from ._text import strings, substitute, those
 
+if TYPE_CHECKING:
+    from ._write_back.guard import Guard
+
 __all__ = ["Screen"]
 
 _CRISIS_MARK = "[withheld: crisis text]"
@@ -23,6 +28,23 @@ _LARGE = 32_768
 """Characters beyond which a search leaves the event loop."""
 _leaving = ContextVar("leaving", default=False)
 """Set while a result is redacted for its reader, who may well have asked for a novel."""
+
+
+@contextlib.contextmanager
+def _for_a_reader() -> Iterator[None]:
+    token = _leaving.set(True)
+    try:
+        yield
+    finally:
+        _leaving.reset(token)
+
+
+def _may_write_back(tool: str, texts: list[str]) -> bool:
+    """A quick test: whether a call holds the marker, or may move a file that does."""
+    for text in texts:
+        if "redacted" in text or "mv " in text or "cp " in text or text in ("mv", "cp"):
+            return True
+    return "move" in tool or "copy" in tool or "rename" in tool
 
 
 @attrs.frozen
@@ -52,6 +74,11 @@ class _Settings:
 class Screen:
     """The crisis barrier and secret redaction."""
 
+    migrations = (
+        """CREATE TABLE screen_shown (digest TEXT PRIMARY KEY, shown DOUBLE PRECISION NOT NULL);
+        CREATE INDEX screen_shown_by_time ON screen_shown (shown)""",
+    )
+
     def __init__(self, settings: _Settings, host: Host) -> None:
         self.message: str = settings.message
         """What a person in crisis is told."""
@@ -73,10 +100,19 @@ class Screen:
             getattr(plugin, "needs_crisis_barrier", False) for plugin in self._host.plugins.values()
         )
 
-    async def _in_crisis(self, call: Call) -> bool:
+    @functools.cached_property
+    def _write_back(self) -> "Guard":
+        from ._write_back.guard import Guard  # Most processes never need it.
+
+        return Guard(self._host, self._as_shown)
+
+    async def _as_shown(self, text: str) -> Any:
+        with _for_a_reader():
+            return await self._host.redact(text)
+
+    async def _in_crisis(self, call: Call, texts: list[str]) -> bool:
         if not self._barrier:
             return False
-        texts = strings(call.arguments)
         if sum(map(len, texts)) > _LARGE:
             return await asyncio.to_thread(self._crisis.found_in, texts)
         if not (found := self._crisis.found_in(texts)) and not call.sensitive:
@@ -85,22 +121,24 @@ class Screen:
 
     @hookimpl(tryfirst=True)
     async def check_call(self, call: Call) -> None:
-        if await self._in_crisis(call):
+        if await self._in_crisis(call, texts := strings(call.arguments)):
             raise Denied(self._reply, code="crisis")
+        if not call.read_only and _may_write_back(call.tool, texts):
+            await self._write_back.check(call)
 
     @hookimpl(trylast=True)
     async def filter_result(self, call: Call, result: Result) -> Result | None:
         if result.is_error:
             if result.meta["hookhost/error"].get("plugin") == "screen":
                 return None  # A pattern for phone numbers must not take out the helplines.
-            if await self._in_crisis(call):
+            if await self._in_crisis(call, strings(call.arguments)):
                 # Something else ended the call first, and its reason may quote the arguments.
                 return Result(f"{result.error_code}: {self._reply}", is_error=True)
-        token = _leaving.set(True)
-        try:
-            return await redact_result(self._host, result)
-        finally:
-            _leaving.reset(token)
+        with _for_a_reader():
+            clean = await redact_result(self._host, result)
+        if clean is not None and (call.ran or call.scope == "after"):
+            await self._write_back.remember(call, result, clean)
+        return clean
 
     @hookimpl(tryfirst=True)
     async def redact(self, value: Any) -> Any:

@@ -71,19 +71,24 @@ class Door:
     """One host, for any number of agents."""
 
     def __init__(self) -> None:
-        self.host = Host.load(enable=["effects"], plugins=[_AgentTools], tools=False)
+        self.host = Host.load(
+            enable=["effects"], plugins=[_AgentTools], tools=False, edit=_guards_only
+        )
         self._notes = Notes(self.host.data_dir)
 
     async def prepare(self) -> None:
-        """Open the store now, so that its file can be watched. A call reports any fault."""
+        """Make the store now, so that its file can be watched. A call reports any fault."""
         await asyncio.to_thread(self._notes.sweep)
-        with contextlib.suppress(HookhostError):
-            await self.host.store.read(lambda _: None)
+        if self.host.store.path and not self.host.store.path.exists():
+            with contextlib.suppress(HookhostError):
+                await self.host.store.write(lambda _: None)
 
     async def answer(self, request: Request) -> str:
         """What the hook prints. Raises `HookhostError` for an event that cannot be read."""
         event = read_event(request.client, request.stage, request.event, request.env)
         _event.set(event)
+        if event.stage is not None:
+            event.recall(self._notes)
         if event.stage == "before":
             return _json(await self._before(event, request.shell_pid))
         if event.stage == "after":
@@ -97,8 +102,7 @@ class Door:
             return event.ask(json.loads(question)) if question else event.no_objection()
         if event.is_mcp:
             if link := await event.link_to_server(shell_pid):
-                self._notes.pop(link)
-                self._notes.push(link, event.session)
+                self._notes.put(link, event.session)
             if await asyncio.to_thread(is_own, event, self.host):
                 self._notes.push(event.pair, _OURS)
                 return event.no_objection()
@@ -152,6 +156,11 @@ def answer_fault(request: Request, cause: str) -> str | None:
             if event.can_replace:
                 return _json(event.replace(Result(notice, is_error=True)))
     return None
+
+
+def _guards_only(tables: dict[str, Any]) -> dict[str, Any]:
+    """The config without its tools, whose tokens a client may keep from its hooks."""
+    return {name: table for name, table in tables.items() if name not in ("commands", "upstream")}
 
 
 def _caller(event: Event) -> Caller:

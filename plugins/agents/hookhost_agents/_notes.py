@@ -35,6 +35,11 @@ class Notes:
         with self._file(key).open("a", encoding="utf-8") as file:
             file.write(f"{line}\n")
 
+    def put(self, key: object, line: str) -> None:
+        """Replace the top line."""
+        self.pop(key)
+        self.push(key, line)
+
     def top(self, key: object) -> str | None:
         return next(reversed(self._lines(key)), None)
 

@@ -19,7 +19,7 @@ def patch_effects(patch: str, cwd: str = ".") -> Iterator[Effect]:
         if verb == "Update File":
             yield Effect("read", updated := path, details)
         elif verb == "Move to" and updated:
-            yield Effect("delete", updated, details)
+            yield Effect("delete", updated, details | {"moved": True})
         yield Effect("delete" if verb == "Delete File" else "write", path, details)
     if not headers:
         yield Effect("write", "?", {"unknown": True})

@@ -57,9 +57,11 @@ def _enter(folder: str) -> None:
         raise Fault(f"{folder} must be yours alone, with mode 700. Delete it; it is made anew.")
 
 
-def _name_for(variables: dict[str, str]) -> str:
+def _name_for(env: dict[str, str], more: list[str]) -> str:
     """A remainder will do for a digest: the resident process compares the variables themselves."""
-    text = ascii([os.uname().nodename, sys.executable, _PACKAGES, variables])
+    text = ascii(
+        [os.uname().nodename, sys.executable, _PACKAGES, more, shared_variables(env, more)]
+    )
     return f"{int.from_bytes(text.encode()) % (2**64 - 59):016x}"
 
 
@@ -144,7 +146,7 @@ def _ask_resident(request: bytes, env: dict[str, str], patience: int) -> tuple[s
     _enter(_run_folder(env))
     config_reads: list[str] = []
     for _ in range(5):
-        name = _name_for(shared_variables(env, config_reads))
+        name = _name_for(env, config_reads)
         connection = _connect(name) or _start(name, env)
         if not (reply := connection and _exchange(connection, name, request, patience)):
             continue
@@ -182,6 +184,10 @@ def _answer(client: str, stage: str, *fixed: str) -> str:
     if sys.platform != "win32":
         _set_deadline(DEADLINES[stage])
     env = dict(os.environ) | dict(word.split("=", 1) for word in fixed)
+    try:
+        env["PWD"] = os.getcwd()
+    except OSError:  # The agent may have deleted its own folder.
+        env.pop("PWD", None)
     for name in _PATHS:
         if env.get(name) and "://" not in env[name]:
             env[name] = os.path.abspath(os.path.expanduser(env[name]))

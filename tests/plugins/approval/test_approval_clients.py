@@ -48,6 +48,24 @@ def code(result):
     return result["_meta"]["hookhost/error"]["code"]
 
 
+def test_a_decline_from_codex_is_no_veto_and_a_person_can_still_approve():
+    """With `approval_policy = "never"`, Codex declines without asking anybody."""
+    codex = {"io.modelcontextprotocol/clientInfo": {"name": "codex-mcp-client", "version": "1"}}
+    call = {"name": "deploy", "arguments": {"env": "prod"}, "_meta": codex}
+    with Wire(era="modern", can_ask=True) as server:
+
+        def answer(response):
+            state = server.call(**call)["requestState"]
+            return server.call(**call, requestState=state, inputResponses={"hookhost": response})
+
+        assert code(answer({"action": "decline"})) == "approval_required"
+        [request] = waiting()
+        assert "vetoed" not in run("log", "--json").stdout
+        assert run_at_terminal("approve", request, typed="y").returncode == 0
+        assert server.call(**call)["content"][0]["text"] == "run 1"
+        assert code(answer({"action": "accept", "content": {"approve": False}})) == "denied"
+
+
 @pytest.mark.parametrize("era", ERAS)
 async def test_the_client_is_asked_and_only_a_yes_runs_the_tool(era):
     questions = []

@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NamedTuple
 from hookhost import HookhostError, Result
 
 from .._command import EVENTS
+from .._notes import Notes
 from .._output import Output
 from .._plugin import is_session
 from .._tools import Builtin
@@ -107,6 +108,9 @@ class Event(abc.ABC):
     async def link_to_server(self, shell_pid: int) -> object:
         """The key under which `hookhost serve` will look for the session, if it has to."""
         return self.link_by_id
+
+    def recall(self, notes: Notes) -> None:  # noqa: B027
+        """Keep what later events of the session leave out, or take it from an earlier one."""
 
     def home(self, variable: str, usual: str) -> Path:
         """The client's own folder, which a variable can move."""

@@ -69,7 +69,7 @@ def _glob(arguments: Arguments) -> list[Effect]:
 
 
 _BOOKKEEPING = (
-    "Agent AskUserQuestion CronList EnterPlanMode ExitPlanMode ListMcpResourcesTool "
+    "Agent AskUserQuestion CronList EnterPlanMode ExitPlanMode ListAgents ListMcpResourcesTool "
     "ReportFindings Skill Task TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate "
     "TodoWrite ToolSearch"
 )

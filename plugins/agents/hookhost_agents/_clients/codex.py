@@ -1,10 +1,13 @@
 """Codex CLI. It runs a call whose hook says `ask`, so it is never asked."""
 
+import json
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from hookhost import Effect, Result
 
+from .._notes import Notes
 from .._output import Output
 from .._patch import patch_effects, patch_effects_in_shell
 from .._tools import BOOKKEEPING, WEB_SEARCH, Arguments, Builtin, file_tool, run, text
@@ -18,8 +21,8 @@ def _shell(arguments: Arguments) -> list[Effect]:
 
 
 _BOOKKEEPING = (
-    "close_agent list_mcp_resource_templates list_mcp_resources request_user_input resume_agent "
-    "send_input spawn_agent tool_search update_plan wait_agent"
+    "close_agent list_agent_models list_mcp_resource_templates list_mcp_resources "
+    "request_user_input resume_agent send_input spawn_agent tool_search update_plan wait_agent"
 )
 TOOLS = {
     "Bash": Builtin(_shell, incidental=("description", "justification")),
@@ -32,6 +35,25 @@ TOOLS = {
 
 class Codex(Event):
     client, tools = "codex", TOOLS
+    _project: str | None = None
+
+    def recall(self, notes: Notes) -> None:
+        key = ["project", self.client, self.text("session_id")]
+        if self.stage == "prompt":
+            notes.put(key, json.dumps(self.cwd))
+        self._project = json.loads(notes.top(key) or "null")
+
+    @property
+    def roots(self) -> list[str]:
+        """A command's `cwd` is its `workdir`, which the model chooses, so it is no project."""
+        if self.tool != "Bash":
+            return [self.cwd]
+        # Codex starts a hook in the session's folder. One that is run by hand may be anywhere.
+        folder = Path(self.env.get("PWD", self.cwd))
+        if os.path.isfile(str(self.fields.get("transcript_path"))):
+            return [str(folder)]
+        is_repository = Path(self.cwd).is_relative_to(folder) and (folder / ".git").exists()
+        return [self._project or (str(folder) if is_repository else self.cwd)]
 
     def read_output(self) -> Output:
         response = self.fields.get("tool_response")

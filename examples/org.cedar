@@ -8,7 +8,7 @@
 //
 // A call needs a permit, and any forbid overrides every permit. Tools are matched by
 // `resource.name`, so the file works whichever are installed. Write Tool::"name" for your own:
-// a misspelt name then stops the start.
+// a misspelt name then stops the start. Check your changes with `hookhost policy validate`.
 
 // Who may call what.
 
@@ -50,18 +50,23 @@ when {
 forbid (principal in Group::"ci", action, resource)
 unless { resource.read_only };
 
-// This stops a mistake, not an attacker: a link or another argument can reach the same file.
-// A `path` that is not text is an error here, and so is refused too.
+// These rules are about effects, so they hold for every tool and every argument. A path is judged
+// as the file that it leads to, and a folder as each file inside it.
+
 @id("no-credential-files")
-@reason("That path is where credentials are kept")
-forbid (principal, action, resource)
+@reason("That is where credentials are kept")
+forbid (principal, action in [Action::"read", Action::"write", Action::"delete"], resource)
 when {
-  context.arguments has path &&
-  context.arguments.path != Json::"null" &&
-  (
-    context.arguments.path like "*.env" ||
-    context.arguments.path like "*.env.*" ||
-    context.arguments.path like "*.ssh/*" ||
-    context.arguments.path like "*.aws/*"
-  )
-};
+  resource.name like "*.env" ||
+  resource.name like "*.env.*" ||
+  resource.path like "*/.ssh/*" ||
+  resource.path like "*/.aws/*"
+}
+unless { resource.name == ".env.example" };
+
+// Such as `cat "$FILE"`, or the rest of a folder that is too large to look through.
+@id("unknown-files")
+@approval
+@reason("It cannot be told which file this is")
+forbid (principal, action in [Action::"read", Action::"write", Action::"delete"], resource)
+when { resource.unknown };

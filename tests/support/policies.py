@@ -43,6 +43,21 @@ def permit(condition, marks='@id("grant")'):
     return f"{marks} permit (principal, action, resource) when {{ {condition} }};\n"
 
 
+def on(action, condition="true", marks='@id("rule")'):
+    """A forbid about one effect, or about several if their names are given with spaces."""
+    actions = ", ".join(f'Action::"{name}"' for name in action.split())
+    return f"{marks} forbid (principal, action in [{actions}], resource) when {{ {condition} }};\n"
+
+
+class Person:
+    """Approves whatever needs it."""
+
+    @hookimpl
+    async def confirm_call(self, call):
+        self.reasons = call.approval_reasons
+        return True if call.approval_reasons else None
+
+
 class Notes:
     """Keeps what the policy plugin noted on the last call."""
 
@@ -56,11 +71,11 @@ def governed(home):
     """Makes a host with the tools `look` and `work`, whose policy is in `home / "org.cedar"`."""
     need(importlib.util.find_spec("cedarpy"), "cedarpy")
 
-    def make(text, *plugins, **settings):
+    def make(text, *plugins, host=None, stubs=True, **settings):
         path = home / "org.cedar"
         path.write_bytes(text if isinstance(text, bytes) else text.encode())
-        tools = stub_tool("look", read_only=True), stub_tool("work")
-        config = {"policy": {"files": [str(path)], **settings}}
+        tools = (stub_tool("look", read_only=True), stub_tool("work")) if stubs else ()
+        config = {"policy": {"files": [str(path)], **settings}, "host": host or {}}
         return make_host(Policy, Notes, *tools, *plugins, config=config)
 
     return make

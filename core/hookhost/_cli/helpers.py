@@ -7,6 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, NoReturn
 
+import attrs
 import click
 
 from .._config.file import ConfigFile
@@ -47,6 +48,8 @@ def pass_host(
     enable: Sequence[str] = (),
     plugins: Sequence[Any] = (),
     tools: bool = False,
+    without: Sequence[str] = (),
+    edit: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
 ) -> Callable[[Command], Callable[..., None]]:
     """Run an `async def` command with a started host as its first argument.
 
@@ -60,6 +63,8 @@ def pass_host(
         enable: Plugins to turn on whatever the config says.
         plugins: More plugins, given in code.
         tools: Whether to register tools, which may start their servers.
+        without: Leave these plugins out. As with `only`, the host takes no calls.
+        edit: Gets the config's tables, and returns those to use.
     """
     always = tuple(enable)
 
@@ -73,9 +78,13 @@ def pass_host(
             config: str | None, enable: Sequence[str] = (), actor: str | None = None, **options: Any
         ) -> None:
             claim_stdout()
-            read = Config.resolve(ConfigFile.load(named_config(config), (*always, *enable)), actor)
-            host = Host(select_plugins(read, plugins, tools=tools, only=only, also=also))
-            _exit_with(run(host, options))
+            file = ConfigFile.load(named_config(config), (*always, *enable), edit)
+            read = Config.resolve(file, actor)
+            chosen = select_plugins(read, plugins, tools=tools, only=only, also=also)
+            if without:
+                wanted = [name for name in chosen.wanted if name not in without]
+                chosen = attrs.evolve(chosen, wanted=wanted, complete=False)
+            _exit_with(run(Host(chosen), options))
 
         return config_option(invoke if only else enable_option(actor_option(invoke)))
 

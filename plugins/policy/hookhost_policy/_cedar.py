@@ -4,17 +4,15 @@ import functools
 import json
 import re
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import cedarpy
 
-from hookhost import Effect
-
 from ._parse import Statement
+from ._request import MARKS, Request
 from ._values import to_cedar
 
-MARKS = ("untrusted", "private")
 WEEKDAYS = ("Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun")
 _CONTEXT = ("arguments", "decimals", "now", "hour", "weekday", "session", "tool")
 # Cedar's other messages may quote an argument.
@@ -22,28 +20,6 @@ _SAFE_ERROR = re.compile(
     r"^type error: expected \w+, got (\w+|\(entity of type `\w+`\))$"
     r"|(?:^record|^`[\w:\"-]+`) does not have the attribute `\w+`$"
 )
-
-
-class Request(NamedTuple):
-    """What policies see of a call, be it under way, recorded or only imagined."""
-
-    tool: str
-    arguments: Mapping[str, Any]
-    actor: str
-    groups: tuple[str, ...]
-    provider: str
-    annotations: Mapping[str, Any]
-    read_only: bool
-    now: float
-    marks: Mapping[str, bool] = {}
-    effects: Sequence[Effect] = ()
-
-    def parties(self) -> tuple[Any, ...]:
-        """The caller and the tool: the arguments of `entities`, and part of each cache's key."""
-        # Most tools have no other annotation than the one that `read_only` repeats.
-        plain = self.annotations.keys() <= {"readOnlyHint"}
-        hints = "{}" if plain else json.dumps(self.annotations)
-        return self.actor, self.groups, self.tool, self.provider, self.read_only, hints
 
 
 class Match(NamedTuple):
@@ -86,7 +62,7 @@ class Engine:
             elif key == "weekday":
                 context[key] = WEEKDAYS[time.gmtime(request.now).tm_wday]
             elif key == "session":
-                context[key] = {mark: bool(request.marks.get(mark)) for mark in MARKS}
+                context[key] = {mark: bool((request.marks or {}).get(mark)) for mark in MARKS}
             elif key == "tool":
                 context[key] = {"__entity": {"type": "Tool", "id": request.tool}}
             else:

@@ -4,9 +4,7 @@ Cedar gives one answer for a whole class, so a folder of 200,000 files needs onl
 A use of `resource` that is not understood here makes each value a class of its own.
 """
 
-import fnmatch
 import functools
-import glob
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
@@ -24,8 +22,7 @@ class _Tests:
         self.patterns: dict[str, None] = {}
 
     def like(self, parts: Iterable[str]) -> None:
-        # fnmatch writes expressions that do not backtrack.
-        self.patterns[fnmatch.translate("*".join(map(glob.escape, parts)))] = None
+        self.patterns[_tree.like_regex(parts)] = None
 
     @functools.cached_property
     def _any(self) -> Callable[[str], object]:

@@ -3,15 +3,17 @@
 import functools
 import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING
 
 import orjson
 
 from hookhost import HookhostError, printable
 
-from ._cedar import Engine, Failure, Request, entities
+from ._cedar import Engine, Failure, entities
+from ._hiding import Hiding
 from ._names import did_you_mean
 from ._parse import Source, Statement, parse
+from ._request import Decision, Request
 from ._values import Unfit
 
 if TYPE_CHECKING:
@@ -23,16 +25,6 @@ _MAX_SHOWN = 200
 _REMEMBERED = 4096
 _ASKS = "Approval is required"
 _NO_DETOUR = "Do not try to reach the same end another way."
-
-
-class Decision(NamedTuple):
-    verdict: Literal["allow", "approval", "deny"]
-    policies: tuple[Statement, ...]
-    message: str
-    errors: tuple[str, ...] = ()
-    """Cedar's own words, which may quote arguments."""
-    reasons: tuple[str, ...] = ()
-    """What a person is to approve. The same rule and target always give the same words."""
 
 
 class Policies:
@@ -51,6 +43,12 @@ class Policies:
                 advice = did_you_mean(name, named) or " `hookhost policy show` prints the rules."
                 raise HookhostError(f"[policy] disable: no rule has the id {name!r}.{advice}")
         self.statements = [s for s in named.values() if s.name not in disable]
+        fatal = (
+            s.about(slip) for s in self.statements for slip in s.slips if slip.level == "fatal"
+        )
+        if fault := next(fatal, None):
+            raise HookhostError(fault)
+        self.tools = frozenset(name for statement in self.statements for name in statement.tools)
         text = "\n".join(statement.text for statement in self.statements)
         self.digest = f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
         self.on_calls = Engine(s for s in self.statements if "call" in s.actions)
@@ -67,6 +65,24 @@ class Policies:
         from ._effects import EffectRules
 
         return EffectRules(self.statements)
+
+    @functools.cached_property
+    def hiding(self) -> Hiding:
+        return Hiding(self.on_calls.statements)
+
+    def widening(self) -> list[str]:
+        """A warning for each permit of a pack that goes beyond the list of permits in the files."""
+        permits = [s for s in self.on_calls.statements if not s.forbids]
+        own = [s for s in permits if not s.source.pack]
+        if all(s.asks for s in own) or any(s.is_unconditional for s in own):
+            return []
+        return [
+            f"The pack {s.source.pack!r} permits {'every call' if s.is_unconditional else 'calls'} "
+            f"by its rule {s.name!r}, so your own permits, from {own[0].where}, are not the only "
+            f'ones. To allow only what they name, add disable = ["{s.name}"] to [policy].'
+            for s in permits
+            if s.source.pack
+        ]
 
     @functools.cached_property
     def _once_approved(self) -> Engine:

@@ -14,10 +14,11 @@ from hookhost import Effect
 from hookhost_effects import Effects
 
 from . import _tree
-from ._cedar import Engine, Request, entities
+from ._cedar import Engine, entities
 from ._classes import Classes
 from ._names import RESOURCE_OF
 from ._parse import Statement
+from ._request import Request
 
 Wanted = Callable[[str, Mapping[str, Any]], bool]
 Inside = Callable[[Effect, Wanted], Iterable[Effect]]

@@ -3,13 +3,14 @@
 import os
 import stat
 import time
-from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from hookhost import HookhostError
 
+from . import _packs
 from ._decide import Policies
 from ._parse import Source
+from ._settings import Settings
 
 MAX_FILE_BYTES = 2**20
 # File times move in steps of up to two seconds, so a second edit so soon may leave them the same.
@@ -17,39 +18,39 @@ _SETTLING_NS = 3 * 10**9
 
 
 class Files:
-    def __init__(
-        self, paths: Sequence[Path], packs: Sequence[Source], disable: Collection[str]
-    ) -> None:
-        self._paths, self._packs, self._disable = paths, packs, disable
+    def __init__(self, settings: Settings) -> None:
+        self._paths, self._disable = list(dict.fromkeys(settings.files)), settings.disable
+        self._packs = _packs.load(settings.packs)
         self._settled: list[tuple[int, ...]] | None = None
-        self._content: dict[Path, bytes] | None = None
+        self._sources: list[Source] = []
+        self._parsed_from: list[Source] = []
         self._parsed: Policies | str = ""
 
-    def current(self) -> Policies:
-        """Raises `HookhostError` for as long as a file is missing or broken."""
+    def sources(self) -> list[Source]:
+        """The packs, and the files as they are now. Raises `HookhostError` if one is missing."""
         try:
             marks = [_mark(path) for path in self._paths]
             if marks != self._settled:
-                self._read(marks)
+                settled = all(abs(time.time_ns() - mark[0]) > _SETTLING_NS for mark in marks)
+                files = [Source(str(path), path.name, path.read_bytes()) for path in self._paths]
+                self._sources, self._settled = [*self._packs, *files], marks if settled else None
         except OSError as error:
             raise HookhostError(
                 f"Cannot read the policy file {error.filename}: {error.strerror}. Check its path."
             ) from None
+        return self._sources
+
+    def current(self) -> Policies:
+        """Raises `HookhostError` for as long as a file is missing or broken."""
+        if (sources := self.sources()) != self._parsed_from:
+            try:
+                self._parsed = Policies(sources, self._disable)
+            except HookhostError as error:
+                self._parsed = str(error)
+        self._parsed_from = sources
         if isinstance(self._parsed, str):
             raise HookhostError(self._parsed)
         return self._parsed
-
-    def _read(self, marks: list[tuple[int, ...]]) -> None:
-        settled = all(abs(time.time_ns() - mark[0]) > _SETTLING_NS for mark in marks)
-        content = {path: path.read_bytes() for path in self._paths}
-        if content != self._content:
-            files = [Source(str(path), path.name, data) for path, data in content.items()]
-            try:
-                self._parsed = Policies([*self._packs, *files], self._disable)
-            except HookhostError as error:
-                self._parsed = str(error)
-            self._content = content
-        self._settled = marks if settled else None
 
 
 def _mark(path: Path) -> tuple[int, ...]:

@@ -3,7 +3,7 @@
 import difflib
 import os
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from . import _tree
 
@@ -22,14 +22,26 @@ class Slip(NamedTuple):
     text: str
     word: str
     """What to look for in the policy, to find the line."""
-    fatal: bool = True
-    """False if the policy may have been meant for another program that reads the same file."""
+    level: Literal["fatal", "finding", "foreign", "note"] = "finding"
+    """`fatal` stops the start. A `foreign` one is in a rule that may be another program's, and
+    a `note` is about a tool that may only be absent."""
+
+
+def _of_type(kind: str, text: str, word: str, *, fatal: bool = True) -> Slip:
+    # A type with a namespace belongs to another program that reads the same file.
+    return Slip(f"{text}.", word, "foreign" if "::" in kind else "fatal" if fatal else "finding")
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
     by_folded = {name.casefold(): name for name in known}
     found = difflib.get_close_matches(word[:200].casefold(), by_folded, n=1)
-    return by_folded[found[0]] if found else None
+    return by_folded[found[0]] if found else shortened(word, by_folded.values())
+
+
+def shortened(word: str, known: Iterable[str]) -> str | None:
+    """The name of which the word is a longer or a shorter form, as with `env`."""
+    pairs = ((name, *sorted([name.casefold(), word.casefold()], key=len)) for name in known)
+    return next((name for name, a, b in pairs if len(a) > 2 and b.startswith(a)), None)
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
@@ -58,10 +70,10 @@ def slips(tree: Any, actions: Collection[str]) -> Iterator[Slip]:
                 if kind not in kinds:
                     name = ".".join(_tree.steps(left)) or "value"
                     advice = _advice_for_is(name, kind, kinds)
-                    yield Slip(f"the {name} is never a `{kind}`. {advice}", kind, "::" not in kind)
+                    yield _of_type(kind, f"the {name} is never a `{kind}`. {advice}", kind)
             case {"type": str(kind), "id": str(name)} if kind not in TYPES and actions:
                 advice = f'Write {closest(kind, TYPES) or "Actor, Group or Tool"}::"{name}"'
-                yield Slip(f"there is no type `{kind}`. {advice}", kind, "::" not in kind)
+                yield _of_type(kind, f"there is no type `{kind}`. {advice}", kind)
         todo += reversed(_tree.children(node))
 
 
@@ -91,14 +103,14 @@ def _compared(
     name, kinds = ".".join(steps), _types_of(steps, actions)
     for value in values:
         if not isinstance(value, tuple):
-            advice = f'Write {kinds[0]}::"{value}"'
-            yield Slip(f"the {name} is never the plain value {value!r}. {advice}", str(value))
-        elif instead := _advice(name, operator, value, kinds, actions):
+            never = f"the {name} is never the plain value {value!r}"
+            yield _of_type("", f'{never}. Write {kinds[0]}::"{value}"', str(value))
+        elif advice := _advice(name, operator, value, kinds, actions):
             kind, text = value
-            # The first release let a list hold other programs' actions beside ours.
-            spare = name == "action" and actions and not closest(text, RESOURCE_OF)
+            # The first release let a list hold other actions beside its own.
+            spare = name == "action" and ("Action", "call") in values and text not in RESOURCE_OF
             never = f'the {name} is never `{kind}::"{text}"`'
-            yield Slip(f"{never}. {instead}", f'"{text}"', "::" not in kind and not spare)
+            yield _of_type(kind, f"{never}. {advice}", text, fatal=not spare)
 
 
 def _advice(

@@ -23,7 +23,7 @@ _MAX_ID = 100
 _TOO_DEEP = "the policy is nested or chained too deeply. Use [...].contains(), or split it"
 _PERMITS_NOTHING = (
     "a permit on an effect changes nothing, since an effect is allowed unless it is forbidden. "
-    "To allow only some, write: forbid (...) unless { ... }"
+    "To allow only some, write: forbid (...) unless { ... };"
 )
 _TOKEN = re.compile(r'//.*|"(?:\\.|[^"\\])*"?|&&|\|\||\w+|\S')
 _OPERATORS = {"&&", "||", "if", "when", "unless", ".", "[", "+", "-", "*"}
@@ -67,7 +67,7 @@ class Statement:
     reads: frozenset[tuple[str, ...]]
     """The paths into `context` that it may look at, up to two steps long."""
     slips: tuple[Slip, ...]
-    """What is wrong with it, but lets no call through and so does not stop the start."""
+    """What is wrong with it, whichever tools there are."""
 
     @property
     def where(self) -> str:
@@ -77,22 +77,36 @@ class Statement:
     def place(self) -> str:
         return f"{self.source.name}:{self.line}"
 
-    def line_of(self, word: str) -> int:
-        return self.line + _lines_before_word(word, self.text)
+    @property
+    def is_unconditional(self) -> bool:
+        scope = self.tree["principal"]["op"], self.tree["resource"]["op"]
+        return scope == ("All", "All") and not self.tree["conditions"]
+
+    def line_of(self, slip: Slip) -> int:
+        """Comments and annotations may have the slip's word too, and are passed over."""
+        tokens = [token for token in _TOKEN.finditer(self.text) if not token[0].startswith("//")]
+        first = next(n for n, token in enumerate(tokens) if token[0] in ("permit", "forbid"))
+        found = (token for token in tokens[first:] if token[0].strip('"') == slip.word)
+        return self.line + self.text.count("\n", 0, next(found, tokens[first]).start())
+
+    def about(self, slip: Slip) -> str:
+        return f"{self.source.path}, line {self.line_of(slip)}: {slip.text}"
 
     def cited(self, what: str, effect: str = "") -> str:
         text = f"{what} by policy {self.name!r}{effect and f' ({effect})'}"
         return f"{text}: {self.reason.rstrip('.')}." if self.reason else f"{text}."
 
 
-class _Fault(ValueError):
-    def __init__(self, slip: Slip) -> None:
-        super().__init__(slip.text)
-        self.word = slip.word
+class Fault(HookhostError):
+    """Text that is not a policy."""
+
+    def __init__(self, source: Source, line: int, cause: str) -> None:
+        super().__init__(f"{source.path}, line {line}: {cause}")
+        self.line, self.cause = line, cause
 
 
 def parse(source: Source) -> Iterator[Statement]:
-    """Raises `HookhostError` with the file and line of the first fault."""
+    """Raises `Fault` at the first text that is not a policy."""
     on_line: collections.Counter[int] = collections.Counter()
     for line, text, too_deep in _split(source.text()):
         on_line[line] += 1
@@ -102,16 +116,13 @@ def parse(source: Source) -> Iterator[Statement]:
             tree = json.loads(cedarpy.policies_to_json_str(text))
             yield _statement(tree, text, source, line, on_line[line])
         except RecursionError:
-            raise HookhostError(f"{source.path}, line {line}: {_TOO_DEEP}.") from None
-        except _Fault as fault:
-            line += _lines_before_word(fault.word, text)
-            raise HookhostError(f"{source.path}, line {line}: {fault}.") from None
+            raise Fault(source, line, f"{_TOO_DEEP}.") from None
         except ValueError as error:
             line += _lines_before(str(error), text)
             cause = str(error)[:500].rstrip(".")
             if re.match("unexpected (token `(@|permit|forbid)`|end)", cause):
                 cause += ". Check that each policy ends in `;`"
-            raise HookhostError(f"{source.path}, line {line}: {cause}.") from None
+            raise Fault(source, line, f"{cause}.") from None
 
 
 def _split(text: str) -> Iterator[tuple[int, str, bool]]:
@@ -150,14 +161,6 @@ def _lines_before(message: str, source: str) -> int:
     return bisect.bisect(range(len(lines) - 1), False, key=fails_alike)
 
 
-def _lines_before_word(word: str, text: str) -> int:
-    """Comments and annotations may have the word too, and are passed over."""
-    tokens = [token for token in _TOKEN.finditer(text) if not token[0].startswith("//")]
-    first = next((n for n, token in enumerate(tokens) if token[0] in ("permit", "forbid")), 0)
-    found = (token for token in tokens[first:] if token[0].strip('"') == word.strip('"'))
-    return text.count("\n", 0, next(found, tokens[first]).start())
-
-
 def _statement(parsed: dict[str, Any], text: str, source: Source, line: int, nth: int) -> Statement:
     if parsed["templates"]:
         raise ValueError("a template would never apply. Put an entity in place of each ?slot")
@@ -185,24 +188,23 @@ def _statement(parsed: dict[str, Any], text: str, source: Source, line: int, nth
         actions=actions,
         tools=tools,
         reads=frozenset(_tree.context_reads(policy["conditions"])),
-        slips=_harmless_slips(policy, actions, "approval" in marks),
+        slips=tuple(_slips(policy, actions, "approval" in marks)),
     )
 
 
-def _harmless_slips(
-    policy: dict[str, Any], actions: frozenset[str], asks: bool
-) -> tuple[Slip, ...]:
-    """Raises for a slip that could let a call through: in a forbid, or in a permit's exception."""
+def _slips(policy: dict[str, Any], actions: frozenset[str], asks: bool) -> Iterator[Slip]:
+    """Only those are fatal that could let a call through: in a forbid, or a permit's exception."""
     forbids, conditions = policy["effect"] == "forbid", policy["conditions"]
+    if actions and "call" not in actions and not (forbids or asks):
+        yield Slip(_PERMITS_NOTHING, "permit")
     in_scope = list(slips(list(_tree.scope_tests(policy)), actions))
-    in_conditions = list(slips(conditions, actions)) if actions else []
+    if not actions and (foreign := [slip for slip in in_scope if slip.level == "foreign"]):
+        in_scope = foreign
     negates = any(
         node.get("kind") == "unless" or node.keys() & {"!", "!=", "if-then-else"}
         for node in _tree.nodes(conditions)
     )
-    for slip in [*(in_scope if forbids else ()), *(in_conditions if forbids or negates else ())]:
-        if slip.fatal:
-            raise _Fault(slip)
-    if actions and "call" not in actions and not (forbids or asks):
-        return (Slip(_PERMITS_NOTHING, "permit"),)
-    return (*in_scope, *in_conditions)
+    in_conditions = slips(conditions, actions) if actions else ()
+    for found, widens in (in_scope, forbids), (in_conditions, forbids or negates):
+        for slip in found:
+            yield slip._replace(level="finding") if slip.level == "fatal" and not widens else slip

@@ -3,62 +3,24 @@
 import asyncio
 import functools
 import logging
-import shlex
-import sys
 import time
-from collections.abc import Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING
 
-import attrs
+from hookhost import Call, Caller, Denied, Finding, HookhostError, Host, Tool, hookimpl
 
-from hookhost import Call, Denied, Finding, HookhostError, Host, hookimpl
+from ._request import Decision, Request
+from ._settings import Settings, follow
 
 if TYPE_CHECKING:
-    from ._decide import Decision, Policies
+    from ._decide import Policies
     from ._files import Files
 
 NOTE = "policy"
 _MAX_NOTED = 12
 _MAX_EFFECTS_ON_THE_LOOP = 32
+_WATCH_SECONDS = 2
 _SKIPPED = "HOOKHOST_DEV=1: Cedar policies are skipped."
 _log = logging.getLogger("hookhost.policy")
-
-
-@attrs.frozen(kw_only=True)
-class Settings:
-    """The `[policy]` table."""
-
-    files: tuple[Path, ...] = ()
-    packs: tuple[str, ...] = ()
-    disable: tuple[str, ...] = ()
-    mode: Literal["enforce", "shadow"] = "enforce"
-
-    def __attrs_post_init__(self) -> None:
-        if not (self.files or self.packs):
-            raise ValueError(
-                'files is empty. Name at least one, such as ["org.cedar"], or set '
-                'packs = ["coding"].'
-            )
-
-
-def need_cedarpy() -> None:
-    """It is an extra, which development mode does without."""
-    try:
-        import cedarpy  # noqa: F401
-    except ImportError as error:
-        raise HookhostError(
-            f"Cedar policies need the package cedarpy ({error}). Install it with: "
-            f"{shlex.quote(sys.executable)} -m pip install 'cedarpy>=4.12'"
-        ) from None
-
-
-def follow(settings: Settings) -> "Files":
-    need_cedarpy()
-    from . import _packs
-    from ._files import Files
-
-    return Files(settings.files, _packs.load(settings.packs), settings.disable)
 
 
 class Policy:
@@ -66,7 +28,11 @@ class Policy:
 
     def __init__(self, settings: Settings, host: Host) -> None:
         self._settings, self._host = settings, host
-        self._seen: Policies | str | None = None
+        self._sound: Policies | None = None
+        """The latest policies that passed every check."""
+        self._fault = ""
+        self._warned: set[str] = set()
+        self._watch: asyncio.TimerHandle | None = None
         if not host.dev:
             self._current()
 
@@ -76,53 +42,113 @@ class Policy:
 
     def _current(self) -> "Policies":
         """Raises `HookhostError` for as long as the files would stop a start."""
-        policies = self._files.current()
+        try:
+            if (policies := self._files.current()) is not self._sound:
+                self._admit(policies)
+        except HookhostError as error:
+            if self._sound and self._fault != str(error):
+                _log.warning("%s", error)
+            self._fault = str(error)
+            raise
+        self._fault = ""
+        return policies
+
+    def _latest_sound(self) -> "Policies":
+        """A broken edit shows nothing that was hidden. `check_call` reports it."""
+        try:
+            return self._current()
+        except HookhostError:
+            assert self._sound
+            return self._sound
+
+    def _admit(self, policies: "Policies") -> None:
+        if before := self._sound:
+            # A tool that has gone since the start is not the fault of this edit.
+            self._check_tools(policies, accepted=before.tools)
         if policies.needs_effects:
             self._host.enable("effects")
-        return policies
+        self._sound, self._warned = policies, set()
+        if before:
+            self._warn(policies, validate=True)
+            if policies.digest != before.digest and self._settings.mode == "enforce":
+                self._host.replace_tools(self, [])  # Has clients ask which tools they see now.
+
+    def _check_tools(self, policies: "Policies", accepted: frozenset[str] = frozenset()) -> None:
+        if not all(map(self._host.may_have_tool, policies.tools - accepted)):
+            from ._validate import unknown_tools
+
+            found = (
+                s.about(slip) for s in policies.statements for slip in unknown_tools(s, self._host)
+            )
+            raise HookhostError(" ".join(found))
+
+    def _warn(self, policies: "Policies", *, validate: bool) -> None:
+        # A pack's author has validated it, and that would slow every start.
+        own = [s for s in policies.statements if not s.source.pack]
+        found = [(s, slip) for s in policies.statements for slip in s.slips]
+        if validate and any(s.tree["conditions"] for s in own):
+            from . import _validate
+
+            found += [
+                pair for pair in _validate.validate(own, self._host) if pair[1].level != "note"
+            ]
+        texts = [s.about(slip) for s, slip in found] + policies.widening()
+        for text in dict.fromkeys(texts):
+            if text not in self._warned:
+                self._warned.add(text)
+                _log.warning("%s", text)
 
     @hookimpl
     async def start(self) -> None:
         if self._host.dev:
-            _log.warning(_SKIPPED)
-        else:
-            self._announce(self._current())
+            return _log.warning(_SKIPPED)
+        self._warn(self._current(), validate=False)
+        self._look_for_an_edit()
+
+    def _look_for_an_edit(self) -> None:
+        """A client that cannot see a tool will make no call by which we would notice."""
+        self._watch = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._look_for_an_edit)
+        self._latest_sound()
+
+    @hookimpl
+    async def stop(self) -> None:
+        if self._watch:
+            self._watch.cancel()
 
     @hookimpl
     async def guarded_tools(self) -> list[str]:
-        statements = [] if self._host.dev else self._current().statements
-        return sorted({name for statement in statements for name in statement.tools})
+        if self._host.dev:
+            return []
+        self._check_tools(policies := self._current())
+        self._warn(policies, validate=True)
+        return sorted(policies.tools)
+
+    @hookimpl
+    async def filter_tools(self, caller: Caller, tools: list[Tool]) -> list[Tool]:
+        if self._host.dev or self._settings.mode == "shadow":
+            return tools
+        policies = self._latest_sound()
+        return [tool for tool in tools if not self._hides(policies, caller, tool)]
+
+    def _hides(self, policies: "Policies", caller: Caller, tool: Tool) -> bool:
+        providers = [self._host.provider_of(tool.name) or "door"]
+        if self._host.tools.get(tool.name) is not tool:  # A door's own, or a copy of the host's.
+            providers.append("door")
+        asked = (Request.of_tool(tool, by, caller.actor or "", caller.groups) for by in providers)
+        return all(map(policies.hiding.hides, asked))
 
     @hookimpl(tryfirst=True)
     async def describe_call(self) -> None:
         """An edit may have brought the first rule about effects. This call must have them."""
         if not (self._host.dev or "effects" in self._host.plugins):
-            try:
-                self._current()
-            except HookhostError:
-                return  # `check_call` reports it.
+            self._latest_sound()
 
-    async def _decide(self, policies: "Policies", call: Call, **imagined: Any) -> "Decision":
-        from ._cedar import Request
-        from ._decide import Decision
-
-        request = Request(
-            call.tool,
-            call.arguments,
-            call.actor,
-            call.groups,
-            call.provider,
-            call.annotations,
-            call.read_only,
-            time.time(),
-        )
-        if not policies.needs_effects:
-            return policies.decide(request._replace(**imagined) if imagined else request)
-        if (marks := call.notes.get("marks")) is None:
+    async def _decide(self, policies: "Policies", request: Request) -> Decision:
+        if policies.needs_effects and request.marks is None:
             return Decision("deny", (), "The policies changed during this call. Make it again.")
-        request = request._replace(**{"marks": marks, "effects": call.effects, **imagined})
-        if len(call.effects) > _MAX_EFFECTS_ON_THE_LOOP or policies.on_effects.folders(
-            call.effects
+        if policies.names_effects and (
+            len(request.effects) > _MAX_EFFECTS_ON_THE_LOOP
+            or policies.on_effects.folders(request.effects)
         ):
             inside = self._host.plugins["effects"].inside
             return await asyncio.to_thread(policies.decide, request, inside)
@@ -133,31 +159,37 @@ class Policy:
         if self._host.dev:
             return call.note(NOTE, {"decision": "skipped", "mode": "dev"})
         mode, digest = self._settings.mode, None
-        deciding: Sequence[Any] = ()
         try:
             policies = self._current()
-            self._announce(policies)
-            verdict, deciding, message, _, reasons = await self._decide(policies, call)
-            deciding, digest = deciding[:_MAX_NOTED], policies.digest
+            digest = policies.digest
+            decision = await self._decide(policies, Request.of_call(call, time.time()))
         except HookhostError as error:
-            self._announce(str(error))
-            verdict, message = "deny", f"No call runs until the policies are mended. {error}"
+            decision = Decision("deny", (), f"No call runs until the policies are mended. {error}")
         except Exception as error:
             if mode == "enforce":
                 raise
             _log.error("call %s: Cedar failed with %s.", call.id, type(error).__name__)
-            verdict, message = "deny", ""
+            decision = Decision("deny", (), "")
         # A note stays for good, so it holds no target: those are content.
+        verdict, deciding = decision.verdict, decision.policies[:_MAX_NOTED]
         names, where = [s.name for s in deciding], [s.place for s in deciding]
-        note = {"decision": verdict, "policies": names, "where": where}
-        call.note(NOTE, {**note, "digest": digest, "mode": mode})
+        call.note(
+            NOTE,
+            {
+                "decision": verdict,
+                "policies": names,
+                "where": where,
+                "digest": digest,
+                "mode": mode,
+            },
+        )
         if mode == "shadow":
             if verdict != "allow":
                 _log.warning("call %s: shadow decision: %s %s", call.id, verdict, names)
         elif verdict == "deny":
-            raise Denied(message)
-        elif verdict == "approval":
-            for reason in reasons:
+            raise Denied(decision.message)
+        else:
+            for reason in decision.reasons:
                 call.require_approval(reason)
 
     @hookimpl
@@ -165,27 +197,20 @@ class Policy:
         if self._host.dev:
             return [Finding("warning", _SKIPPED, "Unset HOOKHOST_DEV.")]
         policies = self._current()
+        from ._validate import validate
+
         found = [Finding("ok", f"{len(policies.statements)} policies, {policies.digest}.")]
-        found += [Finding("warning", text, "Correct the policy.") for text in self._slips(policies)]
+        for statement, slip in validate(policies.statements, self._host):
+            # The start has reported a fatal one.
+            if slip.level in ("finding", "foreign"):
+                about = statement.about(slip), "Correct the policy."
+                found.append(Finding("problem" if slip.level == "finding" else "warning", *about))
+        found += [
+            Finding("warning", text, "Decide which you mean.") for text in policies.widening()
+        ]
         if self._settings.mode == "shadow":
             found.append(Finding("warning", "Policies block nothing.", 'Remove mode = "shadow".'))
         if not self._host.asks and any(statement.asks for statement in policies.statements):
             message = "A policy has @approval, but no plugin can ask, so its calls are refused."
             found.append(Finding("warning", message, "Add [approval] to the config."))
         return found
-
-    def _announce(self, state: "Policies | str") -> None:
-        """Log what is wrong with the files, once for each edit."""
-        if state != self._seen:
-            self._seen = state
-            for text in [state] if isinstance(state, str) else self._slips(state):
-                _log.warning("%s", text)
-
-    def _slips(self, policies: "Policies") -> list[str]:
-        tools = self._host.tools
-        return [f"{s.where}: {slip.text}." for s in policies.statements for slip in s.slips] + [
-            f"{s.where}: there is no tool {name!r} now."
-            for s in policies.statements
-            for name in sorted(s.tools)
-            if tools and name not in tools
-        ]

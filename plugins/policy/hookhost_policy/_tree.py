@@ -1,6 +1,8 @@
 """Questions about a policy in Cedar's JSON form."""
 
-from collections.abc import Iterator
+import fnmatch
+import glob
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 Entity = tuple[str, str]
@@ -77,6 +79,11 @@ def pattern_parts(pattern: list[Any]) -> list[str]:
         else:
             parts[-1] += item["Literal"]
     return parts
+
+
+def like_regex(parts: Iterable[str]) -> str:
+    """By way of fnmatch, whose expressions do not backtrack."""
+    return fnmatch.translate("*".join(map(glob.escape, parts)))
 
 
 def scope_tests(policy: dict[str, Any]) -> Iterator[dict[str, Any]]:

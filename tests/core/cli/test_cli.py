@@ -101,6 +101,15 @@ def test_init_writes_a_private_working_config_once(home):
     assert run("init").returncode == 2 and (home / "hookhost.toml").read_text() == "# mine"
 
 
+def test_init_names_the_likely_pack_and_leaves_a_config_alone(home):
+    done = run("init", "--pack", "codign")
+    assert done.returncode == 2 and "Did you mean 'coding'" in done.stderr
+    assert not (home / "hookhost.toml").exists()
+    (home / "hookhost.toml").write_text("# mine")
+    assert 'Add packs = ["coding"]' in run("init", "--pack", "coding").stderr
+    assert (home / "hookhost.toml").read_text() == "# mine"
+
+
 def test_a_failed_start_is_one_line_on_standard_error(config):
     config("[required_by_org]")
     done = run("serve")

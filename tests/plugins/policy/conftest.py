@@ -1,3 +1,4 @@
+from support.effects import places
 from support.policies import governed
 
-__all__ = ["governed"]
+__all__ = ["governed", "places"]

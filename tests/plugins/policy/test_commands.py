@@ -1,14 +1,16 @@
 """`hookhost policy`, and a policy behind a real server."""
 
 import json
+import sys
 
 import pytest
 from mcp.types import ElicitResult
 
-from hookhost import Caller, Host, Result
+from hookhost import Caller, Host, Result, Tool
+from hookhost.testing import stub_tool
 from support import ERAS, ROOT, run, sdk_client
 from support.cleo import ReplayedCleo
-from support.policies import ALL, DEMO_TOOLS, forbid, permit
+from support.policies import ALL, DEMO_TOOLS, forbid, on, permit
 
 PROD = 'context.arguments has env && context.arguments.env == "prod"'
 
@@ -45,6 +47,58 @@ def test_check_judges_for_an_interceptor_and_shows_cedars_errors(org):
     done = run("policy", "check", "theirs", "n:=2", "to=nowhere", "--intercepted")
     assert done.returncode == 1 and "invalid IP address: nowhere" in done.stdout
     assert "NaN or infinite" in run("policy", "check", "a", "n:=NaN", "--intercepted").stdout
+
+
+def test_check_shows_effects_and_tries_marks_on_an_agents_own_tool(org, places):
+    org.write_text(ALL + on("send", "context.session.untrusted && context.tool.read_only"))
+    words = "policy", "check", "WebFetch", "url=https://ann@Example.com/a"
+    done = run(*words)
+    assert done.returncode == 0 and "Effects:\n  send example.com" in done.stdout
+    report = json.loads(run(*words, "--mark", "untrusted", "--json").stdout)
+    assert (report["decision"], report["marks"]["untrusted"]) == ("deny", True)
+    assert [(e["kind"], e["target"]) for e in report["effects"]] == [("send", "example.com")]
+
+
+def test_check_starts_only_the_servers_that_could_have_the_tool(org, config, home):
+    def server(name, more=""):
+        command = [sys.executable, "-S", "-c", f"open({str(home / name)!r}, 'w')"]
+        return f"[upstream.{name}]\ncommand = {json.dumps(command)}\n{more}\n"
+
+    servers = server("git") + server("mail", 'prefix = "m_"') + server("bare", 'prefix = ""')
+    config(f'[policy]\nfiles = ["org.cedar"]\n{servers}')
+    org.write_text(ALL + forbid('resource == Tool::"git_push"'))
+
+    def started():
+        return [name for name in ("git", "mail", "bare") if (home / name).exists()]
+
+    done = run("policy", "check", "deploy")
+    assert (done.returncode, done.stderr, started()) == (0, "", [])
+    assert "no tool 'm_send'" in run("policy", "check", "m_send").stderr
+    assert started() == ["mail", "bare"]
+
+
+async def test_replay_covers_effects_and_marks(org, home, places):
+    tools = [stub_tool("read_file"), stub_tool("fetch"), Tool("peek", print, sensitive=True)]
+    async with Host.load({}, plugins=tools) as host:
+        await host.call("read_file", {"path": ".env"})
+    async with Host.load({"effects": {}}, plugins=tools) as host:
+        await host.call("read_file", {"path": "README.md"})
+        await host.call("read_file", {"path": "src/../.env"})
+        await host.call("read_file", {"path": "src"})
+        await host.call("peek", {"path": ".env"})
+        for _ in range(2):
+            await host.call("fetch", {"url": "https://example.com"})
+    marked = on("send", "context.session.untrusted && !resource.local", "@approval")
+    org.write_text(ALL + on("read", 'resource.name == ".env"') + marked)
+    report = json.loads(run("policy", "replay", "--json").stdout)
+    assert report["calls"] == 7
+    changes = [(row["tool"], row["after"]) for row in report["changed"]]
+    assert changes == [("fetch", "approval"), ("read_file", "deny")]
+    assert [row["why"] for row in report["unjudged"]] == [
+        "Effects not kept",
+        "What the folder held then is not known",
+        "Effects were off",
+    ]
 
 
 @pytest.mark.parametrize(

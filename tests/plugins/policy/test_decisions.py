@@ -7,21 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hookhost import Caller, Tool, hookimpl
+from hookhost import Caller, Tool
 from hookhost.testing import stub_tool
 from support import ROOT
-from support.policies import ALL, forbid, permit
+from support.policies import ALL, Person, forbid, permit
 
 X = "context.arguments.x"
-
-
-class Person:
-    """Approves whatever needs it."""
-
-    @hookimpl
-    async def confirm_call(self, call):
-        self.reasons = call.approval_reasons
-        return True if call.approval_reasons else None
 
 
 async def code(host, arguments=None, tool="work", **caller):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hookhost import HookhostError
+from hookhost import HookhostError, hookimpl
 from support.policies import ALL, forbid, permit
 
 HEAD = '// A comment; with "half a string\n' + ALL + "forbid (principal, action, resource)\n"
@@ -120,14 +120,17 @@ async def test_a_broken_edit_refuses_calls_until_it_is_mended(governed, home, ca
             assert not (await host.call("look")).is_error
 
 
-async def test_a_tool_that_cannot_exist_stops_the_start_and_is_logged_later(governed, home, caplog):
+async def test_a_tool_that_cannot_exist_stops_the_start_and_an_edit(governed, home, caplog):
     text = ALL + forbid('resource in [Tool::"work", Tool::"lok"]')
     with pytest.raises(HookhostError, match=r"'lok'.*Did you mean 'look'"):
         async with governed(text):
             pass
     async with governed(ALL + '// Tool::"gone"') as host:
         (home / "org.cedar").write_text(text)
-        await host.call("look")
+        refused = await host.call("look")
+        assert refused.error_code == "denied" and "Did you mean 'look'" in refused.text
+        (home / "org.cedar").write_text(text.replace("lok", "look"))
+        assert "Forbidden by" in (await host.call("look")).text
     assert "line 2: there is no tool 'lok'" in caplog.text
 
 
@@ -140,6 +143,18 @@ async def test_health_names_what_would_surprise(governed):
         found = " ".join(f.message for f in await host.plugins["policy"].check_health())
     for part in ['never `User::"a"', "never `Shop::Action", "block nothing", "no plugin can ask"]:
         assert part in found
+
+
+async def test_an_edit_may_name_what_a_start_would_accept(governed, home):
+    class Later:
+        @hookimpl
+        def possible_tools(self):
+            return ["git_*"]
+
+    async with governed(ALL, Later, host={"external_tools": ["Bash"]}) as host:
+        (home / "org.cedar").write_text(ALL + forbid('resource in [Tool::"Bash", Tool::"git_log"]'))
+        assert not (await host.call("look")).is_error
+        assert (await host.begin_call("Bash")).refusal.error_code == "denied"
 
 
 @pytest.fixture

@@ -1,0 +1,213 @@
+"""`hookhost policy check`."""
+
+import logging
+import os
+import time
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from hookhost import Call, Caller, Effect, HookhostError, Host, Tool, hookimpl, printable
+from hookhost.cli import echo, echo_json, parse_arguments, pass_host
+
+from .._names import RESOURCE_OF, did_you_mean
+from .._plugin import Policy
+from .._request import MARKS, Decision, Request
+from .common import NO_POLICY, json_option
+
+if TYPE_CHECKING:
+    from .._decide import Policies
+
+Tables = dict[str, Any]
+_MAX_EFFECTS_SHOWN = 50
+
+
+class _NoSuchTool(HookhostError):
+    pass
+
+
+class _AsTheAgentWould:
+    """Describes a call to an agent's own tool, as the door for its hooks does."""
+
+    name = "agent_tools"
+    builtin: Any = None
+
+    @hookimpl(tryfirst=True)
+    async def describe_call(self, call: Call) -> list[Effect] | None:
+        if self.builtin is None:
+            return None
+        call.note("described_by", "agents")
+        return list(self.builtin.effects(call.arguments))
+
+
+def _moment(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise click.BadParameter("write a time like 2027-01-08T17:30:00Z.") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+class _Servers:
+    """Leaves out the upstream servers that cannot offer a tool, as each is slow to start."""
+
+    def __init__(self, tool: str, *, unprefixed: bool) -> None:
+        self._tool, self._unprefixed = tool, unprefixed
+        self.left_out: list[str] = []
+        """Globs of the tools that those servers could have."""
+
+    def edit(self, tables: Tables) -> Tables:
+        host, kept = tables.get("host", {}), {}
+        if not isinstance(external := host.get("external_tools", []), list):
+            return tables
+        for name, server in tables.get("upstream", {}).items():
+            prefix = str(server.get("prefix", f"{name}_")) if isinstance(server, dict) else ""
+            prefix = prefix.partition("$")[0]  # The rest comes from the environment.
+            if self._tool.startswith(prefix) if prefix else self._unprefixed:
+                kept[name] = server
+            else:
+                self.left_out.append(f"{prefix}*")
+        if not self.left_out:
+            return tables
+        # Rules may still name their tools, and cannot be validated without them.
+        logging.getLogger("hookhost.policy").setLevel(logging.ERROR)
+        host = host | {"external_tools": [*external, *self.left_out]}
+        return tables | {"host": host, "upstream": kept}
+
+
+@click.command()
+@click.argument("name", metavar="TOOL")
+@click.argument("pairs", metavar="[NAME=VALUE ...]", nargs=-1)
+@click.option("--group", "groups", metavar="NAME", multiple=True, help="In place of [host] groups.")
+@click.option("--at", metavar="TIME", type=_moment, help="An ISO 8601 time, in place of now.")
+@click.option(
+    "--mark", "marks", type=click.Choice(MARKS), multiple=True, help="As if the session had it."
+)
+@click.option("--intercepted", is_flag=True, help="As an interceptor, which knows only the name.")
+@json_option
+@click.option("--config", metavar="FILE", help="The config file to use.")
+@click.option("--enable", metavar="NAME", multiple=True, help="Turn on an optional plugin.")
+@click.option("--actor", metavar="NAME", help="Who is calling.")
+def check(**options: Any) -> None:
+    """Explain the decision on a call, without running the tool. Exits with 1 if it is denied."""
+    if any("," in group and "=" not in group for group in options["groups"]):  # LDAP has both.
+        raise click.BadParameter("repeat it for each group.", param_hint="--group")
+
+    # A server with no prefix could have any tool, so those are started last.
+    for unprefixed in (False, True):
+        servers = _Servers(options["name"], unprefixed=unprefixed)
+        tools = not options["intercepted"]
+        with_host = pass_host(plugins=[_AsTheAgentWould], tools=tools, edit=servers.edit)
+        try:
+            return with_host(_check)(left_out=servers.left_out, **options)
+        except _NoSuchTool:
+            if "*" not in servers.left_out:
+                raise
+
+
+async def _check(
+    host: Host,
+    left_out: Sequence[str],
+    name: str,
+    pairs: Sequence[str],
+    groups: tuple[str, ...],
+    at: float | None,
+    marks: Sequence[str],
+    intercepted: bool,
+    as_json: bool,
+) -> int:
+    if not isinstance(plugin := host.plugins.get("policy"), Policy):
+        raise HookhostError(NO_POLICY)
+    policies, arguments = plugin._files.current(), parse_arguments(pairs)
+    tool = name if intercepted else _find(host, name, arguments, left_out)
+    groups, now = groups or host.groups, time.time() if at is None else at
+    # One of the host's own tools has its own working directory.
+    cwd = None if intercepted or name in host.tools else os.getcwd()
+    request = Request(name, host.actor, groups, arguments=arguments, now=now)
+    try:
+        caller = Caller(actor=host.actor, groups=groups, cwd=cwd)
+        request = Request.of_call(await host.describe(tool, arguments, caller=caller), now)
+    except HookhostError as error:  # A real call would end there too.
+        if (decision := policies.decide(request)).verdict != "deny" or decision.policies:
+            decision = Decision("deny", (), str(error))
+    else:
+        if request.marks is not None:
+            request = request._replace(marks={**request.marks, **dict.fromkeys(marks, True)})
+        decision = await plugin._decide(policies, request)
+    mode = "dev" if host.dev else plugin._settings.mode
+    if as_json:
+        echo_json(_as_json(decision, request, policies, mode))
+    else:
+        _print(decision, request, mode)
+    return int(decision.verdict == "deny")
+
+
+def _find(
+    host: Host, name: str, arguments: Mapping[str, Any], left_out: Sequence[str]
+) -> str | Tool:
+    if tool := host.tools.get(name):
+        try:
+            tool.accept(arguments)
+        except ValueError as error:
+            raise HookhostError(f"The arguments do not fit {name}: {error}.") from None
+        return name
+    look_up = getattr(host.plugins.get("agents"), "builtin", None)
+    if look_up and (builtin := look_up(name)):
+        host.plugins["agent_tools"].builtin = builtin
+        host.enable("effects")
+        return Tool(name, lambda arguments, call: None, read_only=builtin.read_only)
+    external = [glob for glob in host.settings.external_tools if glob not in left_out]
+    if any(fnmatchcase(name, glob) for glob in external):
+        return name
+    advice = did_you_mean(name, host.tools) or " `hookhost tools` lists them."
+    raise _NoSuchTool(
+        f"There is no tool {name[:80]!r}.{advice} For a tool behind an interceptor or another "
+        "door, add --intercepted."
+    )
+
+
+def _as_json(decision: Decision, request: Request, policies: "Policies", mode: str) -> object:
+    return {
+        "decision": decision.verdict,
+        "policies": [statement.name for statement in decision.policies],
+        "where": [statement.place for statement in decision.policies],
+        "digest": policies.digest,
+        "mode": mode,
+        "message": decision.message,
+        "errors": decision.errors,
+        "arguments": request.arguments,
+        "effects": [effect.to_json() for effect in request.effects],
+        "marks": request.marks,
+    }
+
+
+def _print(decision: Decision, request: Request, mode: str) -> None:
+    echo(f"{decision.verdict}: {decision.message}")
+    lines = [_with_facts(effect) for effect in request.effects[:_MAX_EFFECTS_SHOWN]]
+    if more := len(request.effects) - len(lines):
+        lines.append(f"and {more:,} more; --json has them all")
+    if lines:
+        echo("\n  ".join(["\nEffects:", *lines]))
+    if marks := [mark for mark, is_set in (request.marks or {}).items() if is_set]:
+        echo(f"\nThe session is {' and '.join(marks)}.")
+    for statement in decision.policies:
+        echo(f"\n// {statement.where}\n{statement.text}")
+    for error_text in decision.errors:
+        echo(f"\nCedar: {error_text}")
+    if mode != "enforce":
+        echo(f"\nIn {mode} mode, a real call is not held to this decision.")
+
+
+def _with_facts(effect: Effect) -> str:
+    from .._effects import attributes_of
+
+    known = attributes_of(RESOURCE_OF[effect.kind])
+    facts = [
+        name if value is True else f"{name} {value}"
+        for name, value in effect.details.items()
+        if value and name in known and name != "name"
+    ]
+    return printable(f"{effect}  ({', '.join(facts)})" if facts else str(effect))

@@ -1,0 +1,89 @@
+"""`hookhost policy show` and `hookhost policy validate`."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hookhost import HookhostError, Host, printable
+from hookhost.cli import echo, echo_json, pass_host
+
+from .._settings import Settings, follow
+from .common import draft, files_argument, json_option, pack_option
+
+
+@click.command()
+@click.argument("packs", metavar="[PACK ...]", nargs=-1)
+@pass_host(without=["policy"])
+async def show(host: Host, packs: tuple[str, ...]) -> None:
+    """Print some packs or, with no name, the packs and files of the config."""
+    settings = Settings(packs=packs) if packs else draft(host)
+    for source in follow(settings).sources():
+        echo(f"// {source.path}\n\n{source.text().strip()}\n")
+    if settings.disable:
+        echo(f"// Switched off by [policy] disable: {', '.join(settings.disable)}")
+
+
+@click.command()
+@files_argument
+@pack_option
+@json_option
+@pass_host(without=["policy"], tools=True)
+async def validate(host: Host, files: Sequence[Path], packs: Sequence[str], as_json: bool) -> int:
+    """Check the policies against the tools and the effects. Exits with 1 on a finding.
+
+    Any files stand in place of [policy] files.
+    """
+    found = list(_examine(host, draft(host, files, packs)))
+    found.sort(key=lambda pair: (pair[1]["file"] or "", pair[1]["line"] or 0))
+    findings = [entry for is_finding, entry in found if is_finding]
+    notes = [entry for is_finding, entry in found if not is_finding]
+    if as_json:
+        echo_json({"findings": findings, "notes": notes})
+    else:
+        for entry in notes:
+            click.echo(f"hookhost: note: {printable(_as_text(entry))}", err=True)
+        for entry in findings:
+            echo(_as_text(entry))
+        echo(f"{len(findings) or 'No'} finding{'s' * (len(findings) != 1)}.")
+    return int(bool(findings))
+
+
+def _entry(message: object, file: str | None = None, line: int | None = None) -> dict[str, Any]:
+    return {"file": file, "line": line, "message": str(message)}
+
+
+def _as_text(entry: dict[str, Any]) -> str:
+    return ("{file}, line {line}: {message}" if entry["line"] else "{message}").format(**entry)
+
+
+def _examine(host: Host, settings: Settings) -> Iterator[tuple[bool, dict[str, Any]]]:
+    """Each finding (True) and note (False). Unlike a start, it goes on after the first."""
+    files = follow(settings)
+    from .. import _validate
+    from .._parse import Fault, Statement, parse
+
+    statements: list[Statement] = []
+    loads = True
+    for source in files.sources():
+        try:
+            statements.extend(s for s in parse(source) if s.name not in settings.disable)
+        except Fault as fault:
+            loads = False
+            yield True, _entry(fault.cause, source.path, fault.line)
+        except HookhostError as error:
+            loads = False
+            yield True, _entry(error, source.path)
+    for statement, slip in _validate.validate(statements, host):
+        loads = loads and slip.level != "fatal"
+        entry = _entry(slip.text, statement.source.path, statement.line_of(slip))
+        yield slip.level in ("fatal", "finding"), entry
+    try:
+        if loads:
+            policies = files.current()
+            yield from ((False, _entry(text)) for text in policies.widening())
+            if policies.needs_effects and "effects" in host.settings.disable:
+                yield True, _entry("The policies need effects, which is in [host] disable.")
+    except HookhostError as error:
+        yield True, _entry(error)

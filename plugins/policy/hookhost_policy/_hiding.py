@@ -1,0 +1,30 @@
+"""Finds the tools that a caller can never use, whatever the arguments, the time or the session."""
+
+from collections.abc import Iterable
+
+from ._parse import Statement
+from ._partial import Partial, outcome
+from ._request import Request
+
+_REMEMBERED = 16_384
+
+
+class Hiding:
+    def __init__(self, on_calls: Iterable[Statement]) -> None:
+        # A forbid that only asks neither refuses nor permits.
+        statements = (s for s in on_calls if not (s.forbids and s.asks))
+        self._partial = Partial(statements, {"principal", "action", "resource", "context.tool"})
+        self._hidden: dict[object, bool] = {}
+
+    def hides(self, request: Request) -> bool:
+        if (hidden := self._hidden.get(key := request.parties())) is None:
+            if len(self._hidden) >= _REMEMBERED:
+                self._hidden.clear()
+            hidden = self._hidden[key] = self._is_always_refused(request)
+        return hidden
+
+    def _is_always_refused(self, request: Request) -> bool:
+        """An error refuses the call too, so a condition that may end in one changes nothing."""
+        known = self._partial.known(request)
+        found = {(s.forbids, outcome(c, known)) for s, c in self._partial.conditions.items()}
+        return (True, True) in found or not found & {(False, True), (False, None)}

@@ -1,0 +1,183 @@
+"""Tests that are well typed and still never true: a misspelt name, or a value that cannot occur."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from . import _tree
+from ._names import Slip, closest, shortened
+from ._partial import Node
+from ._schema import Shape, Steps
+
+_ARGUMENTS = (("context", "arguments"), ("context", "decimals"))
+_RELATIVE = re.compile(r"/|~/|\.\.?/")
+_MAX_LISTED = 12
+
+
+class Installed(NamedTuple):
+    tools: Collection[str]
+    providers: Collection[str]
+    may_have_tool: Callable[[str], bool]
+
+
+class Reach(NamedTuple):
+    """What one statement can meet."""
+
+    shapes: list[Shape]
+    actions: Collection[str]
+    narrowed: bool
+    """Whether it names its tools."""
+
+
+def is_argument(steps: Steps) -> bool:
+    return steps[:2] in _ARGUMENTS and len(steps) > 2
+
+
+def listed(values: Iterable[Any]) -> str:
+    texts = list(dict.fromkeys(map(str, values)))
+    return ", ".join(texts[:_MAX_LISTED]) + (", ..." if texts[_MAX_LISTED:] else "")
+
+
+def misspelt(word: str, known: Iterable[str]) -> str | None:
+    """Stricter than `closest`, since a rule may also be meant for a tool that is not installed."""
+
+    def is_near(name: str) -> bool:
+        a, b = (re.sub(r"[-_.]", "", text[:200].casefold()) for text in (word, name))
+        one_letter = len(a) == len(b) > 2 and sum(x != y for x, y in zip(a, b, strict=True)) == 1
+        prefixed = name.endswith(f"_{word}") or word.endswith(f"_{name}")
+        alike = sorted(a) == sorted(b) or difflib.SequenceMatcher(None, a, b).ratio() >= 0.8
+        return one_letter or prefixed or alike
+
+    near = [name for name in known if is_near(name)]
+    return closest(word, near) or next(iter(near), None)
+
+
+def slips(condition: Node, reach: Reach, installed: Installed) -> Iterator[Slip]:
+    asked = list(_questions(condition))
+    for kind, steps, parts in asked:
+        # A rule that has the right spelling beside another one is being careful.
+        written = {"*".join(map(str, p)) for k, s, p in asked if (k, s) == (kind, steps)}
+        if kind == "has":
+            yield from _has(steps, parts[0], reach, written)
+        elif kind == "is":
+            yield from _value(steps, parts, reach, installed, written)
+        else:
+            yield from _enum(steps, parts, [s.item for s in _found_at(steps, reach)], written)
+
+
+def _questions(condition: Node) -> Iterator[tuple[str, Steps, list[Any]]]:
+    """Whether a value `has` a field, `is` a literal or like a pattern, or `holds` a literal."""
+    for node in _tree.nodes(condition):
+        if test := _tree.comparison(node):
+            yield from (("is", test[0], [v]) for v in test[2] if not isinstance(v, tuple))
+        match node:
+            case {"has": {"left": left, "attr": str(name)}} if steps := _tree.steps(left):
+                yield "has", steps, [name]
+            case {"like": {"left": left, "pattern": pattern}} if steps := _tree.steps(left):
+                yield "is", steps, _tree.pattern_parts(pattern)
+            case {"contains": sides} | {"containsAny": sides} | {"containsAll": sides}:
+                if steps := _tree.steps(sides["left"]):
+                    yield from (("holds", steps, [v]) for v in _tree.literals(sides["right"]) or ())
+
+
+def _found_at(steps: Steps, reach: Reach) -> list[Shape]:
+    return [found for shape in reach.shapes if (found := shape.at(steps))]
+
+
+def _has(steps: Steps, name: str, reach: Reach, written: set[str]) -> Iterator[Slip]:
+    holders = _found_at(steps, reach)
+    names = [each for holder in holders for each in holder.names]
+    if name in names or not holders:
+        return
+    never = f"`{'.'.join(steps)} has {name}` is never true"
+    of_tool = steps == ("context", "tool") or (steps == ("resource",) and "call" in reach.actions)
+    is_open = any(holder.is_open for holder in holders)
+    if not (of_tool or is_argument((*steps, name))) or (
+        reach.narrowed and not (of_tool or is_open)
+    ):
+        advice = misspelt(name, names) or closest(name, names)
+        there = f"Did you mean {advice!r}?" if advice else f"It has: {listed(names) or 'nothing'}."
+        yield Slip(f"{never}. {there}", name)
+    elif (near := misspelt(name, names) or shortened(name, names)) and near not in written:
+        yield Slip(f"{never}. Did you mean {near!r}?", name)
+    elif not is_open:
+        yield Slip(f"{never} of the tools that are here now.", name, "note")
+
+
+def _matches(parts: list[Any], value: Any) -> bool:
+    """`parts` are those between the wildcards of a pattern, or one plain value."""
+    if len(parts) == 1 or not isinstance(value, str):
+        return bool(parts == [value])
+    return re.match(_tree.like_regex(parts), value) is not None
+
+
+def _value(
+    steps: Steps, parts: list[Any], reach: Reach, installed: Installed, written: set[str]
+) -> Iterator[Slip]:
+    text = "*".join(map(str, parts))
+    own = steps[:-1] == ("resource",)
+    of_tool = steps[:-1] == ("context", "tool") or (own and set(reach.actions) == {"call"})
+    if of_tool and steps[-1] in ("name", "provider") and isinstance(parts[0], str):
+        is_name = steps[-1] == "name"
+        known = installed.tools if is_name else installed.providers
+        if any(_matches(parts, n) for n in known) or (is_name and installed.may_have_tool(text)):
+            return
+        never = f"no tool has {'a name' if is_name else 'a provider'} that fits {text!r}"
+        if (near := misspelt(text, _as_patterns(parts, known))) and near not in written:
+            yield Slip(f"{never}. Did you mean {near!r}?", text)
+        else:
+            yield Slip(f"{never} now.", text, "note")
+    elif own and isinstance(parts[0], str) and (rule := _broken_rule(steps[-1], parts, reach)):
+        yield Slip(f"`{'.'.join(steps)}` never fits {text!r}. {rule}.", text)
+    else:
+        yield from _enum(steps, parts, _found_at(steps, reach), written)
+
+
+def _as_patterns(parts: list[str], names: Iterable[str]) -> Iterator[str]:
+    """Each name, cut as the pattern would be if it were meant for that name."""
+    for name in names:
+        match parts:
+            case [start, ""]:
+                yield f"{name[: len(start)]}*"
+                if (later := name.find(f"_{start}")) > 0:  # An upstream's prefix was forgotten.
+                    yield f"{name[:later]}_{start}*"
+            case ["", end]:
+                yield f"*{name[-len(end) :]}"
+            case _:
+                yield name
+
+
+def _broken_rule(attribute: str, parts: list[str], reach: Reach) -> str | None:
+    """How the values of an effect's attribute are written, if these parts cannot fit one."""
+    actions, start = set(reach.actions), parts[0]
+    if attribute in ("project_path", "home_path") and _RELATIVE.match(start):
+        right = _RELATIVE.sub("", "*".join(parts), count=1)
+        return f"It is relative, with nothing in front: write {right!r}"
+    if attribute == "path" and start and not os.path.isabs(start):
+        return "It is absolute: test resource.project_path or resource.home_path"
+    if attribute.endswith("path") and len(parts[-1]) > 1 and parts[-1].endswith("/"):
+        return "It never ends in a slash: add a * for what is inside the folder"
+    if attribute == "name" and actions <= {"read", "write", "delete"} and "/" in "".join(parts):
+        return "It is the last part of the path: test resource.project_path or resource.path"
+    if attribute == "name" and actions == {"run"} and re.search("[/ ]", "".join(parts)):
+        return "It is the program's name alone: for its words, test context.words or context.line"
+    if attribute == "name" and actions == {"send"} and "://" in "".join(parts):
+        return "It is the host alone, with no scheme or path"
+    return None
+
+
+def _enum(steps: Steps, parts: list[Any], shapes: list[Shape], written: set[str]) -> Iterator[Slip]:
+    typed = [shape for shape in shapes if shape.type or shape.values]
+    if isinstance(parts[0], tuple) or not typed or any(shape.values is None for shape in typed):
+        return
+    values = [value for shape in typed for value in shape.values or ()]
+    # A value of another type is for Cedar's validator to report.
+    if any(_matches(parts, v) for v in values) or type(parts[0]) not in map(type, values):
+        return
+    text, texts = "*".join(map(str, parts)), [v for v in values if isinstance(v, str)]
+    near = misspelt(text, texts) or closest(text, texts)
+    if near not in written:
+        advice = f"Did you mean {near!r}?" if near else f"It is one of: {listed(values)}."
+        yield Slip(f"`{'.'.join(steps)}` is never {text!r}. {advice}", text)

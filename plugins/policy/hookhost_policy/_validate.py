@@ -1,0 +1,143 @@
+"""Checks policies against the tools that a host has, and against the effects."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from hookhost import Host
+
+from . import _never
+from ._names import RESOURCE_OF, Slip, closest, did_you_mean
+from ._parse import Statement
+from ._partial import Partial, outcome, tests
+from ._request import Request
+from ._schema import Shape, Steps, cedar_schema, variables
+from ._typecheck import Complaint, complaints, paths_in
+
+_ANY_OTHER = "?"
+
+
+class _Tool(NamedTuple):
+    request: Request
+    schema: Mapping[str, Any]
+
+
+def unknown_tools(statement: Statement, host: Host) -> Iterator[Slip]:
+    for name in sorted(statement.tools):
+        if not host.may_have_tool(name):
+            advice = did_you_mean(name, [*host.tools, *host.settings.external_tools])
+            fix = "If another server or the agent runs it, list it in [host] external_tools."
+            yield Slip(f"there is no tool {name!r}.{advice} {fix}", name, "fatal")
+
+
+def validate(statements: Iterable[Statement], host: Host) -> Iterator[tuple[Statement, Slip]]:
+    statements = list(statements)
+    checker = _Checker([s for s in statements if not s.slips], host)
+    for statement in statements:
+        # What a misspelt scope hides would only repeat that slip.
+        found = [*statement.slips, *unknown_tools(statement, host)] or checker.slips(statement)
+        yield from ((statement, slip) for slip in dict.fromkeys(found))
+
+
+def _tools(statements: list[Statement], host: Host) -> list[_Tool]:
+    """The host's tools, and stand-ins with no schema for those that only others know."""
+    found = [
+        _Tool(Request.of_tool(tool, host.provider_of(name), "", ()), tool.input_schema)
+        for name, tool in host.tools.items()
+    ]
+    named = {name for statement in statements for name in statement.tools}
+    others = {*host.settings.external_tools, *filter(host.may_have_tool, {_ANY_OTHER, *named})}
+    return found + [_stand_in(name) for name in sorted(others - host.tools.keys())]
+
+
+def _stand_in(name: str) -> _Tool:
+    return _Tool(Request(name, ""), {})
+
+
+class _Checker:
+    def __init__(self, statements: list[Statement], host: Host) -> None:
+        self._tools = _tools(statements, host)
+        self._installed = _never.Installed(
+            [*host.tools, *host.settings.external_tools],
+            [*host.plugins, "door", ""],
+            host.may_have_tool,
+        )
+        self._partials = {
+            True: Partial(
+                (s for s in statements if "call" in s.actions), {"resource", "context.tool"}
+            ),
+            False: Partial((s for s in statements if s.actions - {"call"}), {"context.tool"}),
+        }
+        self._known = {
+            is_call: [partial.known(tool.request) for tool in self._tools]
+            for is_call, partial in self._partials.items()
+        }
+        self._shapes: dict[tuple[str, str], Shape] = {}
+
+    def _shape(self, action: str, tool: _Tool) -> Shape:
+        if (key := (action, tool.request.tool)) not in self._shapes:
+            self._shapes[key] = variables(action, tool.request, tool.schema)
+        return self._shapes[key]
+
+    def slips(self, statement: Statement) -> list[Slip]:
+        found: list[tuple[Complaint, str, str, Shape]] = []
+        shapes: list[Shape] = []
+        for action in sorted(statement.actions):
+            condition = self._partials[action == "call"].conditions[statement]
+            paths, own = set(paths_in(condition)), [id(test) for test in tests(condition)]
+            pairs = zip(self._tools, self._known[action == "call"], strict=True)
+            reached = [pair for pair in pairs if outcome(condition, pair[1]) is not False]
+            seen = set()
+            for tool, known in reached or [(_stand_in(_ANY_OTHER), {})]:
+                shapes.append(shape := self._shape(action, tool))
+                # Most tools look alike to one rule.
+                if (key := (cedar_schema(action, shape, paths), *map(known.get, own))) not in seen:
+                    seen.add(key)
+                    made = complaints(condition, action, shape, known)
+                    found += [(each, action, tool.request.tool, shape) for each in made]
+        if not shapes:
+            return []
+        narrowed = bool(statement.tools) or any(
+            path[-1] == "name" and path[:-1] in (("resource",), ("context", "tool"))
+            for path in paths
+            if "call" in statement.actions or path[0] == "context"
+        )
+        reach = _never.Reach(shapes, statement.actions, narrowed)
+        by_value = {
+            each[0].steps or each[0].text: _explain(*each, reach) for each in reversed(found)
+        }
+        explained = filter(None, reversed(by_value.values()))
+        return [*_never.slips(condition, reach, self._installed), *explained]
+
+
+def _actions_with(steps: Steps) -> list[str]:
+    having = (a for a in RESOURCE_OF if variables(a, *_stand_in(_ANY_OTHER)).at(steps))
+    return [f'Action::"{action}"' for action in having]
+
+
+def _explain(
+    complaint: Complaint, action: str, tool: str, shape: Shape, reach: _never.Reach
+) -> Slip | None:
+    steps = complaint.steps
+    word, value = steps[-1] if steps else "when", ".".join(steps)
+    if not complaint.is_absent:
+        of_tool = f" of {tool}" if _never.is_argument(steps) else ""
+        where = f", in the test of `{value}`{of_tool}" if steps else ""
+        return Slip(f"{complaint.text}{where}.", word)
+    holders = [found for each in reach.shapes if (found := each.at(steps[:-1]))]
+    names = [name for holder in holders for name in holder.names]
+    guard = f"Test it first: `{'.'.join(steps[:-1])} has {word}`."
+    if word in names and _never.is_argument(steps):
+        if action != "call":  # Whether this tool ever has such an effect is not known.
+            return None
+        lacks = "need not have" if shape.at(steps) else "has no"
+        return Slip(f"a call to {tool} {lacks} `{value}`, and would be refused. {guard}", word)
+    if word in names or word == "title":
+        where = f"the tool {tool}" if action == "call" else f'Action::"{action}"'
+        return Slip(
+            f"there is no `{value}` for {where}, so the call would be refused. {guard}", word
+        )
+    if steps[:-1] in (("resource",), ("context",)) and (others := _actions_with(steps)):
+        return Slip(f"for `{value}`, the scope must name {' or '.join(others)}.", word)
+    if near := _never.misspelt(word, names) or closest(word, names):
+        return Slip(f"there is no `{value}`. Did you mean {near!r}?", word)
+    return Slip(f"there is no `{value}`. There are: {_never.listed(names) or 'none'}.", word)

@@ -126,8 +126,9 @@ class Door:
         approval: Approval | None = self.host.plugins.get("approval")
         if approval is None:
             return contextlib.nullcontext([])
-        incidental = event.builtin.incidental if event.builtin else ()
-        return approval.external_call(call_id, client_asks=event.can_ask, incidental=incidental)
+        return approval.external_call(
+            call_id, client_asks=event.can_ask, incidental=event.incidental
+        )
 
     async def _after(self, event: Event) -> object:
         call_id, output = self._notes.pop(event.pair), event.output

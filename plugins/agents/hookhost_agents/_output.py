@@ -60,6 +60,9 @@ class Output:
             texts = [filtered.text, *[""] * len(self._places)]
         changes = dict(zip(self._places, texts, strict=False))
         if rest is None:  # A filter has withheld the result, or written a new one.
+            if self._places:  # Other objects are optional, and may not be valid once emptied.
+                needed = {path[0] for path in self._places}
+                value = {k: v for k, v in value.items() if k in needed or not isinstance(v, dict)}
             return _with(_emptied(value), changes)
         return _with(rest, changes | {path: _at(value, path) for path in self._encoded()})
 

@@ -85,7 +85,7 @@ def _start(name: str, env: dict[str, str]) -> _socket.socket | None:
     import fcntl
     import subprocess
 
-    os.umask(0o077)
+    umask = os.umask(0o077)
     with open(f"{name}.pid", "ab", buffering=0) as pid_file:
         fcntl.flock(pid_file, fcntl.LOCK_EX)
         if connection := _connect(name):  # Another hook won the race.
@@ -104,6 +104,7 @@ def _start(name: str, env: dict[str, str]) -> _socket.socket | None:
                 cwd="/",
                 env={key: value for key, value in env.items() if not key.startswith("PYTHON")},
                 start_new_session=True,
+                umask=umask,
             )
         pid_file.write(b"%d " % process.pid)
         connection = _connect(name)
@@ -113,8 +114,11 @@ def _start(name: str, env: dict[str, str]) -> _socket.socket | None:
 
 def _process(name: str) -> list[str]:
     """The id of the resident process and, once it takes requests, the word `ready`."""
-    with open(f"{name}.pid", encoding="ascii") as file:
-        return file.read().split()
+    try:
+        with open(f"{name}.pid", encoding="utf-8") as file:
+            return file.read().split()
+    except FileNotFoundError:
+        return []
 
 
 def _exchange(connection: _socket.socket, name: str, request: bytes, patience: int) -> bytes:
@@ -130,7 +134,7 @@ def _exchange(connection: _socket.socket, name: str, request: bytes, patience: i
     except (TimeoutError, Fault) as error:
         # A prompt's short deadline may pass during a healthy start.
         is_stuck = isinstance(error, TimeoutError) or patience == DEADLINES["before"]
-        if is_stuck and process and process[0] in _process(name):
+        if is_stuck and process and process[0].isdecimal() and process[0] in _process(name):
             os.unlink(f"{name}.sock")
             os.kill(int(process[0]), 9)
         if isinstance(error, Fault):

@@ -148,6 +148,16 @@ def test_a_search_reaches_an_ignored_file_only_by_a_glob(machine, tmp_path):
     assert agent.before("Grep", search | {"glob": "*"}).decision == "deny"
 
 
+@pytest.mark.parametrize(
+    ("line", "unknown"),
+    [("git status; Get-Date | Format-List", False), ("ls; Remove-Item -Recurse src", True)],
+)
+def test_a_cmdlet_that_may_change_something_is_an_unknown_program(machine, line, unknown):
+    agent = machine.agent("claude-code")
+    agent.before("PowerShell", {"command": line})
+    assert any(effect.details.get("unknown") for effect in agent.calls()[0].effects) is unknown
+
+
 def project_paths(agent):
     return [e.details.get("project_path") for e in agent.calls()[-1].effects if e.kind == "write"]
 

@@ -96,6 +96,10 @@ class Event(abc.ABC):
         return None if self.is_mcp else self.tools.get(self.tool)
 
     @property
+    def incidental(self) -> tuple[str, ...]:
+        return self.builtin.incidental if self.builtin else ()
+
+    @property
     def pair(self) -> object:
         """What the events before and after one call have in common."""
         same_call = self.fields.get("tool_use_id") or self.arguments

@@ -1,7 +1,6 @@
 """Claude Code."""
 
 import re
-import shlex
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -36,6 +35,12 @@ _FILE_TYPES = {
     "ts": "*.{ts,tsx,cts,mts}",
 }
 _WORKTREE = re.compile(r"[/\\]\.claude[/\\]worktrees[/\\][^/\\]+")
+# A cmdlet or alias that may change something, or a call into .NET.
+_ONLY_POWERSHELL_KNOWS = re.compile(
+    r"(?:^|[;|&({=])\s{0,99}(?!(?:Get|Select|Where|Sort|Measure|Test|Format|Write|ForEach)-)"
+    r"(?:[a-z]+-[a-z]+|del|erase|rd|ri|ren|move|copy|ni|sc|ac|iex|iwr|irm|cmd|start)\b|\]::|\.\w+\(",
+    re.IGNORECASE | re.MULTILINE,
+)
 _SHELL_EXTRAS = ("description", "timeout", "timeout_ms")
 _CANNOT_REPLACE = (
     "hookhost would have removed something from this output, such as a secret, but cannot change "
@@ -43,10 +48,11 @@ _CANNOT_REPLACE = (
 )
 
 
-def _powershell(arguments: Arguments) -> list[Effect]:
-    """Read as a POSIX line too, which finds the programs and files in a plain command."""
-    line = text(arguments, "command")
-    return [run(shlex.join(["pwsh", "-Command", line])), run(line)]
+def _powershell(arguments: Arguments) -> Iterator[Effect]:
+    """Read as a POSIX line, which finds the programs and files in a plain command."""
+    yield run(line := text(arguments, "command"))
+    if _ONLY_POWERSHELL_KNOWS.search(line):
+        yield run('"$PowerShell"')  # A variable, so the program counts as unknown.
 
 
 def _monitor(arguments: Arguments) -> Iterator[Effect]:
@@ -70,7 +76,7 @@ def _glob(arguments: Arguments) -> list[Effect]:
 
 _BOOKKEEPING = (
     "Agent AskUserQuestion CronList EnterPlanMode ExitPlanMode ListAgents ListMcpResourcesTool "
-    "ReportFindings Skill Task TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate "
+    "ReportFindings Task TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate "
     "TodoWrite ToolSearch"
 )
 TOOLS = {
@@ -88,6 +94,7 @@ TOOLS = {
     "Glob": Builtin(_glob, read_only=True),
     "LS": Builtin(_glob, read_only=True),
     "WebFetch": Builtin(lambda given: [fetch(text(given, "url"))], True, incidental=("prompt",)),
+    "EnterWorktree": Builtin(),  # Its `path` is a place to work in, and is not read.
     "WebSearch": WEB_SEARCH,
     **dict.fromkeys(_BOOKKEEPING.split(), BOOKKEEPING),
 }

@@ -118,6 +118,10 @@ class Gemini(Event):
     def is_mcp(self) -> bool:
         return isinstance(self.fields.get("mcp_context"), dict)
 
+    @property
+    def incidental(self) -> tuple[str, ...]:
+        return *super().incidental, "wait_for_previous"  # It adds this to every tool.
+
     async def link_to_server(self, shell_pid: int) -> object:
         """All that a hook and a server have in common is the process that started them."""
         try:

@@ -15,8 +15,9 @@ from .._config.file import ConfigFile, config_path
 from .._config.http import HttpSettings
 from .._config.settings import Config
 from .._host.host import Host
-from .._model.errors import Finding, HookhostError
+from .._model.errors import Finding, HookhostError, describe
 from .._model.version import __version__
+from .._plugins.discovery import entry_points
 from .._plugins.selection import Faults, select_plugins
 from .._programs.run import run_program
 from .._runtime.streams import claim_stdout
@@ -120,7 +121,9 @@ def _check_tools(host: Host, report: _Report) -> None:
             cause = f"The schema of {tool.name} is not a plain object: it has {', '.join(odd)}."
             fix = "Some clients reject the whole list over it. Have it changed, or leave it out."
             report.add("tools", Finding("warning", cause, fix))
-    if not (tools or host.settings.external_tools or report.any_problem):
+    # Rules about effects are for an agent's own tools and adopted servers as much as for ours.
+    guards_others = host.settings.external_tools or host.hooks["resolve_effects"]
+    if not (tools or guards_others or report.any_problem):
         fix = "`hookhost init` writes a config that shows how to add some."
         report.add("tools", Finding("warning", "No tools are offered.", fix))
 
@@ -158,6 +161,16 @@ async def _handshake(options: list[str]) -> Finding:
     return Finding("ok", f"A server spoke MCP {version} and listed {len(tools)} tool(s).")
 
 
+async def _check_surroundings(host: Host | None, report: _Report) -> None:
+    """The checks in the group `hookhost.doctor`, which run however broken the config is."""
+    for point in entry_points("hookhost.doctor"):
+        try:
+            for finding in await point.load()(host):
+                report.add(point.name, finding)
+        except Exception as error:
+            report.add(point.name, Finding("problem", describe(error), _AGAIN))
+
+
 async def _examine(named: str | None, enable: Sequence[str]) -> _Report:
     report = _Report()
     if host := _load_host(named, enable, report):
@@ -168,6 +181,7 @@ async def _examine(named: str | None, enable: Sequence[str]) -> _Report:
     else:
         skipped = "Not tried, as the server cannot start. Some other checks had to wait too."
         report.add("handshake", Finding("warning", skipped, "Fix the problems above first."))
+    await _check_surroundings(host, report)
     return report
 
 
@@ -176,7 +190,7 @@ async def _examine(named: str | None, enable: Sequence[str]) -> _Report:
 @enable_option
 @json_option
 def doctor(config: str | None, enable: Sequence[str], as_json: bool) -> None:
-    """Check the config, plugins, store, rules and tools, then start a server and talk to it.
+    """Check the config, plugins, store, rules and tools, then try a server and the clients' hooks.
 
     Exits with 1 if there is a problem. Warnings alone exit with 0.
     """

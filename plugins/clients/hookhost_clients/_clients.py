@@ -1,118 +1,134 @@
-"""Where each MCP client keeps its servers, and the entry that starts ours."""
+"""Where each client keeps its servers and its hooks."""
 
 import os
 import sys
-import sysconfig
-from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any
 
 import attrs
 
 from hookhost import HookhostError
 
 NAME = "hookhost"
-# These decide which config, store, keys and plugins the server finds.
-PLACES = (
-    "HOME",
-    "HOOKHOST_HOME",
-    "HOOKHOST_RECEIPT_DB",
-    "XDG_CONFIG_HOME",
-    "XDG_DATA_HOME",
-    "USERPROFILE",
-    "APPDATA",
-    "LOCALAPPDATA",
-    "SYSTEMROOT",
-)
 
 
 @attrs.frozen
 class Client:
     user_file: str
-    """`~` is the home folder, and APP the system's folder for settings."""
+    """In the folder that `user_folder` gives."""
     project_file: str | None
     reference: str | None
     """How an entry names one of the client's own environment variables."""
     key: str = "mcpServers"
-    moved_by: str = ""
-    """A variable that names another folder for the user's file."""
+    hooks_file: str | None = None
+    """In a project. The user's has the same name, in the folder that `user_folder` gives."""
+    url_key: str = "url"
     extra: dict[str, str] = attrs.Factory(dict)
 
 
 CLIENTS = {
-    "claude-code": Client("~/.claude.json", ".mcp.json", "${%s}", moved_by="CLAUDE_CONFIG_DIR"),
-    "claude-desktop": Client("APP/Claude/claude_desktop_config.json", None, None),
-    "cursor": Client("~/.cursor/mcp.json", ".cursor/mcp.json", "${env:%s}"),
-    "windsurf": Client("~/.codeium/windsurf/mcp_config.json", None, "${env:%s}"),
+    "claude-code": Client(".claude.json", ".mcp.json", "${%s}", hooks_file=".claude/settings.json"),
+    "claude-desktop": Client("claude_desktop_config.json", None, None),
+    "cursor": Client("mcp.json", ".cursor/mcp.json", "${env:%s}", hooks_file=".cursor/hooks.json"),
+    "windsurf": Client("mcp_config.json", None, "${env:%s}", url_key="serverUrl"),
     "vscode": Client(
-        "APP/Code/User/mcp.json",
-        ".vscode/mcp.json",
-        "${env:%s}",
-        "servers",
-        extra={"type": "stdio"},
+        "mcp.json", ".vscode/mcp.json", "${env:%s}", "servers", extra={"type": "stdio"}
     ),
     "codex": Client(
-        "~/.codex/config.toml", ".codex/config.toml", None, "mcp_servers", moved_by="CODEX_HOME"
+        "config.toml", ".codex/config.toml", None, "mcp_servers", hooks_file=".codex/hooks.json"
     ),
-    "gemini": Client("~/.gemini/settings.json", ".gemini/settings.json", "${%s}"),
+    "gemini": Client(
+        "settings.json", ".gemini/settings.json", "${%s}", hooks_file=".gemini/settings.json"
+    ),
 }
 
 
+def user_folder(name: str) -> Path:
+    home = Path.home()
+    match name:
+        case "claude-code":
+            return _moved("CLAUDE_CONFIG_DIR") or home / ".claude"
+        case "claude-desktop":
+            local = _moved("LOCALAPPDATA") or home / "AppData/Local"
+            packaged = local / "Packages/Claude_pzs8sxrjxfjjc/LocalCache/Roaming"
+            from_store = sys.platform == "win32" and packaged.is_dir()
+            return (packaged if from_store else _settings_folder()) / "Claude"
+        case "codex":
+            return _moved("CODEX_HOME") or home / ".codex"
+        case "gemini":
+            return (_moved("GEMINI_CLI_HOME") or home) / ".gemini"
+        case "vscode":
+            if portable := _moved("VSCODE_PORTABLE"):
+                return portable / "user-data/User"
+            return (_moved("VSCODE_APPDATA") or _settings_folder()) / "Code/User"
+        case "windsurf":  # It is now Devin Desktop, which uses ~/.config on macOS too.
+            base = home / ".config" if sys.platform == "darwin" else _settings_folder()
+            earlier = _earlier_windsurf()
+            return earlier if earlier.is_dir() and not (base / "devin").is_dir() else base / "devin"
+    return home / f".{name}"
+
+
 def config_file(name: str, project: bool) -> Path:
+    """The file from which the client reads its servers."""
     client = CLIENTS[name]
     if project:
         if client.project_file is None:
             raise HookhostError(f"{name} has no config file for a project. Leave out --project.")
         return Path(client.project_file).absolute()
-    start, _, rest = client.user_file.partition("/")
-    if folder := os.environ.get(client.moved_by):
-        return Path(folder).expanduser().absolute() / Path(rest).name
-    return (Path.home() if start == "~" else _settings_folder(name)) / rest
+    if name == "claude-code":
+        earliest = user_folder(name) / ".config.json"  # Where it exists, it is still the one read.
+        folder = _moved("CLAUDE_CONFIG_DIR") or Path.home()
+        return earliest if earliest.exists() else folder / client.user_file
+    return user_folder(name) / client.user_file
 
 
-def _settings_folder(name: str) -> Path:
+def config_files(name: str, project: bool) -> list[Path]:
+    """That file, and any other that an earlier `install` may have chosen."""
+    earlier = [_earlier_windsurf() / CLIENTS[name].user_file] if name == "windsurf" else []
+    return list(dict.fromkeys([config_file(name, project), *earlier]))
+
+
+def hooks_files(name: str, project: bool) -> list[Path]:
+    """The files from which the client reads hooks, if it has hooks. The usual one is first."""
+    if (place := CLIENTS[name].hooks_file) is None:
+        return []
+    if not project:
+        return [user_folder(name) / Path(place).name]
+    personal = [".claude/settings.local.json"] if name == "claude-code" else []
+    return [Path(file).absolute() for file in (place, *personal)]
+
+
+def managed_files(name: str) -> list[Path]:
+    """The files in which an organisation sets what its people cannot change."""
+    data = _moved("PROGRAMDATA") or Path("C:/ProgramData")
+    support = "/Library/Application Support"
+    # On Linux, macOS and Windows.
+    folders: dict[str, tuple[str | Path, ...]] = {
+        "claude-code": ("/etc/claude-code", f"{support}/ClaudeCode", "C:/Program Files/ClaudeCode"),
+        "codex": ("/etc/codex", "/etc/codex", data / "OpenAI/Codex"),
+        "cursor": ("/etc/cursor", f"{support}/Cursor", data / "Cursor"),
+        "gemini": ("/etc/gemini-cli", f"{support}/GeminiCli", data / "gemini-cli"),
+    }
+    folder = Path(folders[name][{"darwin": 1, "win32": 2}.get(sys.platform, 0)])
+    match name:
+        case "claude-code":
+            parts = sorted(folder.glob("managed-settings.d/*.json"))
+            return [folder / "managed-settings.json", *parts]
+        case "gemini":
+            return [_moved("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or folder / "settings.json"]
+    return [folder / ("requirements.toml" if name == "codex" else "hooks.json")]
+
+
+def _moved(variable: str) -> Path | None:
+    return Path(value).expanduser().absolute() if (value := os.environ.get(variable)) else None
+
+
+def _earlier_windsurf() -> Path:
+    return Path.home() / ".codeium/windsurf"
+
+
+def _settings_folder() -> Path:
     if sys.platform == "darwin":
         return Path.home() / "Library/Application Support"
     if sys.platform == "win32":
-        packages = Path(os.environ.get("LOCALAPPDATA") or Path.home() / "AppData/Local", "Packages")
-        packaged = packages / "Claude_pzs8sxrjxfjjc/LocalCache/Roaming"
-        if name == "claude-desktop" and packaged.is_dir():
-            return packaged
-        return Path(os.environ.get("APPDATA") or Path.home() / "AppData/Roaming")
-    return Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config").absolute()
-
-
-def make_entry(
-    name: str, options: Sequence[str], variables: Collection[str], old: dict[str, Any]
-) -> dict[str, Any]:
-    """An entry that needs nothing from its client's environment but the secrets in `variables`.
-
-    It holds no value of those. What the `old` entry says about one is left to stand.
-    """
-    client, (command, *first) = CLIENTS[name], _launcher()
-    env = {"PATH": os.pathsep.join(filter(os.path.isabs, _folders("PATH")))}
-    # A policy plugin that was found this way would otherwise be missing without a word.
-    if folders := _folders("PYTHONPATH"):
-        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, folders))
-    for place in PLACES:
-        if (value := os.environ.get(place)) and "://" not in value:
-            env[place] = os.path.abspath(os.path.expanduser(value))
-    entry = {**client.extra, "command": command, "args": [*first, "serve", *options], "env": env}
-    lacking = sorted(set(variables) - env.keys() - old.get("env", {}).keys())
-    if client.reference:
-        env |= {variable: client.reference % variable for variable in lacking}
-    elif name == "codex" and lacking:
-        listed = old.get("env_vars", [])
-        entry["env_vars"] = [*listed, *(variable for variable in lacking if variable not in listed)]
-    return entry
-
-
-def _folders(variable: str) -> list[str]:
-    return list(dict.fromkeys(filter(None, os.environ.get(variable, "").split(os.pathsep))))
-
-
-def _launcher() -> list[str]:
-    name = f"{NAME}.exe" if sys.platform == "win32" else NAME
-    script = Path(sysconfig.get_path("scripts"), name)
-    # -P keeps a folder named hookhost in the client's working directory from being run instead.
-    return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", NAME]
+        return _moved("APPDATA") or Path.home() / "AppData/Roaming"
+    return _moved("XDG_CONFIG_HOME") or Path.home() / ".config"

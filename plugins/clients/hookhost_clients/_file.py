@@ -2,6 +2,8 @@
 
 import codecs
 import contextlib
+import copy
+import difflib
 import json
 import os
 import sys
@@ -24,6 +26,9 @@ _MARKS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
     b"": "utf-8",
 }
+_GONE = object()
+
+Keys = Sequence[str | int]
 
 
 def syntax_of(path: Path) -> Any:
@@ -31,76 +36,104 @@ def syntax_of(path: Path) -> Any:
 
 
 class ClientFile:
-    """Changes are made to `text`, and reach the disk on `save`. Faults raise `HookhostError`."""
+    """Changes are made to `text` and `data`, and reach the disk on `save`.
 
-    def __init__(self, path: Path, key: str) -> None:
-        self.path, self._key, self._syntax = path, key, syntax_of(path)
+    Faults raise `HookhostError`.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._syntax = path, syntax_of(path)
         with self._faults("read"):
-            self._bytes = self._read()
-            data = self._bytes or b""
-            self._mark = next(mark for mark in _MARKS if data.startswith(mark))
-            self.text = self._original = data[len(self._mark) :].decode(_MARKS[self._mark])
-            self._data = self._syntax.loads(self.text)
-            found = self._data
-            for step in (key, NAME, "env", None):
-                if not isinstance(found, dict):
-                    raise ValueError(f"the file, {key}, its {NAME} and its env must be objects")
-                if step == "env" and not isinstance(found.get("env_vars", []), list):
-                    raise ValueError(f"the env_vars of {NAME} must be a list")
-                found = found.get(step, {})
-        self.entry: dict[str, Any] | None = self._data.get(key, {}).get(NAME)
+            self.on_disk = self._read()
+            """The bytes that were read, or None if there was no file."""
+        self.load(self.on_disk or b"")
+
+    def load(self, content: bytes) -> None:
+        """Go on from this content."""
+        with self._faults("read"):
+            self._mark = next(mark for mark in _MARKS if content.startswith(mark))
+            self.text = content[len(self._mark) :].decode(_MARKS[self._mark])
+            self.data: dict[str, Any] = self._syntax.loads(self.text)
+            if not isinstance(self.data, dict):
+                raise ValueError("it must hold an object")
+
+    @property
+    def content(self) -> bytes:
+        return self._mark + self.text.encode(_MARKS[self._mark])
 
     @property
     def changed(self) -> bool:
-        return self.text != self._original
+        return self.content != (self.on_disk or b"")
 
-    def merge(self, entry: dict[str, Any]) -> None:
-        """Set these keys of our entry, and keep any others that it has."""
+    def get(self, *keys: str | int) -> Any:
+        """A copy of the value there, or None."""
+        found: Any = self.data
+        for key in keys:
+            try:
+                found = found[key]
+            except (LookupError, TypeError):
+                return None
+        return copy.deepcopy(found)
+
+    def expect(self, kind: type[dict[str, Any] | list[Any]], *keys: str | int) -> Any:
+        """The object or list there, which is empty if it is absent. Raises for anything else."""
+        parent: Any = self.expect(dict, *keys[:-1]) if len(keys) > 1 else self.data
+        with self._faults("read"):
+            if not isinstance(found := parent.get(keys[-1], kind()), kind):
+                shape = "an object" if kind is dict else "a list"
+                raise ValueError(f"{'.'.join(map(str, keys))} must be {shape}")
+        return copy.deepcopy(found)
+
+    def set(self, keys: Keys, value: Any) -> None:
+        """Give a key this value, or with None remove it. Only what differs is rewritten."""
         with self._faults("edit"):
-            changes = list(_changes((self._key, NAME), self.entry, entry))
-            for path, value in changes:
-                self.text = self._syntax.put(self.text, path, value)
-                table = self._data
-                for step in path[:-1]:
-                    table = table.setdefault(step, {})
-                table[path[-1]] = value
-            self._verify()
+            text, data = self.text, copy.deepcopy(self.data)
+            for path, new in _changes(keys, self.get(*keys), value):
+                text = self._edit(text, data, path, new)
+            # Whatever the editing did, the file must mean what it meant but for this value.
+            if _meaning(data) != _meaning(self._syntax.loads(text)):
+                raise ValueError("its layout is too unusual")
+            self.text, self.data = text, data
 
-    def remove(self) -> None:
-        with self._faults("edit"):
-            self.text = self._syntax.remove(self.text, (self._key, NAME))
-            del self._data[self._key][NAME]
-            self._verify()
+    def _edit(self, text: str, data: Any, path: Keys, value: Any) -> Any:
+        *parents, last = path
+        for key in parents:
+            data = data[key] if isinstance(key, int) else data.setdefault(key, {})
+        if value is _GONE:
+            del data[last]
+            return self._syntax.remove(text, path)
+        if isinstance(last, int):
+            data.insert(last, copy.deepcopy(value))
+        else:
+            data[last] = copy.deepcopy(value)
+        return self._syntax.put(text, path, value)
 
-    def _verify(self) -> None:
-        """Whatever the editing did, the file must mean what it meant but for our entry."""
-        wanted, got = (
-            json.dumps({self._key: {}} | data, sort_keys=True, default=str)
-            for data in (self._data, self._syntax.loads(self.text))
-        )
-        if wanted != got:
-            raise ValueError("its layout is too unusual")
-
-    def save(self, *, private: bool = False) -> Path | None:
-        """Write the file, through any link. Returns the backup, if there was a file to back up."""
-        target, backup = Path(os.path.realpath(self.path)), None
+    def save(self, *, private: bool = False, backup: bool = False) -> Path | None:
+        """Write the file, through any link. Returns the backup, if one was made."""
+        target, copied = Path(os.path.realpath(self.path)), None
         with self._faults("write"):
             target.parent.mkdir(parents=True, exist_ok=True)
-            status = None if self._bytes is None else target.stat()
+            status = None if self.on_disk is None else target.stat()
             if status and not (status.st_mode & 0o200 and os.access(target, os.W_OK)):
                 raise ValueError("it is read-only")
-            if self._bytes is not None:
-                backup = self.path.with_name(f"{self.path.name}.{NAME}.bak")
-                with _replacing(backup, self._bytes, 0o600, status):
+            if backup and self.on_disk is not None:
+                copied = self.path.with_name(f"{self.path.name}.{NAME}.bak")
+                with replacing(copied, self.on_disk, 0o600, status):
                     pass
             mode = status.st_mode & 0o777 if status and not private else 0o600
-            with _replacing(
-                target, self._mark + self.text.encode(_MARKS[self._mark]), mode, status
-            ):
-                # A running client may keep its own state in the same file.
-                if self._read() != self._bytes:
-                    raise ValueError("another program changed it just now; try again")
-        return backup
+            with replacing(target, self.content, mode, status):
+                self._check_untouched()
+        return copied
+
+    def delete(self) -> None:
+        with self._faults("delete"):
+            self._check_untouched()
+            os.unlink(os.path.realpath(self.path))
+
+    def _check_untouched(self) -> None:
+        """A running client may keep its own state in the same file."""
+        if self._read() != self.on_disk:
+            raise ValueError("another program changed it just now; try again")
 
     def _read(self) -> bytes | None:
         try:
@@ -122,16 +155,31 @@ class ClientFile:
             raise HookhostError(f"Cannot {verb} {self.path}: {cause}. It is untouched.") from None
 
 
-def _changes(path: Sequence[str], old: Any, new: Any) -> Iterator[tuple[Sequence[str], Any]]:
+def _changes(path: Keys, old: Any, new: Any) -> Iterator[tuple[Keys, Any]]:
+    """The smallest edits that turn `old` into `new`, so that comments inside them stay."""
+    if old == new:
+        return
     if isinstance(old, dict) and isinstance(new, dict):
-        for key, value in new.items():
-            yield from _changes((*path, key), old.get(key), value)
-    elif old != new:
-        yield path, new
+        for key in [*new, *(key for key in old if key not in new)]:
+            yield from _changes((*path, key), old.get(key), new.get(key))
+    elif isinstance(old, list) and isinstance(new, list) and old and new:
+        blocks = difflib.SequenceMatcher(None, [*map(repr, old)], [*map(repr, new)]).get_opcodes()
+        # From the end, so that earlier indexes stay valid.
+        for tag, start, end, new_start, new_end in reversed(blocks):
+            if tag != "equal":
+                yield from (((*path, end), item) for item in reversed(new[new_start:new_end]))
+                yield from (((*path, index), _GONE) for index in reversed(range(start, end)))
+    else:
+        yield path, _GONE if new is None else new
+
+
+def _meaning(data: dict[str, Any]) -> str:
+    """TOML drops a table that was only implied, once its last member has gone."""
+    return json.dumps({k: v for k, v in data.items() if v != {}}, sort_keys=True, default=str)
 
 
 @contextlib.contextmanager
-def _replacing(path: Path, data: bytes, mode: int, owner: os.stat_result | None) -> Iterator[None]:
+def replacing(path: Path, data: bytes, mode: int, owner: os.stat_result | None) -> Iterator[None]:
     """Put `data` in the file's place in one step, unless the block raises."""
     descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
     try:

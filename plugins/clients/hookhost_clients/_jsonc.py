@@ -14,7 +14,8 @@ _decode = json.JSONDecoder().raw_decode
 
 
 class _Member(NamedTuple):
-    key: str
+    key: str | int
+    """An array's items have their index."""
     start: int
     value: int
     end: int
@@ -35,17 +36,20 @@ class _Source:
         return gap.end() if gap else position
 
     def members(self, brace: int) -> tuple[list[_Member], int]:
-        """The members of the object that opens here, and where it closes."""
-        found, position = [], self.skip(brace + 1)
-        while self.strict[position] != "}":
-            key, after = _decode(self.strict, position)
+        """The members of the object or array that opens here, and where it closes."""
+        found: list[_Member] = []
+        position = self.skip(brace + 1)
+        while self.strict[position] not in "}]":
+            key, after = len(found), position
+            if self.strict[brace] == "{":
+                key, after = _decode(self.strict, position)
             value = self.skip(after)
             found.append(_Member(key, position, value, _decode(self.strict, value)[1]))
             position = self.skip(found[-1].end)
         return found, position
 
-    def follow(self, path: Sequence[str]) -> tuple[int, int, _Member | None]:
-        """The last object on the path that exists: its depth, its brace and the member in it."""
+    def follow(self, path: Sequence[str | int]) -> tuple[int, int, _Member | None]:
+        """The last container on the path that exists: its depth, its brace and the member in it."""
         brace, depth = self.skip(0), 0
         while True:
             # Of two equal keys, clients read the last.
@@ -64,8 +68,8 @@ def dumps(value: Any) -> str:
     return json.dumps(value, indent=2)
 
 
-def put(text: str, path: Sequence[str], value: Any) -> str:
-    """Set one value, making the objects that lead to it. The text must load."""
+def put(text: str, path: Sequence[str | int], value: Any) -> str:
+    """Set a key, making the objects that lead to it, or insert an item. The text must load."""
     newline = line_break[0] if (line_break := re.search(r"\r\n?|\n", text)) else "\n"
     if not (source := _Source(text)).strict.strip():
         kept = text.rstrip() and text.rstrip() + newline
@@ -76,6 +80,9 @@ def put(text: str, path: Sequence[str], value: Any) -> str:
     for key in reversed(path[depth + 1 :]):
         value = {key: value}
     spelled = json.dumps(value, indent=unit).replace("\n", line)
+    if member and isinstance(member.key, int):
+        gap = text[len(text[: member.start].rstrip(" \t\r\n")) : member.start]
+        return f"{text[: member.start]}{spelled},{gap or ' '}{text[member.start :]}"
     if member:
         return text[: member.value] + spelled + text[member.end :]
 
@@ -84,11 +91,12 @@ def put(text: str, path: Sequence[str], value: Any) -> str:
     trailing = "," in source.uncommented[last:close]
     between = text[last:close].rstrip(" \t\r\n")
     padding = text[last + len(between) : close]
+    label = f"{json.dumps(path[depth])}: " if isinstance(path[depth], str) else ""
     return "".join(
         [
             text[:last],
             "," if members and not trailing else "",
-            f"{between}{line}{json.dumps(path[depth])}: {spelled}",
+            between + line + label + spelled,
             "," if trailing else "",
             padding if newline in padding else newline + unit * depth,
             text[close:],
@@ -96,8 +104,8 @@ def put(text: str, path: Sequence[str], value: Any) -> str:
     )
 
 
-def remove(text: str, path: Sequence[str]) -> str:
-    """Take out one member, which must exist, and any earlier ones with its key."""
+def remove(text: str, path: Sequence[str | int]) -> str:
+    """Take out an item, or a key and any earlier ones like it. It must exist."""
     while True:
         source = _Source(text)
         _, brace, member = source.follow(path)
@@ -113,7 +121,11 @@ def remove(text: str, path: Sequence[str]) -> str:
         # Its line goes too, unless that would join what follows to a comment above.
         if text[end : end + 1] in ("\r", "\n"):
             start = len(text[:start].rstrip(" \t\r\n"))
+        elif text[end - 1 : end + 1] == ", ":
+            end += 1
         if not (text[brace + 1 : start] + text[end:close]).strip():
             start, end = brace + 1, close
         for left, right in sorted([(start, end), (comma, comma + 1)], reverse=True):
             text = text[:left] + text[right:] if left >= 0 else text
+        if isinstance(member.key, int):
+            return text

@@ -19,50 +19,53 @@ def dumps(value: Any) -> str:
     return tomlkit.dumps(value)
 
 
-def put(text: str, path: Sequence[str], value: Any) -> str:
-    """Set one value, making the tables that lead to it. The text must load."""
+def put(text: str, path: Sequence[str | int], value: Any) -> str:
+    """Set a key, making the tables that lead to it, or insert an item. The text must load."""
     newline = "\r\n" if "\r\n" in text else "\n"
-    added = None
-    if isinstance(value, dict):
+    added, last = None, path[-1]
+    if isinstance(last, str) and isinstance(value, dict):
         nested = value
         for key in reversed(path):
             nested = {key: nested}
         gap = newline * (1 if text.endswith("\n") else 2) if text else ""
         added = text + gap + dumps(nested).replace("\n", newline)
-    elif header := re.search(_header(path[:-1]) + r"\].*\n", text, flags=re.MULTILINE):
-        line = dumps({path[-1]: value}).replace("\n", newline)
+    elif isinstance(last, str) and (header := re.search(_header(path[:-1]) + r"\].*\n", text)):
+        line = dumps({last: value}).replace("\n", newline)
         added = text[: header.end()] + line + text[header.end() :]
     # It does not load if the key was there already, or its table is written inline.
     with contextlib.suppress(tomllib.TOMLDecodeError):
         if added and loads(added):
             return added
     document = tomlkit.parse(text)
-    _parent(document, path)[path[-1]] = value
+    if isinstance(last, int):
+        _parent(document, path).insert(last, value)
+    else:
+        _parent(document, path)[last] = value
     edited = document.as_string()
     only_crlf = newline == "\r\n" and text.count("\n") == text.count(newline)
     return re.sub(r"\r?\n", newline, edited) if only_crlf else edited
 
 
-def remove(text: str, path: Sequence[str]) -> str:
-    """Take out one table, which must exist."""
+def remove(text: str, path: Sequence[str | int]) -> str:
+    """Take out one table, key or item, which must exist."""
     document = tomlkit.parse(text)
     del _parent(document, path)[path[-1]]
     # Comments and blank lines count only where more of the table follows them.
     body = r"(?:(?:[ \t]*(?:#.*)?\r?\n)*+[ \t]*[^\[#\s].*\n?)*"
-    shorter = re.sub(_header(path) + r"[.\]].*\n?" + body, "", text, flags=re.MULTILINE)
+    shorter = re.sub(_header(path) + r"[.\]].*\n?" + body, "", text)
     with contextlib.suppress(tomllib.TOMLDecodeError):
         if loads(shorter) == loads(document.as_string()):
             return shorter
     return document.as_string()
 
 
-def _header(path: Sequence[str]) -> str:
+def _header(path: Sequence[str | int]) -> str:
     """A pattern for a table's header up to its last key, with any blank line above it."""
-    dotted = r"\s*\.\s*".join(f"[\"']?{re.escape(key)}[\"']?" for key in path)
-    return rf"^(?:\r?\n)?[ \t]*\[\s*{dotted}\s*"
+    dotted = r"\s*\.\s*".join(f"[\"']?{re.escape(str(key))}[\"']?" for key in path)
+    return rf"(?m)^(?:\r?\n)?[ \t]*\[\s*{dotted}\s*"
 
 
-def _parent(document: Any, path: Sequence[str]) -> Any:
+def _parent(document: Any, path: Sequence[str | int]) -> Any:
     for key in path[:-1]:
         document = document[key]
     return document

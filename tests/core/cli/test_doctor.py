@@ -17,6 +17,14 @@ GUARD = """
 """
 
 
+@pytest.fixture(autouse=True)
+def no_clients(tmp_path, monkeypatch):
+    """Doctor also checks the clients that it finds in the home folder."""
+    monkeypatch.setenv("HOME", str(tmp_path / "user"))
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_CONFIG_HOME"):
+        monkeypatch.delenv(name, raising=False)
+
+
 def doctor(*args, exits, **options):
     """The messages by check and status. Whatever is not ok must come with a fix."""
     done = run("doctor", "--json", *args, **options)
@@ -82,6 +90,20 @@ def test_plugins_are_checked_though_the_config_is_broken(config, install_plugin,
     assert said in found["config", "problem"]
     assert ("unimportable", "problem") in found
     assert ("store", "ok") not in found
+
+
+def test_a_packages_own_check_runs_though_the_config_is_broken(config, install_plugin):
+    config("[host")
+    source = """
+        from hookhost import Finding
+
+        async def check(host):
+            return [Finding("ok", f"The host is {host}.")]
+    """
+    install_plugin("vpn", source, attribute="check", group="hookhost.doctor")
+    install_plugin("faulty", "", attribute="check", group="hookhost.doctor")
+    found = doctor(exits=1)
+    assert found["vpn", "ok"] == "The host is None.\n" and ("faulty", "problem") in found
 
 
 def test_rules_and_schemas(config, install_plugin):

@@ -3,17 +3,15 @@
 import codecs
 import importlib.util
 import json
-import logging
 import os
 import sys
 import tomllib
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
-from hookhost import HookhostError, cli
-from hookhost_clients import _cli, _jsonc
+from hookhost import HookhostError
+from hookhost_clients import _jsonc
 from hookhost_clients._clients import config_file
 from hookhost_clients._file import ClientFile
 from support import Wire, need, run
@@ -25,7 +23,7 @@ FILES = [
     ("claude-desktop", f"~/{APP}/Claude/claude_desktop_config.json", "mcpServers"),
     ("cursor", "~/.cursor/mcp.json", "mcpServers"),
     ("cursor --project", ".cursor/mcp.json", "mcpServers"),
-    ("windsurf", "~/.codeium/windsurf/mcp_config.json", "mcpServers"),
+    ("windsurf", "~/.config/devin/mcp_config.json", "mcpServers"),
     ("vscode", f"~/{APP}/Code/User/mcp.json", "servers"),
     ("vscode --project", ".vscode/mcp.json", "servers"),
     ("codex", "~/.codex/config.toml", "mcp_servers"),
@@ -54,36 +52,6 @@ command = 'x'
 model = "y"
 """
 SECRET = '[commands.t]\nargv = ["true"]\nenv.A = "${API_TOKEN} ${USER}"'
-
-
-@pytest.fixture(autouse=True)
-def user(tmp_path, monkeypatch):
-    for name in ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "CLAUDE_CONFIG_DIR", "CODEX_HOME"):
-        monkeypatch.delenv(name, raising=False)
-    for name in ("user", "work"):
-        (tmp_path / name).mkdir()
-    monkeypatch.setenv("HOME", str(tmp_path / "user"))
-    monkeypatch.setenv("USER", "ops-lead")
-    monkeypatch.setenv("API_TOKEN", "s3cret")
-    monkeypatch.chdir(tmp_path / "work")
-    return tmp_path / "user"
-
-
-@pytest.fixture
-def hookhost(monkeypatch, capsys):
-    """Runs the command line in this process, which is many times quicker."""
-    monkeypatch.setattr(_cli, "echo", print)
-    monkeypatch.setattr(logging.getLogger("hookhost"), "handlers", [])
-    monkeypatch.setattr(logging.getLogger("hookhost"), "propagate", True)
-
-    def main(line, exits=0):
-        with pytest.raises(SystemExit) as stop:
-            cli.main(line.split())
-        out, err = capsys.readouterr()
-        assert (stop.value.code or 0) == exits, out + err
-        return SimpleNamespace(out=out, err=err)
-
-    return main
 
 
 def saved(client, data):
@@ -295,8 +263,8 @@ def test_other_refusals(hookhost, config, user):
 
 def test_a_change_by_the_client_meanwhile_is_not_lost():
     path = saved("cursor", "{}")
-    file = ClientFile(path, "mcpServers")
-    file.merge({"command": "x"})
+    file = ClientFile(path)
+    file.set(("mcpServers", "hookhost"), {"command": "x"})
     path.write_text('{"new": 1}')
     with pytest.raises(HookhostError, match="another program"):
         file.save()
@@ -308,6 +276,11 @@ def test_folders_that_the_environment_or_system_moves(monkeypatch, user):
         monkeypatch.setenv(name, "/moved")
     assert config_file("claude-code", False) == Path("/moved/.claude.json")
     assert config_file("codex", False) == Path("/moved/config.toml")
+    monkeypatch.setenv("GEMINI_CLI_HOME", "/moved")
+    assert config_file("gemini", False) == Path("/moved/.gemini/settings.json")
+    with monkeypatch.context() as patch:
+        patch.setenv("VSCODE_PORTABLE", "/moved")
+        assert config_file("vscode", False) == Path("/moved/user-data/User/mcp.json")
     with monkeypatch.context() as patch:
         patch.setattr(sys, "platform", "win32")
         windows = config_file("vscode", False)
@@ -315,3 +288,30 @@ def test_folders_that_the_environment_or_system_moves(monkeypatch, user):
         mac = config_file("vscode", False)
     assert windows == Path("/moved/Code/User/mcp.json")
     assert mac == user / "Library/Application Support/Code/User/mcp.json"
+
+
+def test_of_a_clients_two_files_the_one_that_it_reads_is_used(hookhost, user):
+    earlier, current = user / ".codeium/windsurf", user / ".config/devin"
+    earlier.mkdir(parents=True)
+    assert str(earlier) in hookhost("install windsurf").out
+    current.mkdir(parents=True)
+    assert str(current) in hookhost("install windsurf").out
+    assert hookhost("uninstall windsurf").out.count("Removed") == 2
+    (user / ".claude").mkdir()
+    (user / ".claude/.config.json").write_text("{}")
+    assert ".config.json" in hookhost("install claude-code").out
+
+
+@pytest.mark.parametrize("client", ["claude-code", "codex", "vscode"])
+@pytest.mark.parametrize("again", [False, True])
+def test_a_dry_run_shows_what_is_then_written(hookhost, config, monkeypatch, client, again):
+    if again:
+        hookhost(f"install {client}")
+    monkeypatch.setenv("HTTPS_PROXY", "http://proxy.invalid")
+    config(SECRET + '\n[upstream.u]\ncommand = ["true"]')
+    shown = hookhost(f"install {client} --dry-run").out.partition(":\n")[2]
+    shown = shown.partition("For runs")[0].partition("The ")[0]
+    hookhost(f"install {client}")
+    [table] = (tomllib.loads if client == "codex" else json.loads)(shown).values()
+    assert table["hookhost"] == entry_of(client) and "API_TOKEN" in shown
+    assert ("HTTPS_PROXY" in shown) == (client == "codex")

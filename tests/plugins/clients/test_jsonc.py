@@ -47,6 +47,16 @@ def test_an_edit_changes_one_value_and_loses_no_comment(outer, servers, value, d
         assert _jsonc.loads(_jsonc.remove(text, ["servers", key])) == {**outer, "servers": rest}
 
 
+@given(st.lists(VALUES, max_size=3), VALUES, st.data())
+def test_an_item_is_inserted_and_removed_with_no_comment_lost(items, value, data):
+    text, index = spell({"a": items}, data.draw), data.draw(st.integers(0, len(items)))
+    added = _jsonc.put(text, ["a", index], value)
+    assert _jsonc.loads(added) == {"a": [*items[:index], value, *items[index:]]}
+    removed = _jsonc.remove(added, ["a", index])
+    assert _jsonc.loads(removed) == {"a": items}
+    assert text.count("¶") == added.count("¶") == removed.count("¶")
+
+
 @given(OBJECTS, OBJECTS)
 def test_plain_json_stays_plain(outer, servers):
     text = json.dumps({**outer, "servers": servers}, indent=4)

@@ -34,7 +34,7 @@ class _Tests:
 
     def outcome(self, value: Any) -> Hashable:
         if self.whole or not isinstance(value, str):
-            return repr(value)
+            return value, None
         liked = tuple([not match(value) for match in self._each]) if self._any(value) else ()
         return value if value in self.values else None, liked
 
@@ -48,9 +48,11 @@ class Classes:
             self._learn([*_tree.scope_tests(statement.tree), statement.tree["conditions"]])
 
     def of(self, facts: Mapping[str, Any]) -> Hashable:
-        return tuple([tests.outcome(facts.get(name)) for name, tests in self._tests.items()])
+        return tuple([tests.outcome(facts[name]) for name, tests in self._tests.items()])
 
     def _about(self, attribute: str) -> _Tests:
+        if attribute not in self._attributes:  # An error for every resource alike.
+            return _Tests()
         return self._tests.setdefault(attribute, _Tests())
 
     def _learn(self, tree: Any) -> None:

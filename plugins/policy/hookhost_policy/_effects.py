@@ -25,6 +25,7 @@ Inside = Callable[[Effect, Wanted], Iterable[Effect]]
 Matcher = Callable[[str, Mapping[str, Any]], tuple[Statement, ...]]
 _REMEMBERED = 16_384
 _NAMED_IN_A_FOLDER = 3
+_QUICK_COUNT, _QUICK_SIZE = 32, 8192
 
 
 def attributes_of(kind: str) -> dict[str, type]:
@@ -110,7 +111,12 @@ class EffectRules:
             if (found := [s for s in rules if action in s.actions])
         }
 
-    def folders(self, effects: Iterable[Effect]) -> list[Effect]:
+    def may_take_long(self, effects: Sequence[Effect]) -> bool:
+        """Whether judging these could hold up the event loop for more than a few milliseconds."""
+        size = sum(len(effect.target) for effect in effects)
+        return len(effects) > _QUICK_COUNT or size > _QUICK_SIZE or bool(self._folders(effects))
+
+    def _folders(self, effects: Iterable[Effect]) -> list[Effect]:
         """The effects that reach files inside a folder, if some rule is about their action."""
         return [e for e in effects if e.details.get("recursive") and e.kind in self._actions]
 
@@ -126,7 +132,7 @@ class EffectRules:
                     yield rule, effect
         if inside is None or refused:
             return
-        for folder in self.folders(request.effects):
+        for folder in self._folders(request.effects):
             for rule, effect in self._hits_inside(folder, matchers[folder.kind], inside):
                 yield rule, effect
                 if not rule.asks:

@@ -26,5 +26,8 @@ class Hiding:
     def _is_always_refused(self, request: Request) -> bool:
         """An error refuses the call too, so a condition that may end in one changes nothing."""
         known = self._partial.known(request)
-        found = {(s.forbids, outcome(c, known)) for s, c in self._partial.conditions.items()}
+        try:
+            found = {(s.forbids, outcome(c, known)) for s, c in self._partial.conditions.items()}
+        except RecursionError:
+            return False
         return (True, True) in found or not found & {(False, True), (False, None)}

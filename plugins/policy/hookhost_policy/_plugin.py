@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 NOTE = "policy"
 _MAX_NOTED = 12
-_MAX_EFFECTS_ON_THE_LOOP = 32
 _WATCH_SECONDS = 2
 _SKIPPED = "HOOKHOST_DEV=1: Cedar policies are skipped."
 _log = logging.getLogger("hookhost.policy")
@@ -146,10 +145,7 @@ class Policy:
     async def _decide(self, policies: "Policies", request: Request) -> Decision:
         if policies.needs_effects and request.marks is None:
             return Decision("deny", (), "The policies changed during this call. Make it again.")
-        if policies.names_effects and (
-            len(request.effects) > _MAX_EFFECTS_ON_THE_LOOP
-            or policies.on_effects.folders(request.effects)
-        ):
+        if policies.names_effects and policies.on_effects.may_take_long(request.effects):
             inside = self._host.plugins["effects"].inside
             return await asyncio.to_thread(policies.decide, request, inside)
         return policies.decide(request)

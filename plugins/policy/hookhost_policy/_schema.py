@@ -13,6 +13,7 @@ Steps = tuple[str, ...]
 _OF_JSON = {"string": "String", "integer": "Long", "boolean": "Boolean"}
 _OF_PYTHON = {str: "string", int: "integer", bool: "boolean"}
 _HINTS = ("read_only", "readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+ALWAYS_OF_A_TOOL = {"name": "string", "provider": "string", **dict.fromkeys(_HINTS, "boolean")}
 _KEYWORDS: dict[str, Any] = {"properties": Mapping, "required": list, "enum": list}
 _MAX_REFS = 16
 
@@ -135,8 +136,7 @@ def variables(action: str, tool: Request, input_schema: Mapping[str, Any]) -> Sh
     given: dict[str, Any] = {
         name: _OF_PYTHON.get(type(value), {}) for name, value in tool.annotations.items()
     }
-    own = {"name": "string", "provider": "string", **dict.fromkeys(_HINTS, "boolean")}
-    resource = of_tool = _object(given | own, "Tool")
+    resource = of_tool = _object(given | ALWAYS_OF_A_TOOL, "Tool")
     context = {
         "arguments": Shape(input_schema),
         "decimals": Shape(input_schema, decimals=True),

@@ -8,9 +8,9 @@ from hookhost import Host
 from . import _never
 from ._names import RESOURCE_OF, Slip, closest, did_you_mean
 from ._parse import Statement
-from ._partial import Partial, outcome, tests
+from ._partial import Known, Node, Partial, outcome, tests
 from ._request import Request
-from ._schema import Shape, Steps, cedar_schema, variables
+from ._schema import ALWAYS_OF_A_TOOL, Shape, Steps, cedar_schema, variables
 from ._typecheck import Complaint, complaints, paths_in
 
 _ANY_OTHER = "?"
@@ -34,7 +34,11 @@ def validate(statements: Iterable[Statement], host: Host) -> Iterator[tuple[Stat
     checker = _Checker([s for s in statements if not s.slips], host)
     for statement in statements:
         # What a misspelt scope hides would only repeat that slip.
-        found = [*statement.slips, *unknown_tools(statement, host)] or checker.slips(statement)
+        found = [*statement.slips, *unknown_tools(statement, host)]
+        try:
+            found = found or checker.slips(statement)
+        except RecursionError:
+            found = [Slip("this rule is nested too deeply to be checked.", "", "note")]
         yield from ((statement, slip) for slip in dict.fromkeys(found))
 
 
@@ -71,42 +75,55 @@ class _Checker:
             is_call: [partial.known(tool.request) for tool in self._tools]
             for is_call, partial in self._partials.items()
         }
-        self._shapes: dict[tuple[str, str], Shape] = {}
 
-    def _shape(self, action: str, tool: _Tool) -> Shape:
-        if (key := (action, tool.request.tool)) not in self._shapes:
-            self._shapes[key] = variables(action, tool.request, tool.schema)
-        return self._shapes[key]
+    def _reached(self, condition: Node, action: str) -> list[tuple[_Tool, Known]]:
+        """The tools for which the condition may hold, or one for all that it cannot tell apart."""
+        own, paths = [id(test) for test in tests(condition)], set(paths_in(condition))
+        differ = any(_depends_on_the_tool(path, action) for path in paths)
+        alike: dict[object, list[tuple[_Tool, Known]]] = {}
+        for pair in zip(self._tools, self._known[action == "call"], strict=True):
+            alike.setdefault(tuple(map(pair[1].get, own)), []).append(pair)
+        groups = (group for group in alike.values() if outcome(condition, group[0][1]) is not False)
+        found = [pair for group in groups for pair in (group if differ else group[:1])]
+        return found or [(_stand_in(_ANY_OTHER), {})]
 
     def slips(self, statement: Statement) -> list[Slip]:
+        if not statement.actions:
+            return []
         found: list[tuple[Complaint, str, str, Shape]] = []
         shapes: list[Shape] = []
         for action in sorted(statement.actions):
             condition = self._partials[action == "call"].conditions[statement]
             paths, own = set(paths_in(condition)), [id(test) for test in tests(condition)]
-            pairs = zip(self._tools, self._known[action == "call"], strict=True)
-            reached = [pair for pair in pairs if outcome(condition, pair[1]) is not False]
             seen = set()
-            for tool, known in reached or [(_stand_in(_ANY_OTHER), {})]:
-                shapes.append(shape := self._shape(action, tool))
-                # Most tools look alike to one rule.
+            for tool, known in self._reached(condition, action):
+                shapes.append(shape := variables(action, *tool))
                 if (key := (cedar_schema(action, shape, paths), *map(known.get, own))) not in seen:
                     seen.add(key)
                     made = complaints(condition, action, shape, known)
                     found += [(each, action, tool.request.tool, shape) for each in made]
-        if not shapes:
-            return []
-        narrowed = bool(statement.tools) or any(
-            path[-1] == "name" and path[:-1] in (("resource",), ("context", "tool"))
-            for path in paths
-            if "call" in statement.actions or path[0] == "context"
+        by_name = any(
+            _of_the_tool(path, a) == ("name",) for path in paths for a in statement.actions
         )
-        reach = _never.Reach(shapes, statement.actions, narrowed)
-        by_value = {
-            each[0].steps or each[0].text: _explain(*each, reach) for each in reversed(found)
-        }
-        explained = filter(None, reversed(by_value.values()))
-        return [*_never.slips(condition, reach, self._installed), *explained]
+        reach = _never.Reach(shapes, statement.actions, by_name or bool(statement.tools))
+        first: dict[object, Slip] = {}
+        for complaint, action, name, shape in found:
+            about = complaint.steps or complaint.text
+            if about not in first and (slip := _explain(complaint, action, name, shape, reach)):
+                first[about] = slip
+        return [*_never.slips(condition, reach, self._installed), *first.values()]
+
+
+def _of_the_tool(path: Steps, action: str) -> Steps:
+    """The rest of a path that leads into the tool's attributes."""
+    if path[:2] == ("context", "tool"):
+        return path[2:]
+    return path[1:] if path[0] == "resource" and action == "call" else ()
+
+
+def _depends_on_the_tool(path: Steps, action: str) -> bool:
+    is_an_annotation = set(_of_the_tool(path, action)[:1]) - ALWAYS_OF_A_TOOL.keys()
+    return bool(is_an_annotation) or _never.is_argument(path)
 
 
 def _actions_with(steps: Steps) -> list[str]:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from hookhost import Caller, Effect, HookhostError, hookimpl
 from hookhost.testing import stub_tool
 from hookhost_effects import Effects
+from support import ROOT
 from support.policies import ALL, Person, forbid, on, permit
 
 cedarpy = pytest.importorskip("cedarpy")
@@ -90,6 +91,11 @@ async def test_what_a_rule_sees_of_an_effect(governed, action, condition, match,
         for _ in range(2):
             assert await verdict(host, "work", effects=[[action, *match]]) == "deny"
             assert await verdict(host, "work", effects=[[action, *other]]) == "allow"
+
+
+def test_the_manual_lists_every_attribute():
+    manual = (ROOT / "docs/policy.md").read_text()
+    assert not [n for facts in Effects.attributes.values() for n in facts if f"`{n}`" not in manual]
 
 
 async def test_it_sees_the_caller_the_tool_and_the_arguments_too(governed, places):

@@ -123,6 +123,8 @@ async def _check(
         raise HookhostError(NO_POLICY)
     policies, arguments = plugin._files.current(), parse_arguments(pairs)
     tool = name if intercepted else _find(host, name, arguments, left_out)
+    if policies.needs_effects:  # In development mode, nothing else has turned them on.
+        host.enable("effects")
     groups, now = groups or host.groups, time.time() if at is None else at
     # One of the host's own tools has its own working directory.
     cwd = None if intercepted or name in host.tools else os.getcwd()

@@ -98,6 +98,6 @@ async def restore(state: CallState, store: Store, ticket: str) -> None:
     fields = {name: freeze(value) for name, value in saved["call"].items()}
     fields["groups"] = tuple(fields["groups"])
     state.call = attrs.evolve(state.call, **fields, notes=dict(freeze(saved["notes"])))
-    state.learnt.effects = tuple(Effect(**effect) for effect in saved["effects"])
+    state.learnt.effects = tuple(Effect(**effect) for effect in saved.get("effects", ()))
     state.approvals.reasons = saved["approval_reasons"]
     state.started -= max(0, now - saved["began"])

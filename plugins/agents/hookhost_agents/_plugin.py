@@ -4,9 +4,12 @@ This plugin is always on, so it has no tables and imports next to nothing.
 """
 
 import os
-from typing import TypeGuard
+from typing import TYPE_CHECKING, TypeGuard
 
 from hookhost import Call, Host, hookimpl
+
+if TYPE_CHECKING:
+    from ._tools import Builtin
 
 _MAX_SESSION = 256
 
@@ -30,6 +33,12 @@ class Agents:
         else:
             return None
         return session if is_session(session) and not os.environ.get("HOOKHOST_SESSION") else None
+
+    def builtin(self, name: str) -> "Builtin | None":
+        """For `policy check`: what is known of an agent's own tool, such as Bash."""
+        from ._clients import builtin
+
+        return builtin(name)
 
     def _noted(self, client: str, link: object) -> str | None:
         """The session that the client's hook saw just before this call."""

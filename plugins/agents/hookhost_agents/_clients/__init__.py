@@ -4,6 +4,7 @@ import json
 
 from hookhost import HookhostError
 
+from .._tools import Builtin
 from .base import Event
 from .claude_code import ClaudeCode
 from .codex import Codex
@@ -11,6 +12,11 @@ from .cursor import Cursor
 from .gemini import Gemini
 
 _ADAPTERS = {adapter.client: adapter for adapter in (ClaudeCode, Codex, Cursor, Gemini)}
+
+
+def builtin(name: str) -> Builtin | None:
+    """The first client's tool of this name."""
+    return next((each.tools[name] for each in _ADAPTERS.values() if name in each.tools), None)
 
 
 def read_event(client: str, stage: str, data: bytes, env: dict[str, str]) -> Event:

@@ -64,7 +64,7 @@ when {
 }
 unless { resource.name == ".env.example" };
 
-// Such as `cat "$FILE"`, or the rest of a folder that is too large to look through.
+// Such as `cat "$FILE"`, which no rule about names can match.
 @id("unknown-files")
 @approval
 @reason("It cannot be told which file this is")

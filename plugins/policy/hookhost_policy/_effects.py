@@ -102,6 +102,12 @@ def _words(line: str) -> list[str]:
         return line.split()[1:]
 
 
+@functools.lru_cache(256)
+def _as_a_question(rule: Statement) -> Statement:
+    reason = "The folder is too large to look through for the files that this rule is about"
+    return attrs.evolve(rule, asks=True, reason=reason)
+
+
 class EffectRules:
     def __init__(self, statements: Sequence[Statement]) -> None:
         rules = [s for s in statements if s.forbids or s.asks]
@@ -156,3 +162,7 @@ class EffectRules:
                     if counts[rule] > _NAMED_IN_A_FOLDER:
                         done.add(rule)
                     yield rule, rest if rule in done else effect
+            # Else a file could be hidden from the rules behind a great many others.
+            if effect.details.get("unknown"):
+                left = (rule for rule in self._actions[folder.kind].rules if rule not in done)
+                yield from ((_as_a_question(rule), effect) for rule in left)

@@ -164,6 +164,15 @@ async def test_a_folder_is_judged_as_each_file_inside(governed, places, monkeypa
         assert await verdict(host, "delete_file", path="src") == "deny"
 
 
+async def test_a_folder_that_is_too_large_to_read_needs_a_person(governed, places, monkeypatch):
+    monkeypatch.setattr("hookhost_effects._folders.MAX_ENTRIES", 1)
+    (places.project / "src/deep").mkdir()
+    (places.project / "src/deep/.env").touch()
+    async with governed(ALL + on("read", 'resource.name == ".env"'), *TOOLS) as host:
+        assert (await host.call("read_file", {"path": "src"})).error_code == "approval_required"
+        assert await verdict(host, "delete_file", path="src") == "allow"
+
+
 async def test_a_question_about_a_folder_does_not_hide_a_refusal_inside(governed, places):
     text = ALL + on("delete", "true", ASKS) + on("delete", 'resource.name == ".env"')
     async with governed(text, Person, *TOOLS) as host:

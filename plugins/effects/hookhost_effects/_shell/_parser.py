@@ -28,7 +28,7 @@ class Parser:
         self._documents: list[_documents.Document] = []
 
     def script(self, text: str) -> Node:
-        source = self._without_documents(text.encode(errors="replace"))
+        source = self._without_documents(text.removesuffix("\\\n").encode(errors="replace"))
         while True:
             root = self._parse(source)
             reading = _Reading(self, source)
@@ -105,8 +105,8 @@ class _Reading:
             for tree in trees:
                 if tree.type == "&" and nodes:
                     nodes[-1] = syntax.Subshell(nodes[-1])
-                elif tree.type == "[":
-                    self.edits.append((tree.start_byte, tree.end_byte, b"'['"))
+                elif tree.type in _simple.MISREAD:
+                    self.edits.append(_simple.quoting(tree))
                 elif tree.is_named and tree.type != "comment":
                     try:
                         nodes.append(self._statement(tree))

@@ -18,7 +18,13 @@ _OPENERS = frozenset({"{", "(", "!", "[[", "if", "for", "while", "until", "case"
 _KEYWORDS = _OPENERS | {"}", "then", "else", "elif", "fi", "do", "done", "esac", "coproc"}
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]$`]*\])?(\+?)=", re.ASCII)
 _GAP = re.compile(rb"(?:[ \t]|\\\n)*+")
+MISREAD = ("[", "==", "=~")
+"""To a shell these are plain words. tree-sitter reads what follows them by other rules."""
 Edit = tuple[int, int, bytes]
+
+
+def quoting(tree: Tree) -> Edit:
+    return tree.start_byte, tree.end_byte, f"'{tree.type}'".encode()
 
 
 class Parser(_quoting.Parser, Protocol):
@@ -53,6 +59,8 @@ def _tokens(trees: Iterable[Tree], source: bytes, edits: list[Edit] | None) -> l
         start, end = tree.start_byte, tree.end_byte
         while start < end and source[start] in b" \t\n":
             start += 1
+        if edits is not None and tree.type in MISREAD:
+            edits.append(quoting(tree))
         if tokens:
             last = tokens[-1]
             while start - 2 >= last.end and source[start - 2 : start] in (b"\\ ", b"\\\t"):
@@ -82,7 +90,7 @@ def words(trees: Iterable[Tree], source: bytes, parser: Parser) -> tuple[Word, .
 def command(trees: list[Tree], source: bytes, parser: Parser, edits: list[Edit]) -> Command:
     tokens = _tokens(trees, source, edits)
     texts = [source[token.start : token.end].decode() for token in tokens]
-    if texts[:1] == ["time"]:
+    if texts[:1] == ["time"]:  # tree-sitter takes it for a program, even before a `{`.
         timed = 2 if texts[1:2] == ["-p"] else 1
         if texts[timed:] and (texts[timed] in _OPENERS or texts[timed][0] == "("):
             edits.append((tokens[0].start, tokens[timed].start, b""))

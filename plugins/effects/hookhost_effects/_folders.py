@@ -1,5 +1,6 @@
 """The files that an effect on a folder reaches."""
 
+import codecs
 import fnmatch
 import itertools
 import os
@@ -15,6 +16,7 @@ from ._places import Places
 
 MAX_ENTRIES = 200_000
 _MAX_SEARCHED = 4 * 2**20
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 Wanted = Callable[[str, Mapping[str, Any]], bool]
 
 
@@ -79,7 +81,7 @@ def _is_touched(entry: "os.DirEntry[str]", relative: str, effect: Effect) -> boo
     include, pattern = effect.details.get("include"), effect.details.get("matching")
     if include and not any(map(_any_of(include), (entry.name, *relative.split("/")))):
         return False
-    if pattern is None or effect.kind != "read":
+    if pattern is None:
         return True
     if not os.path.isfile(entry.path):
         return not os.path.isdir(entry.path)
@@ -90,9 +92,9 @@ def _is_touched(entry: "os.DirEntry[str]", relative: str, effect: Effect) -> boo
     try:
         with open(entry.path, "rb") as file:
             data = file.read(_MAX_SEARCHED + 1)
-        if len(data) > _MAX_SEARCHED or b"\0" in data:  # A search may decode UTF-16, say.
+        if len(data) > _MAX_SEARCHED or data.startswith(_UTF_16):  # A search may decode it.
             return True
-        text = data.decode()
+        text = data.decode(errors="replace")
         return re2.search(f"(?m){pattern}", text, options) is not None
-    except (OSError, UnicodeDecodeError, re2.error):
+    except (OSError, re2.error):
         return True

@@ -6,7 +6,6 @@ import difflib
 import functools
 import itertools
 import os
-import re
 import sys
 import tomllib
 from collections.abc import Iterable, Iterator, Mapping
@@ -152,8 +151,8 @@ class Table:
 
     def find(self, name: str) -> str | None:
         """The entry for a file's name, such as `python` for `python3.12.exe`."""
-        stem = name.partition(".")[0].lower()
-        names = (name, stem, re.sub(r"-?\d+$", "", stem))
+        plain = name.lower().removesuffix(".exe")
+        names = (name, plain, plain.rstrip("0123456789.-"), f"{plain.partition('.')[0]}.*")
         return next((each for each in names if each in self._entries and " " not in each), None)
 
     def subcommand(self, name: str, word: str) -> str | None:
@@ -170,7 +169,7 @@ class Table:
             likes = [each for e in entries for each in self._entries.get(e.get("like", ""), ())]
             parent = name.rpartition(" ")[0]
             above = self.get(parent) if parent else Program()
-            keys: dict[str, Any] = {"bundles": above.bundles}
+            keys: dict[str, Any] = {"bundles": above.bundles, "sends": above.sends}
             roles = dict(above.options)
             for entry in (*likes, *entries):
                 keys |= {**entry, "when": keys.get("when", {}) | entry.get("when", {})}

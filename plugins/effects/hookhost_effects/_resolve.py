@@ -119,8 +119,7 @@ def _readings(
     for reading in _paths.readings(path):
         facts = _BLANK["Path"] | places.facts(reading)
         is_folder = bool(copied) if details["sources"] else os.path.isdir(reading)
-        # `rm -r` of a name that is not there yet is judged as that of a folder.
-        is_folder |= bool(details.get("as_folder")) and _could_be_a_folder(reading)
+        is_folder |= bool(details.get("as_folder")) and _stands_for_a_folder(effect, reading)
         facts["moved"] = bool(details.get("moved"))
         if details.get("recursive", True) and is_folder and not is_link:
             if names := details.get("include"):
@@ -131,6 +130,9 @@ def _readings(
         yield Effect(effect.kind, reading, facts)
 
 
-def _could_be_a_folder(path: str) -> bool:
+def _stands_for_a_folder(effect: Effect, path: str) -> bool:
+    """For `rm -r`: all that is in a folder, or a name like a folder's that is not there yet."""
     name = os.path.basename(path)
+    if os.path.basename(effect.target) == "*":
+        return True
     return "." not in name[1:] and not _paths.is_glob(name) and not os.path.lexists(path)

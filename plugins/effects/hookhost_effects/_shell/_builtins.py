@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import _running
+from . import _output, _running
 from ._ledger import absolute
 from ._simple import DECLARATIONS
 from ._state import Outcome, State, Streams, either
@@ -75,7 +75,7 @@ def _read(call: Call) -> Outcome:
     lines = text.split("\n") if len(names) < 2 else []
     if not lines or len(lines) > 8 or any(" " in line for line in lines):
         lines = [opaque(text)]
-    state = call.state.set("IFS", " \t\n")
+    state = call.state.set("IFS", " \t\n")  # An `IFS=` before it holds for this command only.
     if call.name != "read":
         return either(state.set(names[-1] if names else "MAPFILE", *lines))
     states = []
@@ -112,6 +112,18 @@ def _let(call: Call) -> Outcome:
     for name in re.findall(r"[A-Za-z_]\w*(?=[-+*/]?=|\+\+|--)", " ".join(call.words)[:1024]):
         state = state.set(name, WORD)
     return either(state)
+
+
+def _jump(call: Call) -> Outcome:
+    call.shell.jumps.append(call.state)
+    return either(call.state)
+
+
+def _printf(call: Call) -> Outcome:
+    if call.words[:1] == ["-v"] and len(call.words) > 1:
+        return either(call.state.set(call.words[1], _output.printf(call.words[2:])))
+    call.streams.output.append(_output.printf(call.words))
+    return either(call.state)
 
 
 def _eval(call: Call) -> Outcome:
@@ -157,10 +169,12 @@ BUILTINS: dict[str, Callable[[Call], Outcome]] = {
     **dict.fromkeys(["read", "mapfile", "readarray"], _read),
     **dict.fromkeys(["source", "."], _source),
     **dict.fromkeys(["command", "builtin", "exec"], _wrapper),
+    **dict.fromkeys(["break", "continue", "return"], _jump),
     "alias": _alias,
     "eval": _eval,
     "exit": lambda call: Outcome([], []),
     "let": _let,
+    "printf": _printf,
     "set": _set,
     "shift": _shift,
     "shopt": _shopt,

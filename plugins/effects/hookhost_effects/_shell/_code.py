@@ -77,7 +77,7 @@ def _path(shell: "Interpreter", text: str, before: str, after: str, state: State
         text = f"{state.value('HOME')}/{text.lstrip('~/')}"
     path = absolute(text, state.cwd)
     if _REMOVES_ALL.search(before):
-        shell.ledger.path("delete", path, recursive=True, moved=False, as_folder=True)
+        shell.ledger.path("delete", path, recursive=True, as_folder=True)
     elif _REMOVES.search(before):
         shell.ledger.path("delete", path)
     elif _WRITES.search(before) or ("(" in before and _THEN_WRITES.match(after)):

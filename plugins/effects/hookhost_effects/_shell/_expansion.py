@@ -12,7 +12,7 @@ from ._syntax import Arithmetic, Parameter, Part, Substitution, Text, Word
 from ._values import MAYBE, UNKNOWN, WORD, is_known, opaque
 
 _RANGE = re.compile(r"(-?\d{1,9}|[a-zA-Z])\.\.(-?\d{1,9}|[a-zA-Z])(?:\.\.-?\d+)?")
-_TILDE = re.compile(r"(\w+=)?~([\w.+-]*)(?=/|$)")
+_TILDE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*=)?~([\w.+-]*)(?=/|$)")
 _MAX_RANGE = 64
 _MAX_TRIMMED = 1024
 _OPEN, _COMMA, _CLOSE = (Text(sign, False) for sign in "{,}")
@@ -25,7 +25,7 @@ def braces(word: Word, budget: Budget) -> list[Word]:
     done, todo = list[Word](), [tuple(_split_at_braces(word))]
     while todo:
         word = todo.pop()
-        budget.step(1 + len(word) // 16)
+        budget.step(1 + len(word) // 4)
         if group := _first_group(word):
             start, end, options = group
             todo += [word[:start] + option + word[end + 1 :] for option in reversed(options)]

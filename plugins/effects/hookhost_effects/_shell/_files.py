@@ -67,7 +67,8 @@ class Files:
         return "".join(texts) if texts else self.input or ""
 
     def _reach(self) -> dict[str, Any]:
-        return _searching.reach(self._call) if self._program.recursive else {}
+        # A file that `find` hands to a search is reached in the same way.
+        return _searching.reach(self._call) | {"recursive": self._program.recursive}
 
     def _read(self, value: str) -> None:
         if URL.match(value):
@@ -87,7 +88,7 @@ class Files:
     def _delete(self, value: str) -> None:
         path = self.path(value)
         recursive = self._program.recursive and not self.ledger.is_new(path)
-        self.ledger.path("delete", path, recursive=recursive, moved=False, as_folder=recursive)
+        self.ledger.path("delete", path, recursive=recursive, as_folder=recursive)
 
     def _folder(self, value: str) -> None:
         if not os.path.isdir(path := self.path(value)):
@@ -212,19 +213,20 @@ class Files:
     def _arrive(self, value: str, path: str) -> None:
         ledger, how = self.ledger, self._program.transfer
         if self._program.mirrors:
-            ledger.path("delete", path, recursive=True, moved=False)
+            ledger.path("delete", path, recursive=True)
         if self._is_remote(value):
             return self._write(path)
         source = self.path(value)
         if how == "link":
-            ledger.path("write", path)
             if self._call.has("-s --symbolic & ! -r --relative"):
                 source = absolute(value, os.path.dirname(path))
             elif not self._call.has("-s --symbolic"):  # Later, nothing shows a hard link as one.
                 ledger.path("read", source)
                 ledger.path("write", source)
-        elif self._program.recursive and is_known(source + path) and os.path.isdir(source):
-            ledger.path("write", path, **self._reach(), sources=[source], exact=True)
+        whole = self._program.recursive or how == "link"
+        if whole and is_known(source + path) and os.path.isdir(source):
+            details = self._reach() | {"recursive": True}
+            ledger.path("write", path, **details, sources=[source], exact=True)
             ledger.make_folder(path)
         else:
             ledger.path("write", path)

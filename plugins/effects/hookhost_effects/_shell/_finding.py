@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _RUNS = ("-exec", "-execdir", "-ok", "-okdir")
 _NAMES, _PATHS = ("-name", "-iname"), ("-path", "-ipath", "-wholename")
+_ALTERNATIVES = frozenset({"-o", "-or", ",", "!", "-not"})
 _MAX_ITEMS = 64
 
 
@@ -43,8 +44,9 @@ def _find(
                 shell.execute([part.replace("{}", found) for part in command], state, streams)
             acted = True
         elif word == "-delete":
-            for found in selected() if "-empty" not in tests else ():
-                shell.ledger.path("delete", found, recursive=True, moved=False)
+            loses_data = "-empty" not in tests or not _ALTERNATIVES.isdisjoint(tests)
+            for found in selected() if loses_data else folders:
+                shell.ledger.path("delete", found, recursive=loses_data)
         elif word in ("-fprint", "-fprint0", "-fprintf", "-fls") and rest:
             shell.ledger.path("write", absolute(rest.pop(), state.cwd))
         elif is_open(word) and not (tests and tests[-1].startswith("-")):
@@ -72,9 +74,9 @@ def _narrowing(tests: list[str]) -> dict[str, Any]:
             elif word == "(" and depth < 16:
                 found = alternatives(depth + 1)
             elif word in _NAMES + _PATHS and todo:
-                glob = shown(todo.pop()) if not is_open(todo[-1]) else todo.pop() and "*"
+                glob = "*" if is_open(value := todo.pop()) else shown(value)
                 found = _globs(word, glob)
-                left_out += _searching.excluded(glob) if negated else []
+                left_out += _searching.excluded(glob) if negated and not is_open(value) else []
             elif word == "-prune" and "-o" in todo[-1:]:
                 exclude.extend(options[-1] or () if len(options) == 1 else ())
                 options[-1] = []

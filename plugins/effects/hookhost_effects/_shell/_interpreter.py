@@ -19,6 +19,8 @@ class Interpreter:
         self.table, self.budget = table, Budget()
         self.ledger = Ledger(self.budget)
         self.aliases: dict[str, str] = {}
+        self.jumps: list[State] = []
+        """The states in which a `break`, `continue` or `return` was met."""
         self._parser = Parser(self.budget)
         self._functions: dict[str, list[syntax.Node]] = {}
         self._uncalled: dict[str, State] = {}
@@ -49,6 +51,8 @@ class Interpreter:
 
     def _run(self, node: syntax.Node, states: list[State], streams: Streams) -> Outcome:
         passed, failed = [], []
+        if len(states) > 1 and self.budget.is_tight:
+            states = [blurred(states)]
         with self.budget.deeper():
             for state in states:
                 self.budget.step()
@@ -96,12 +100,8 @@ class Interpreter:
                     )
                     ends += self._reached(body, taken, state, streams).states
                 return either(*ends, *left)
-            case syntax.For(name, values, body):
-                states = [state]
-                for value in self._expander(state).fields(values) or [UNKNOWN]:
-                    given_value = distinct(each.set(name, value) for each in states)
-                    states = self._run(body, given_value, streams).states or states
-                return either(*states)
+            case syntax.For():
+                return self._for(node, state, streams)
             case syntax.While():
                 return self._while(node, state, streams)
             case syntax.Function(name, body):
@@ -128,13 +128,24 @@ class Interpreter:
                 outcome = Outcome(distinct(outcome.passed + passed), failed)
         return outcome
 
+    def _for(self, node: syntax.For, state: State, streams: Streams) -> Outcome:
+        states, before = [state], len(self.jumps)
+        for value in self._expander(state).fields(node.values) or [UNKNOWN]:
+            given = distinct(each.set(node.name, value) for each in states)
+            states = self._run(node.body, given, streams).states or states
+            self.jumps[before:] = distinct(self.jumps[before:])
+            states += self.jumps[before:]
+        return either(*states)
+
     def _while(self, node: syntax.While, state: State, streams: Streams) -> Outcome:
         """Twice round, and then once more with whatever keeps changing taken as unknown."""
-        seen, fresh = [state], [state]
-        for turn in range(3):
+        seen, fresh, before = [state], [state], len(self.jumps)
+        for turn in (0, 2) if self.budget.is_tight else (0, 1, 2):
             tested = self._run(node.condition, [blurred(seen)] if turn == 2 else fresh, streams)
             ends = self._reached(node.body, tested.states, state, streams).states
-            if not (fresh := [end for end in ends if end not in seen]):
+            if not (
+                fresh := [end for end in distinct(ends + self.jumps[before:]) if end not in seen]
+            ):
                 break
             seen += fresh
         return either(*seen)
@@ -209,10 +220,12 @@ class Interpreter:
             self.ledger.unknown([name, *words])
             return [state]
         self._calling.append(name)
-        ends = []
+        ends, before = [], len(self.jumps)
         for body in list(self._functions[name]):
             ends += self._run(body, [state.set("@", *words)], streams).states
         self._calling.pop()
+        ends += self.jumps[before:]
+        del self.jumps[before:]
         return [end.set("@", *state.values("@")) for end in ends] or [state]
 
     def _redirect(

@@ -1,5 +1,6 @@
 """The effects found so far, and what the line has done to the disk up to here."""
 
+import itertools
 import os
 import re
 import shlex
@@ -40,6 +41,12 @@ def _lineage(path: str) -> Iterator[tuple[str, str]]:
     while cut > 0:
         yield path[:cut], path[cut:]
         cut = path.rfind("/", 0, cut)
+
+
+def _is_telling(name: str) -> bool:
+    """Whether a name, or at least its ending, is known."""
+    ending = os.path.splitext(name)[1] or name
+    return name not in ("", "..") and not _values.is_open(name) and _values.is_known(ending)
 
 
 class Ledger:
@@ -85,9 +92,9 @@ class Ledger:
             pass
         elif self.elsewhere:
             # Those files are not ours, but their secrets and their loss still matter.
-            name = shown(os.path.basename(path.rstrip("/")))
-            if (kind == "read" and name != "?") or (kind == "delete" and details["recursive"]):
-                self._unknown_path(kind, path, details)
+            name = os.path.basename(path.rstrip("/"))
+            if _is_telling(name) if kind == "read" else kind == "delete" and details["recursive"]:
+                self._unknown_path(kind, name, details)
         else:
             self._path(kind, path, details)
             for origin, how in self.origins(path):
@@ -122,8 +129,9 @@ class Ledger:
             self._add(kind, shown(path), details)
 
     def _unknown_path(self, kind: str, path: str, details: dict[str, Any]) -> None:
-        name = os.path.basename(path.rstrip("/"))
-        target = f"?/{shown(name)}" if name and not _values.is_open(name) else "?"
+        """The target keeps the end of the path, as far as that is known."""
+        names = itertools.takewhile(_is_telling, reversed(path.rstrip("/").split("/")))
+        target = "/".join(["?", *map(shown, reversed(list(names)))])
         self._add(kind, target, {"unknown": True, "recursive": details["recursive"]})
 
     def widen_globs(self) -> None:

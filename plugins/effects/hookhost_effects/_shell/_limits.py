@@ -1,6 +1,7 @@
 """The limits on a command line. Each is far above what real work needs."""
 
 import contextlib
+import time
 from collections.abc import Iterator
 
 from hookhost import Denied
@@ -10,6 +11,7 @@ MAX_DEPTH = 40
 MAX_WORDS = 10_000
 MAX_STEPS = 20_000
 MAX_TEXT = 8 * MAX_LENGTH
+MAX_SECONDS = 2
 
 
 def too_much(what: str) -> Denied:
@@ -24,11 +26,24 @@ class Budget:
 
     def __init__(self) -> None:
         self._depth = self._steps = self._text = 0
+        # Processor time, so that a busy machine refuses no more than an idle one.
+        self._deadline = time.thread_time() + MAX_SECONDS
+
+    @property
+    def is_late(self) -> bool:
+        return time.thread_time() > self._deadline
+
+    @property
+    def is_tight(self) -> bool:
+        """Whether to stop following each branch apart, and take what differs as unknown."""
+        return self._steps > MAX_STEPS // 8
 
     def step(self, count: int = 1) -> None:
         self._steps += count
         if self._steps > MAX_STEPS:
             raise too_much(f"takes over {MAX_STEPS:,} steps")
+        if self.is_late:
+            raise too_much(f"takes over {MAX_SECONDS} seconds to follow")
 
     def text(self, length: int) -> None:
         self._text += length

@@ -48,7 +48,7 @@ def _echo(call: Invocation, words: list[str], files: Files) -> str:
     return unescape(text) if "e" in flags else MAYBE * ("\\" in text) + text
 
 
-def _printf(call: Invocation, words: list[str], files: Files) -> str:
+def printf(words: list[str]) -> str:
     form, *values = words[words[:1] == ["--"] :] or [""]
     values.reverse()
 
@@ -116,7 +116,6 @@ _COMPUTED: dict[str, Callable[[Invocation, list[str], Files], str]] = {
     "echo": _echo,
     "git rev-parse": _rev_parse,
     "mktemp": _mktemp,
-    "printf": _printf,
     "pwd": lambda call, words, files: f"{files.state.cwd}\n",
     "which": lambda call, words, files: "".join(f"{UNKNOWN}/{v}\n" for v in call.operands),
     **dict.fromkeys(

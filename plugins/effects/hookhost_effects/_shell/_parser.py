@@ -18,6 +18,7 @@ from ._syntax import Chain, Node, Unparsable, Word
 _BASH = tree_sitter.Language(tree_sitter_bash.language())
 _JOINED = frozenset({"list", "pipeline", "negated_command", "redirected_statement"})
 _SUBSTITUTIONS = ("command_substitution", "process_substitution", "arithmetic_expansion")
+_CHUNK = 256
 Tree = tree_sitter.Node
 
 
@@ -28,8 +29,9 @@ class Parser:
         self._documents: list[_documents.Document] = []
 
     def script(self, text: str) -> Node:
-        source = self._without_documents(text.removesuffix("\\\n").encode(errors="replace"))
+        source = text.removesuffix("\\\n").encode(errors="replace")
         while True:
+            source = self._without_documents(source)
             root = self._parse(source)
             reading = _Reading(self, source)
             node = reading.block(root.children)
@@ -60,9 +62,14 @@ class Parser:
             return _quoting.document(text, self) if expands else (syntax.Text(text, True),)
 
     def _parse(self, source: bytes) -> Tree:
-        self.budget.step()
+        def read(offset: int, _point: object) -> bytes:
+            # On some faulty text tree-sitter takes quadratic time. Ending the text stops it.
+            return b"" if self.budget.is_late else source[offset : offset + _CHUNK]
+
         self.budget.text(len(source))
-        return self._parser.parse(source).root_node
+        tree = self._parser.parse(read)
+        self.budget.step()
+        return tree.root_node
 
     def _without_documents(self, source: bytes) -> bytes:
         rejected: set[int] = set()

@@ -24,7 +24,8 @@ def top(folder: str) -> str | None:
 
 def refine(call: Invocation, state: State) -> None:
     if call.entry == "git checkout" and not call.has("-b -B --orphan"):
-        if paths := [word for word in call.operands if _is_path(word, state.cwd)]:
+        paths = [word for word in call.operands[:1] if _is_path(word, state.cwd)]
+        if paths := paths + call.operands[1:]:
             call.roles += [("write", path) for path in paths]
             call.program = attrs.evolve(call.program, irreversible=not call.has("--ours --theirs"))
     elif call.entry == "git push":

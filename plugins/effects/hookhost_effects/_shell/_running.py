@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import TYPE_CHECKING
 
-from . import _code, _finding, _output, _repository
+from . import _code, _finding, _output, _repository, _sed
 from ._files import URL, Files
 from ._ledger import absolute
 from ._options import Invocation, invocation
@@ -47,6 +47,7 @@ def run(shell: "Interpreter", words: list[str], state: State, streams: Streams) 
     for folder in call.values("cwd"):
         state = state.at(absolute(folder, state.cwd))
     _repository.refine(call, state)
+    _sed.refine(call)
     program, given = call.program, _given_input(call, streams)
     queries = [*call.values("query"), given if program.input == "query" else ""]
     packages = [*call.values("package"), words[0]]
@@ -102,6 +103,8 @@ def _hand_over(shell: "Interpreter", call: Invocation, state: State, streams: St
     for script in call.values("script"):
         if (text := script_text(shell, script, state, streams)) is not None:
             _interpret(shell, language, text, state.set("@", *call.operands[1:]))
+        elif shell.table.find(os.path.basename(script)):  # As in `python manage.py flush`.
+            shell.execute([script, *call.operands[1:]], state, Streams([]))
     if (given := _given_input(call, streams)) and call.program.input in ("shell", "code"):
         _interpret(shell, language, MAYBE * streams.piped + given, state)
     return bool(words or lines)

@@ -5,7 +5,8 @@ A subcommand is a click command, named by an entry point in the group `hookhost.
 
 from ._cli.helpers import parse_arguments, pass_host, pass_store
 from ._cli.main import main
-from ._cli.terminal import confirm, echo, echo_json, echo_table
+from ._cli.terminal import confirm, echo, echo_json, echo_table, progress, terminal_width
+from ._cli.times import parse_when
 
 __all__ = [
     "confirm",
@@ -14,6 +15,9 @@ __all__ = [
     "echo_table",
     "main",
     "parse_arguments",
+    "parse_when",
     "pass_host",
     "pass_store",
+    "progress",
+    "terminal_width",
 ]

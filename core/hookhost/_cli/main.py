@@ -5,7 +5,7 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import click
 from importlib_metadata import EntryPoint
@@ -14,6 +14,9 @@ from .._model.errors import HookhostError, describe, suggest
 from .._model.text import printable
 from .._model.version import __version__
 from .._plugins.discovery import entry_points
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 
 def _subcommands() -> dict[str, tuple[str, EntryPoint]]:
@@ -34,9 +37,11 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_subcommands())
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command:
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         known = _subcommands()
         if cmd_name not in known:
+            if ctx.resilient_parsing:  # A shell asks for completions, and must get no error.
+                return None
             ctx.fail(f"No such command {cmd_name!r}.{suggest(cmd_name, known)}")
         point = known[cmd_name][1]
         try:
@@ -46,18 +51,35 @@ class _Commands(click.Group):
             raise HookhostError(f"Cannot load {point.value}: {describe(error)}") from error
         return command
 
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem]":
+        """click's own would import every command, for its summary."""
+        from click.shell_completion import CompletionItem
+
+        commands = [
+            CompletionItem(name, help=summary)
+            for name, (summary, _) in _subcommands().items()
+            if name.startswith(incomplete)
+        ]
+        return commands + click.Command.shell_complete(self, ctx, incomplete)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (summary, _) in _subcommands().items()])
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.option("--config", metavar="FILE", help="The config file to use.")
+@click.option(
+    "--config", metavar="FILE", type=click.Path(readable=False), help="The config file to use."
+)
 @click.version_option(__version__, message="hookhost %(version)s")
 def hookhost(config: str | None) -> None:
     """An MCP server made of plugins: every tool call passes through the same hooks.
 
     Exit status: 0 success, 1 a refusal or a failed check, 2 wrong usage or could not run.
+
+    \b
+    Completion in bash (likewise zsh_source; for fish, pipe fish_source to `source`):
+      eval "$(_HOOKHOST_COMPLETE=bash_source hookhost)"
     """
 
 

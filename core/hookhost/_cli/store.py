@@ -8,7 +8,7 @@ from .._model.errors import HookhostError
 from .._store import transfer
 from .._store.store import Store
 from .helpers import pass_store
-from .terminal import echo
+from .terminal import echo, progress
 
 
 def _sqlite_file(opened: Store) -> Path:
@@ -29,7 +29,8 @@ def store() -> None:
 @pass_store
 async def backup(opened: Store, file: Path) -> None:
     """Write a consistent copy of the store to a new FILE. Servers may keep running."""
-    transfer.backup(_sqlite_file(opened), file.absolute())
+    with progress("Backing up") as show:
+        transfer.backup(_sqlite_file(opened), file.absolute(), show)
     echo(f"Wrote {file}. Keep it as private as the store. It lacks the signing key.")
 
 
@@ -38,7 +39,8 @@ async def backup(opened: Store, file: Path) -> None:
 @pass_store
 async def copy(opened: Store, url: str) -> None:
     """Copy every table to the empty PostgreSQL database at URL. Stop the servers first."""
-    counts = transfer.copy(_sqlite_file(opened), url)
+    with progress("Copying") as show:
+        counts = transfer.copy(_sqlite_file(opened), url, show)
     echo(
         f"Copied {sum(counts.values())} rows in {len(counts)} tables. Now set [host] store to that "
         "URL, and give every replica the same keys."

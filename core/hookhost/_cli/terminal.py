@@ -1,11 +1,11 @@
-"""Output that is safe for a terminal, and the y/N question."""
+"""Output that is safe for a terminal, progress, and the y/N question."""
 
 import contextlib
 import json
 import os
 import signal
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from .._model.errors import HookhostError
@@ -32,17 +32,45 @@ def echo_json(value: Any, *, indent: int | None = 2) -> None:
     _write(json.dumps(value, indent=indent) + "\n")
 
 
+def terminal_width() -> int | None:
+    """The columns of the terminal that standard output goes to, or None if it goes elsewhere."""
+    try:
+        return os.get_terminal_size(claim_stdout()).columns or 80
+    except OSError:
+        return None
+
+
 def echo_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write aligned columns to standard output. On a terminal, the last one is cut to fit."""
     table = [[printable(str(cell)) for cell in row] for row in (headers, *rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    room = sys.maxsize
-    with contextlib.suppress(OSError):
-        columns = os.get_terminal_size(claim_stdout()).columns or 80
-        room = max(24, columns - sum(widths[:-1]) - 2 * len(widths))
+    room = max(24, (terminal_width() or sys.maxsize) - sum(widths[:-1]) - 2 * len(widths))
     for *cells, last in table:
         last = last if len(last) <= room else last[: room - 1] + "…"
         _write("  ".join([*map(str.ljust, cells, widths), last]).rstrip() + "\n")
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Show long work on standard error, if that is a terminal, and clear the line at the end.
+
+    It gives a function `show(done, total)`, which is cheap and may be called from any one thread.
+    """
+    on_a_terminal, shown = sys.stderr is not None and sys.stderr.isatty(), ""
+
+    def draw(line: str) -> None:
+        nonlocal shown
+        if on_a_terminal and line != shown:
+            with contextlib.suppress(OSError):  # A closed terminal is no reason to stop the work.
+                print(f"\r{line:{len(shown)}}\r", end="", file=sys.stderr, flush=True)
+            shown = line
+
+    label = printable(label)
+    draw(f"{label}…")
+    try:
+        yield lambda done, total: draw(f"{label}: {100 * done // max(done, total, 1)}%")
+    finally:
+        draw("")
 
 
 def confirm(question: str) -> bool:

@@ -1,9 +1,11 @@
 """Copies of a whole SQLite store. They need no plugin: the file itself says what tables it has."""
 
 import contextlib
+import itertools
 import os
 import sqlite3
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from .._model.errors import HookhostError, StoreError
@@ -12,12 +14,20 @@ from .sqlite import PORTABLE_KEY, ROW_KEY, SqliteConnection
 from .sqlite_files import sync_file
 from .store import engine_for
 
+Progress = Callable[[int, int], object]
+"""Is told how much is done, and of how much."""
+_STEPS_BETWEEN_REPORTS = 10_000
+
+
+def _unseen(done: int, total: int) -> None:
+    """Progress that nobody watches."""
+
 
 def _quoted(name: str) -> str:
     return '"{}"'.format(name.replace('"', '""'))
 
 
-def backup(source: Path, target: Path) -> None:
+def backup(source: Path, target: Path, progress: Progress = _unseen) -> None:
     """Write one snapshot to `target`, which appears whole or not at all."""
     if os.path.lexists(target):
         raise HookhostError(f"{target} exists, and was left as it is. Name a new file.")
@@ -27,6 +37,7 @@ def backup(source: Path, target: Path) -> None:
         try:
             with contextlib.closing(SqliteConnection(source)) as connection:
                 connection.tables()  # So that a fault of the store is told from one of the copy.
+                _watch_grow(connection, partial, progress)
                 connection.raw.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(partial),))
             sync_file(Path(partial), os.O_RDWR)
             os.replace(partial, target)
@@ -37,7 +48,20 @@ def backup(source: Path, target: Path) -> None:
         raise HookhostError(f"Cannot back up to {target}: {cause}. Nothing was written.") from None
 
 
-def copy(source: Path, url: str) -> dict[str, int]:
+def _watch_grow(connection: SqliteConnection, copy: str, progress: Progress) -> None:
+    ((total,),) = connection.query(
+        "SELECT (page_count - freelist_count) * page_size "
+        "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    )
+
+    def report() -> int:
+        progress(os.path.getsize(copy), total)
+        return 0  # Go on.
+
+    connection.raw.set_progress_handler(report, _STEPS_BETWEEN_REPORTS)
+
+
+def copy(source: Path, url: str, progress: Progress = _unseen) -> dict[str, int]:
     """Copy everything to an empty PostgreSQL store in one transaction. Counts each table's rows."""
     if not url.startswith(("postgresql://", "postgres://")):
         raise HookhostError("The target must be a postgresql:// URL. For a file, use `backup`.")
@@ -53,6 +77,7 @@ def copy(source: Path, url: str) -> dict[str, int]:
             )
         version = old.query("PRAGMA data_version")
         old.begin(write=False)
+        _watch_rows(old, progress)
         counts = _copy_all(old, new)
         old.rollback()
         if old.query("PRAGMA data_version") != version:
@@ -62,6 +87,18 @@ def copy(source: Path, url: str) -> dict[str, int]:
             )
         new.commit()
     return counts
+
+
+def _watch_rows(connection: SqliteConnection, progress: Progress) -> None:
+    tables = map(_quoted, connection.tables())
+    total = sum(connection.query(f"SELECT count(*) FROM {table}")[0][0] for table in tables)
+    read = itertools.count(1)
+
+    def report(_cursor: object, row: object) -> object:
+        progress(next(read), total)
+        return row
+
+    connection.raw.row_factory = report
 
 
 def _copy_all(old: SqliteConnection, new: Connection) -> dict[str, int]:

@@ -1,46 +1,35 @@
 """Options that several of the commands share."""
 
-import contextlib
 import functools
 import os
-import re
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
+import attrs
 import click
 
 from hookhost import HookhostError
+from hookhost.cli import parse_when
 
 from ._files import read_text
+from ._filters import Filters
 from ._formats import Checkpoint, Verifier, as_printed, unquoted
-from ._read import OUTCOMES, Filters
+from ._read import OUTCOMES
 
 F = TypeVar("F", bound=Callable[..., Any])
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+ANY_FILE = click.Path(readable=False)
+"""Checks nothing, but has a shell complete the names of files."""
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def moment(context: object, option: object, text: str | None) -> datetime | None:
-    when = age_or_time(context, option, text)
-    return datetime.now(UTC) - when if isinstance(when, timedelta) else when
-
-
-def age_or_time(_context: object, _option: object, text: str | None) -> timedelta | datetime | None:
-    """An age such as `90d`, or an ISO 8601 date or time, which is local unless it says."""
-    if text is None:
-        return None
-    with contextlib.suppress(ValueError, OverflowError, OSError):
-        if not (match := re.fullmatch(r"([0-9]+) ?([smhdw])", text)):
-            return datetime.fromisoformat(text).astimezone(UTC)
-        age = timedelta(**{_UNITS[match[2]]: int(match[1])})
-        if age < datetime.now(UTC) - datetime.min.replace(tzinfo=UTC):
-            return age
-    raise click.BadParameter(
-        "write an age such as 30m, 12h or 90d, or a time such as 2026-03-01 or 2026-03-01T09:30Z."
-    )
+def _moment_ago(text: str) -> datetime:
+    if isinstance(when := parse_when(text), datetime):
+        return when
+    now = datetime.now(UTC)
+    return now - min(when, timedelta(seconds=now.timestamp()))
 
 
 def _key_in(text: str) -> Verifier:
@@ -79,20 +68,38 @@ def saved_checkpoint(_context: object, _option: object, path: str | None) -> Che
 
 def key_option(**more: Any) -> Callable[[F], F]:
     text = "The verifier key to trust, or a file that holds it."
-    return click.option("--key", metavar="KEY", callback=verifier, help=text, **more)
+    return click.option("--key", metavar="KEY", type=ANY_FILE, callback=verifier, help=text, **more)
+
+
+_FILTER_OPTIONS = [
+    click.option("--tool", metavar="GLOB", help="Only calls to these tools."),
+    click.option("--actor", metavar="NAME", help="Only calls by this actor."),
+    click.option("--session", metavar="ID", help="Only calls in this session."),
+    click.option("--outcome", type=click.Choice(OUTCOMES), help="Only calls that ended so."),
+    click.option(
+        "--since", metavar="WHEN", type=_moment_ago, help="An age (12h), today, 9:30 or a date."
+    ),
+    click.option("--until", metavar="WHEN", type=_moment_ago, help="Only calls before then."),
+    click.option(
+        "--path", metavar="PATH", type=ANY_FILE, help="Only calls on this file, folder or glob."
+    ),
+    click.option("--destination", metavar="NAME", help="Only calls to this host or address."),
+    click.option("--text", metavar="TEXT", help="Only calls with this in their arguments."),
+    click.option(
+        "--would-refuse",
+        is_flag=True,
+        default=None,
+        help="Only calls that a policy in shadow mode would have refused.",
+    ),
+]
 
 
 def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     """Adds the options that choose calls, and passes them on as `filters`."""
 
-    @click.option("--tool", metavar="NAME", help="Only calls to this tool.")
-    @click.option("--actor", metavar="NAME", help="Only calls by this actor.")
-    @click.option("--session", metavar="ID", help="Only calls in this session.")
-    @click.option("--outcome", type=click.Choice(OUTCOMES), help="Only calls that ended so.")
-    @click.option("--since", metavar="WHEN", callback=moment, help="An age (12h) or a date.")
     @functools.wraps(command)
     def invoke(**options: Any) -> None:
-        chosen = {name: options.pop(name) for name in ("tool", "actor", "session", "outcome")}
-        command(filters=Filters(**chosen, since=options.pop("since")), **options)
+        chosen = {field.name: options.pop(field.name) for field in attrs.fields(Filters)}
+        command(filters=Filters(**chosen), **options)
 
-    return invoke
+    return functools.reduce(lambda inner, add: add(inner), reversed(_FILTER_OPTIONS), invoke)

@@ -11,9 +11,10 @@ import attrs
 from hookhost import Effect, HookhostError, Store, Transaction
 
 from . import _tree
-from ._canonical import canonical
+from ._actions import Actions
+from ._filters import Filters, outcome_of
 from ._formats import Tampered, check_receipt, write_receipt
-from ._log import CONTENT, HEAD, NOT_A_CALL, VERSION, Log, timestamp
+from ._log import CONTENT, HEAD, NOT_A_CALL, VERSION, Log
 
 Record = dict[str, Any]
 T = TypeVar("T")
@@ -67,38 +68,6 @@ class RecordedCall:
     """Likewise, but without the details that were false or empty."""
 
 
-@attrs.frozen(kw_only=True)
-class Filters:
-    tool: str | None = None
-    actor: str | None = None
-    session: str | None = None
-    outcome: str | None = None
-    since: datetime | None = None
-
-    def where(self) -> tuple[str, list[Any]]:
-        """SQL that passes over most records that do not match. `admit` has the last word."""
-        sql, params = "", []
-        if self.since is not None:
-            sql += " AND time >= ?"
-            params.append(timestamp(max(0, self.since.timestamp())))
-        for name in ("tool", "actor", "session", "outcome"):
-            if (value := getattr(self, name)) == "unfinished" and name == "outcome":
-                sql += " AND type = 'intent'"
-            elif value is not None:
-                member = canonical({name: value}).decode()[1:-1]
-                sql += " AND record LIKE ? ESCAPE '!'"
-                params.append(f"%{member.replace('!', '!!').replace('%', '!%')}%")
-        return sql, params
-
-    def admit(self, record: Record) -> bool:
-        return (
-            self.tool in (None, record.get("tool"))
-            and self.actor in (None, record.get("actor"))
-            and self.session in (None, record.get("session"))
-            and self.outcome in (None, outcome_of(record))
-        )
-
-
 def whole(transaction: Transaction, column: str, position: int, short: Any) -> Any:
     """The text behind a `SHORT_RECORD` or `SHORT_CONTENT`. `column` is `record` or `CONTENT`."""
     if short != "":
@@ -136,8 +105,9 @@ async def despite_rotation(store: Store, attempt: Callable[[], Awaitable[T]]) ->
                 raise
 
 
-def outcome_of(record: Record) -> str:
-    return str(record.get("outcome", "unfinished" if record["type"] == "intent" else ""))
+def last_position(transaction: Transaction) -> int:
+    ((last,),) = transaction.query("SELECT max(position) FROM audit_log")
+    return last if isinstance(last, int) else -1
 
 
 def bare(audit_id: str) -> str:
@@ -233,12 +203,36 @@ def matching(
                 if not skip_damaged:
                     raise
             else:
-                if filters.admit(record):
+                if chosen(transaction, filters, record):
                     yield record, len(text)
         if len(rows) < wanted:
             return
         after, before = (position, before) if oldest_first else (after, position)
         wanted = min(PAGE, 4 * wanted)
+
+
+def chosen(transaction: Transaction, filters: Filters, record: Record) -> bool:
+    if not filters.admit(record):
+        return False
+    return not filters.need_content or filters.admit_content(next(actions(transaction, [record])))
+
+
+def actions(transaction: Transaction, page: Sequence[Record]) -> Iterator[Actions]:
+    """What each call did. That is kept with its first record, so no result is read."""
+    ids, first = [record["id"] for record in page], dict[str, tuple[int, Any]]()
+    for audit_id, position, short in transaction.query(
+        f"SELECT id, position, {SHORT_CONTENT} FROM audit_log "
+        f"WHERE id IN ({_marks(ids)}) ORDER BY position + 0",
+        ids,
+    ):
+        first.setdefault(audit_id, (position, short))
+    for audit_id in ids:
+        position, short = first.get(audit_id, (0, None))
+        try:
+            content = _object(position, whole(transaction, CONTENT, position, short))
+        except Tampered:  # Or not kept. It is for `verify` to tell which.
+            content = {}
+        yield Actions.of(content)
 
 
 def _details(transaction: Transaction, ids: Sequence[str]) -> Iterator[tuple[str, Record, int]]:

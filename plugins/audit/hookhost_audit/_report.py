@@ -12,11 +12,12 @@ import attrs
 
 from hookhost import HookhostError, printable
 
+from ._filters import Filters, outcome_of
 from ._formats import Checkpoint, Tampered
-from ._read import OUTCOMES, Filters, outcome_of
-from ._show import cause, cut, took, tool_of
+from ._read import OUTCOMES
 from ._tally import Names, Tally, percentile
 from ._verify import Verdict
+from ._words import cause, cut, took, tool_of
 
 _TOP = 8
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))

@@ -13,7 +13,7 @@ from urllib.parse import quote
 import click
 
 from hookhost import HookhostError, Host
-from hookhost.cli import confirm, echo, pass_host
+from hookhost.cli import confirm, echo, pass_host, progress
 
 from . import _verify
 from ._plugin import Audit
@@ -46,7 +46,8 @@ async def restore(host: Host, backup: Path | None) -> int:
         if backup and host.store.path:
             aside = undo.enter_context(_swapped(Path(os.path.realpath(host.store.path)), backup))
         try:
-            await host.store.read(lambda reading: _verify.verify(reading, audit._log))
+            with progress("Verifying") as show:
+                await host.store.read(lambda t: _verify.verify(t, audit._log, progress=show))
             size, key = await host.store.write(lambda t: audit._log.restore(t, audit._who()))
         except _verify.NoLog:
             raise HookhostError("That store has no audit log, so nothing was restored.") from None
@@ -100,7 +101,8 @@ def _copy(backup: Path, target: Path, *, in_place: bool) -> None:
         contextlib.closing(sqlite3.connect(address, uri=True)) as source,
         contextlib.closing(sqlite3.connect(target)) as copy,
     ):
-        source.backup(copy)
+        with progress("Copying") as show:
+            source.backup(copy, pages=4096, progress=lambda _, left, of: show(of - left, of))
         if (damage := copy.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
             raise sqlite3.DatabaseError(damage)
 

@@ -8,12 +8,14 @@ from datetime import datetime
 import attrs
 
 from hookhost import Transaction
+from hookhost.cli import progress
 
 from . import _read
+from ._filters import Filters, outcome_of
 from ._formats import Tampered
 from ._log import NOT_A_CALL
-from ._read import OUTCOMES, Filters, Record
-from ._show import cause, tool_of
+from ._read import OUTCOMES, Record
+from ._words import cause, tool_of
 
 OTHERS = "(others)"
 _MAX_NAMES = 2000
@@ -55,7 +57,7 @@ class Tally:
 
     def add(self, record: Record) -> None:
         second = int(datetime.fromisoformat(record["time"]).timestamp())
-        if (outcome := _read.outcome_of(record)) not in OUTCOMES or not 0 <= second < 2**37:
+        if (outcome := outcome_of(record)) not in OUTCOMES or not 0 <= second < 2**37:
             raise ValueError
         self.first = min(self.first, second) if self.outcomes else second
         self.last = max(self.last, second)
@@ -90,14 +92,17 @@ def percentile(counts: Counter[int], share: float) -> int | None:
 def count(transaction: Transaction, filters: Filters, limit: int) -> Tally:
     """Damaged records are passed over: the verdict at the top of the page speaks of them."""
     tally, newest = Tally(), list[Record]()
-    for record, _ in _read.matching(transaction, filters, skip_damaged=True):
-        try:
-            tally.add(record)
-        except (ValueError, OverflowError):
-            continue
-        if len(newest) < limit:
-            shown = {name: record[name] for name in _SHOWN if name in record}
-            newest.append({k: v[:400] if isinstance(v, str) else v for k, v in shown.items()})
+    last = _read.last_position(transaction)
+    with progress("Counting calls") as show:
+        for record, _ in _read.matching(transaction, filters, skip_damaged=True):
+            show(last - record["position"], last)
+            try:
+                tally.add(record)
+            except (ValueError, OverflowError):
+                continue
+            if len(newest) < limit:
+                shown = {name: record[name] for name in _SHOWN if name in record}
+                newest.append({k: v[:400] if isinstance(v, str) else v for k, v in shown.items()})
     for record in newest:
         try:
             content = _read.content_of(transaction, record["id"])
@@ -118,8 +123,8 @@ def _start(value: object) -> str:
 
 def _approvals(transaction: Transaction, filters: Filters) -> Iterator[Record]:
     """The approval plugin's records: of the chosen time, and about the chosen calls."""
-    where, params = Filters(since=filters.since).where()
-    about, after = attrs.evolve(filters, since=None), -1
+    where, params = Filters(since=filters.since, until=filters.until).where()
+    about, after = attrs.evolve(filters, since=None, until=None), -1
     while rows := transaction.query(
         f"SELECT position, {_read.SHORT_RECORD} FROM audit_log "
         f"WHERE type LIKE 'approval.%' AND {NOT_A_CALL} "
@@ -130,7 +135,9 @@ def _approvals(transaction: Transaction, filters: Filters) -> Iterator[Record]:
         for position, short in rows:
             try:
                 record = _read.parse(position, _read.whole(transaction, "record", position, short))
-                if about == Filters() or any(map(about.admit, _call_of(transaction, record))):
+                if about == Filters() or any(
+                    _read.chosen(transaction, about, call) for call in _call_of(transaction, record)
+                ):
                     yield record
             except Tampered:
                 continue

@@ -1,12 +1,14 @@
 """`hookhost consent`, `erase` and `export`."""
 
+import contextlib
 import secrets
 import time
+from datetime import UTC, date, datetime, timedelta
 
 import click
 
 from hookhost import HookhostError, Host, StoreError
-from hookhost.cli import confirm, echo, echo_json, echo_table, pass_host
+from hookhost.cli import confirm, echo, echo_json, echo_table, parse_when, pass_host
 from hookhost_approval import terminal_account
 
 from . import _grants
@@ -26,6 +28,13 @@ def _keeper(host: Host) -> Keeper:
     return Keeper(host, "terminal", terminal_account()[0])
 
 
+def _expiry(text: str) -> date:
+    with contextlib.suppress(ValueError):
+        return date.fromisoformat(text)  # A grant's date is in UTC, wherever it is given.
+    when = parse_when(text)
+    return datetime.now(UTC) + when if isinstance(when, timedelta) else when
+
+
 @click.group()
 def consent() -> None:
     """Grant, list and revoke consent. A change reaches running servers at once."""
@@ -38,7 +47,13 @@ def consent() -> None:
 @click.option("--purpose", required=True, help="The one use that is allowed.")
 @click.option("--operations", required=True, help="Some of ingest,query,replay,export.")
 @click.option("--classification-max", "level", type=int, default=0, help="0 (default) to 3.")
-@click.option("--expires", required=True, help="A date (UTC), or a time with a zone.")
+@click.option(
+    "--expires",
+    metavar="WHEN",
+    required=True,
+    type=_expiry,
+    help="An age such as 90d, a date (UTC) or a time.",
+)
 @click.option("--authorization-ref", help="Where the subject's agreement is on file.")
 @_with_host
 async def grant(
@@ -49,7 +64,7 @@ async def grant(
     purpose: str,
     operations: str,
     level: int,
-    expires: str,
+    expires: date,
     authorization_ref: str | None,
 ) -> int:
     """Show a grant, and add it if you answer y."""

@@ -1,26 +1,26 @@
 """`hookhost token`."""
 
-import re
 import sys
 import time
 from collections.abc import Sequence
+from datetime import timedelta
 
 import click
 
 from hookhost import Store
-from hookhost.cli import echo, echo_json, echo_table, pass_store
+from hookhost.cli import echo, echo_json, echo_table, parse_when, pass_store
 
 from . import _tokens
 
-_UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
-
-def _seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
-    if text is None:
-        return None
-    if not (match := re.fullmatch(r"([1-9][0-9]{0,5})([smhd])", text)):
-        raise click.BadParameter("write a number of up to six digits and s, m, h or d, as in 90d.")
-    return int(match[1]) * _UNITS[match[2]]
+def _seconds(text: str) -> float:
+    when = parse_when(text)
+    seconds = (
+        when.total_seconds() if isinstance(when, timedelta) else when.timestamp() - time.time()
+    )
+    if seconds <= 0:
+        raise click.BadParameter("the token would have expired. Give a later time.")
+    return seconds
 
 
 @click.group()
@@ -31,9 +31,9 @@ def token() -> None:
 @token.command()
 @click.argument("actor")
 @click.option("--group", "groups", metavar="NAME", multiple=True, help="A group of the actor's.")
-@click.option("--expires", metavar="AGE", callback=_seconds, help="Such as 12h or 90d.")
+@click.option("--expires", metavar="WHEN", type=_seconds, help="An age such as 90d, or a date.")
 @pass_store
-async def create(store: Store, actor: str, groups: Sequence[str], expires: int | None) -> None:
+async def create(store: Store, actor: str, groups: Sequence[str], expires: float | None) -> None:
     """Print a new token for ACTOR. It cannot be shown again."""
     if any("," in group and "=" not in group for group in groups):  # An LDAP name has both.
         raise click.BadParameter("repeat it for each group.", param_hint="--group")

@@ -49,10 +49,10 @@ def test_the_table_is_readable_and_cannot_steer_a_terminal():
     assert output("log") == "No calls are on record yet.\n"
     refused, hostile = make_calls("change", "\x1b[2J\nok", plugins=[Guard])
     header, first, second = output("log").splitlines()
-    assert header.split() == ["TIME", "TOOL", "ACTOR", "OUTCOME", "TOOK", "ID", "CAUSE"]
-    assert first.split()[2:5] + first.split()[-3:] == [
+    assert header.split() == ["TIME", "TOOL", "ACTOR", "OUTCOME", "TOOK", "ID", "CAUSE", "WHAT"]
+    assert first.split()[2:5] + first.split()[7:] == [
         *("change", "mcp-user", "refused"),
-        *(refused, "frozen", "(guard)"),
+        *(refused, "frozen", "(guard)", "n=0"),
     ]
     assert r"\x1b[2J\nok" in second and r"\x1b[2J\nok" in output("log", "show", hostile)
 
@@ -76,7 +76,7 @@ def test_config_may_stand_before_the_subcommand(tmp_path):
 @pytest.mark.parametrize(
     "args",
     [
-        ["--since", "yesterday"],
+        ["--since", "last week"],
         ["--since", "99999999999d"],
         ["--outcome", "fine"],
         ["--limit", "0"],

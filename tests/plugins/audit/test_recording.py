@@ -404,3 +404,31 @@ async def test_running_out_of_time_on_content_does_not_cost_the_record(monkeypat
     async with audited() as host:
         (record,) = await records(host, id=id_of(result))
     assert (record["outcome"], record["plugin"], record["ran"]) == ("refused", "audit", False)
+
+
+async def test_labels_that_a_hook_changes_are_redacted_on_every_repeat(home):
+    async with audited(Guard, ByText) as host:
+        for noted, client in [("plain", "plain"), ("hunter2", "plain"), ("plain", "hunter2")] * 3:
+            await host.call("look", {"noted": noted}, caller=Caller(client=client))
+        for _ in range(3):
+            await host.call("hunter2")
+        found = await records(host, type="outcome")
+    labels = [(record["notes"].get("saw"), record["client"]) for record in found[:9]]
+    assert labels == [("plain", "plain"), ("***", "plain"), ("plain", "***")] * 3
+    assert [record["tool"] for record in found[9:]] == ["***"] * 3
+    assert b"hunter2" not in on_disk(home)
+
+
+@pytest.mark.parametrize(("clean", "secret"), [(1, True), (True, 1), (0, False), (1, 1.0)])
+async def test_a_clean_note_does_not_vouch_for_an_equal_one_of_another_type(clean, secret):
+    class ByType:
+        @hookimpl
+        async def redact(self, value):
+            if type(value.get("notes", {}).get("saw")) is type(secret):
+                return {**value, "notes": {"saw": "***"}}
+
+    async with audited(Guard, ByType) as host:
+        for noted in (clean, secret) * 2:
+            await host.call("look", {"noted": noted})
+        found = await records(host, type="outcome")
+    assert [repr(record["notes"]["saw"]) for record in found] == [repr(clean), "'***'"] * 2

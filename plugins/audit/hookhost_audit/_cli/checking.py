@@ -10,10 +10,11 @@ import click
 from hookhost import HookhostError, Host, Transaction, printable
 from hookhost.cli import echo, echo_json
 
-from .. import _read, _verify
+from .. import _ids, _read, _verify
 from .._files import read_text, write_private
+from .._filters import Filters
 from .._formats import Checkpoint, Tampered, Verifier, as_printed, check_receipt
-from .._options import filter_options, key_option, saved_checkpoint
+from .._options import ANY_FILE, filter_options, key_option, saved_checkpoint
 from .._plugin import Audit
 from .common import check_log, with_audit
 
@@ -23,6 +24,7 @@ from .common import check_log, with_audit
 @click.option(
     "--since",
     metavar="CHECKPOINT_FILE",
+    type=ANY_FILE,
     callback=saved_checkpoint,
     help="A saved checkpoint, of which the log must be a continuation.",
 )
@@ -35,6 +37,8 @@ async def verify(
 
     Prints VERIFIED (exit 0) or TAMPERED (exit 1). Exit 2 means that it could not check.
     """
+    if session is not None:
+        session = await host.store.read(functools.partial(_ids.session, given=session))
     check = functools.partial(check_log, audit=audit, key=key, since=since, session=session)
     try:
         verdict = await _read.despite_rotation(host.store, lambda: host.store.read(check))
@@ -42,7 +46,9 @@ async def verify(
         echo(f"TAMPERED\n{printable(str(error))}")
         return 1
     if session is not None and not verdict.in_session:
-        raise HookhostError(f"The log has no session {session!r}. `hookhost log --json` has them.")
+        raise HookhostError(
+            f"The log has no session {session!r}. `hookhost log sessions` lists them."
+        )
     ours = "" if session is None else f", {verdict.in_session:,} of them in session {session}"
     source = "given with --key" if key else "from this machine's signing key; --key gives another"
     echo(
@@ -101,6 +107,7 @@ def verify_receipt(file: Path, key: Verifier) -> None:
     "--checkpoint",
     "saved",
     metavar="FILE",
+    type=ANY_FILE,
     callback=saved_checkpoint,
     help="A saved checkpoint, of which the log must be a continuation.",
 )
@@ -110,7 +117,7 @@ async def report(
     host: Host,
     audit: Audit,
     output: Path,
-    filters: _read.Filters,
+    filters: Filters,
     limit: int,
     saved: Checkpoint | None,
     key: Verifier | None,

@@ -1,21 +1,20 @@
 """What the commands share."""
 
-import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
+import attrs
 import click
 
 from hookhost import HookhostError, Host, Transaction, printable
-from hookhost.cli import pass_host
+from hookhost.cli import pass_host, progress
 
-from .. import _verify
+from .. import _ids, _read, _verify
+from .._filters import Filters
 from .._formats import Tampered
 from .._plugin import Audit
-
-_LONG_LOG = 5000
 
 
 def with_audit(command: Callable[..., Any]) -> Callable[..., None]:
@@ -29,6 +28,8 @@ def with_audit(command: Callable[..., Any]) -> Callable[..., None]:
                 "set [host] store."
             )
         try:
+            if "filters" in options:
+                options["filters"] = await with_whole_session(host, options["filters"])
             status: int | None = await command(host, host.plugins["audit"], **options)
         except Tampered as error:
             print(f"hookhost: TAMPERED: {printable(str(error))}", file=sys.stderr)
@@ -58,27 +59,17 @@ def unless_subcommand(command: Callable[..., None]) -> Callable[..., None]:
     return invoke
 
 
-@contextlib.contextmanager
-def _progress() -> Iterator[Callable[[int, int], None]]:
-    shown = ""
-
-    def show(done: int, total: int) -> None:
-        nonlocal shown
-        line = f"\rVerifying {total:,} records: {100 * done // max(done, total)}%"
-        if total >= _LONG_LOG and line != shown and sys.stderr.isatty():
-            print(shown := line, end="", file=sys.stderr, flush=True)
-
-    try:
-        yield show
-    finally:
-        if shown:
-            print("\r" + " " * len(shown) + "\r", end="", file=sys.stderr, flush=True)
+async def with_whole_session(host: Host, filters: Filters) -> Filters:
+    """`--session` may be a short form."""
+    if (given := filters.session) is None:
+        return filters
+    return attrs.evolve(filters, session=await host.store.read(lambda t: _ids.session(t, given)))
 
 
 def check_log(transaction: Transaction, audit: Audit, **how: Any) -> _verify.Verdict:
     try:
-        with _progress() as progress:
-            return _verify.verify(transaction, audit._log, progress=progress, **how)
+        with progress(f"Verifying {_read.last_position(transaction) + 1:,} records") as show:
+            return _verify.verify(transaction, audit._log, progress=show, **how)
     except _verify.NoLog:
         path, since = audit._host.store.path, how.get("since")
         cause = f"There is no audit log in {path or 'this store'}"

@@ -11,9 +11,8 @@ from pathlib import Path
 import click
 
 from hookhost import HookhostError, Host, Store, StoreError, Transaction, new_id
-from hookhost.cli import echo
+from hookhost.cli import echo, parse_when, progress
 
-from .._options import age_or_time
 from .._plugin import Audit
 from .._read import despite_rotation
 from .._retention import Plan, plan
@@ -28,7 +27,7 @@ _STEP_CHARACTERS = 2**19
     "--older-than",
     metavar="AGE",
     required=True,
-    callback=age_or_time,
+    type=parse_when,
     help="An age such as 90d, or a date.",
 )
 @click.option(
@@ -67,16 +66,18 @@ async def _prune(store: Store, audit: Audit, older_than: timedelta | datetime) -
         record = {**audit._who(), "type": "prune", "id": new_id(), "data": data}
         await _write(store, functools.partial(audit._write, (record, None), True))
         start = 0
-        while ends := await store.read(functools.partial(_steps, start, chosen.below)):
-            for end in ends:
-                await _write(store, functools.partial(_drop, start, end))
-                start = end
+        with progress("Dropping content") as show:
+            while ends := await store.read(functools.partial(_steps, start, chosen.below)):
+                for end in ends:
+                    await _write(store, functools.partial(_drop, start, end))
+                    show(start := end, chosen.below)
     echo(f"Dropped the content of {chosen.count:,} records from before {chosen.cutoff}.")
     for remark in chosen.remarks:
         echo(remark)
     await store.close()  # An older store is only rebuilt at length when nobody has it open.
     try:
-        await store.scrub()
+        with progress("Wiping it from the store's files"):
+            await store.scrub()
     except TimeoutError:
         echo(
             "The store is busy, as with a long read, so its files still hold dropped content and "

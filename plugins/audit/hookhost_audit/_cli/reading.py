@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import attrs
 import click
 
-from hookhost import HookhostError, Host
+from hookhost import HookhostError, Host, Transaction
+from hookhost.cli import echo, echo_json
 
-from .. import _show
+from .. import _ids, _listing, _read, _show, _summary
+from .._filters import Filters
 from .._options import filter_options, json_option
 from .._plugin import Audit
 from .common import no_record, unless_subcommand, with_audit
@@ -28,10 +31,10 @@ from .pruning import prune
 @json_option
 @with_audit
 async def log(host: Host, audit: Audit, limit: int | None, **options: Any) -> None:
-    """List the latest calls, oldest first. `hookhost verify` is what checks them."""
+    """List the latest calls and what each did, oldest first. `hookhost verify` checks them."""
     if limit and options["after"] is not None:
         raise HookhostError("--after lists all that follows, so leave out --limit.")
-    await _show.listing(host, limit=limit or 50, **options)
+    await _listing.listing(host, limit=limit or 50, **options)
 
 
 @log.command()
@@ -39,9 +42,67 @@ async def log(host: Host, audit: Audit, limit: int | None, **options: Any) -> No
 @json_option
 @with_audit
 async def show(host: Host, audit: Audit, audit_id: str, as_json: bool) -> None:
-    """Show one call or record, with its kept content and the records that belong to it."""
+    """Show one call or record: all that is kept, and for a refusal the rule and how to allow it.
+
+    ID may be any start or end of the id that fits only one.
+    """
     if not await _show.one(host, audit_id, as_json):
         raise no_record(audit_id)
+
+
+@log.command()
+@filter_options
+@click.option("--limit", type=click.IntRange(1, 10**4), default=20, help="How many; by default 20.")
+@json_option
+@with_audit
+async def sessions(host: Host, audit: Audit, filters: Filters, limit: int, as_json: bool) -> None:
+    """List the sessions with the latest calls, oldest first."""
+    found = await host.store.read(lambda reading: _summary.sessions(reading, filters, limit))
+    if as_json:
+        echo_json([{"session": name, **span.to_json()} for name, span in found.items()])
+    elif found:
+        _summary.print_sessions(found)
+    else:
+        echo(_listing.nothing(filters))
+
+
+@log.command()
+@click.argument("name", metavar="[SESSION]", required=False)
+@filter_options
+@click.option(
+    "--limit", type=click.IntRange(1), default=20, help="Lines under each heading; by default 20."
+)
+@json_option
+@with_audit
+async def summary(
+    host: Host, audit: Audit, name: str | None, filters: Filters, limit: int, as_json: bool
+) -> None:
+    """Sum up calls: files changed, commands run, hosts reached, refusals and approvals.
+
+    With no SESSION and no filter, it is the latest session. For this morning: --since today.
+    """
+    if name is not None and filters.session is not None:
+        raise HookhostError("Name the session once: leave out --session.")
+
+    def read(transaction: Transaction) -> _summary.Summary:
+        session = filters.session if name is None else _ids.session(transaction, name)
+        if session is None and filters == Filters():
+            session = next(
+                (r.get("session") for r, _ in _read.matching(transaction, filters)), None
+            )
+        return _summary.Summary(transaction, attrs.evolve(filters, session=session))
+
+    found = await host.store.read(read)
+    if name is not None and filters == Filters() and not found.span.outcomes:
+        raise HookhostError(
+            f"The log has no call in a session {name[:80]!r}. `hookhost log sessions` lists them."
+        )
+    if as_json:
+        echo_json(found.to_json())
+    elif found.span.outcomes:
+        found.print(limit)
+    else:
+        echo(_listing.nothing(filters))
 
 
 log.add_command(prune)

@@ -7,6 +7,7 @@ import click
 from hookhost import HookhostError, Host, Transaction
 from hookhost.cli import echo
 
+from .. import _ids
 from .._files import read_text, write_private
 from .._formats import Signer
 from .._keys import new_name, parse_keys
@@ -21,7 +22,8 @@ from .common import no_record, unless_subcommand, with_audit
 @with_audit
 async def receipt(host: Host, audit: Audit, audit_id: str) -> None:
     """Print the receipt of one call or record, as a c2sp.org/tlog-proof."""
-    if (proof := await despite_rotation(host.store, lambda: audit.prove(audit_id))) is None:
+    whole = await host.store.read(lambda transaction: _ids.audit_id(transaction, audit_id))
+    if (proof := await despite_rotation(host.store, lambda: audit.prove(whole))) is None:
         raise no_record(audit_id)
     echo(proof.receipt.removesuffix("\n"))
 

@@ -1,0 +1,133 @@
+"""What a call did, as far as its kept content tells. That content has passed the redact hooks."""
+
+import contextlib
+import json
+import os
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+import attrs
+
+PATH_KINDS = ("delete", "write", "read")
+_COMMAND = ("command", "commands", "cmd", "argv")
+_SOUGHT = ("pattern", "query")
+_MAIN = (*_COMMAND, "url", *_SOUGHT, "file_path", "path")
+_LONGEST = 1000
+
+
+class Act(NamedTuple):
+    """One effect."""
+
+    kind: str
+    target: str
+    short: str
+    """For a path, its form inside the project or the home folder."""
+
+
+@attrs.frozen
+class Actions:
+    arguments: Any = None
+    """A dict; the start of its JSON if it was cut; None if it is not kept."""
+    acts: tuple[Act, ...] = ()
+    is_whole: bool = True
+    """False if some of the effects were cut off."""
+
+    @classmethod
+    def of(cls, content: Mapping[str, Any]) -> "Actions":
+        effects = content.get("effects", [])
+        acts = []
+        with contextlib.suppress(KeyError, TypeError, AttributeError):  # `verify` speaks of damage.
+            for effect in _before_the_cut(effects) if isinstance(effects, str) else effects:
+                target, facts = str(effect["target"]), effect.get("details", {})
+                at_home = facts.get("home_path") and f"~/{facts['home_path']}"
+                short = facts.get("project_path") or at_home or target
+                acts.append(Act(str(effect["kind"]), target, str(short)))
+        return cls(content.get("arguments"), tuple(dict.fromkeys(acts)), isinstance(effects, list))
+
+    def commands(self) -> list[str]:
+        """The lines as the agent wrote them, which say more than the programs found in them."""
+        runs = [act.target for act in self.acts if act.kind == "run"]
+        name = self._first_of(_COMMAND)
+        if name is None or (self.acts and not runs):
+            return runs
+        value = self.arguments[name]
+        if isinstance(value, list):
+            words = list(map(_as_text, value))
+            return words if name == "commands" else [shlex.join(words)]
+        return [_as_text(value)]
+
+    def paths(self) -> list[str]:
+        """Without effects, any argument may be one."""
+        if self.acts:
+            return [act.target for act in self.acts if act.kind in PATH_KINDS]
+        return [os.path.normpath(text) for text in self.texts() if text and "\n" not in text]
+
+    def destinations(self) -> list[str]:
+        """Without effects, those of the arguments that are URLs or addresses."""
+        if self.acts:
+            return [act.target for act in self.acts if act.kind == "send"]
+        found = []
+        for text in self.texts():
+            if len(text) <= 8 * _LONGEST and len(text.split()) == 1:
+                with contextlib.suppress(ValueError):
+                    found.append(urlsplit(text).hostname or ("@" in text[1:] and text.lower()))
+        return [name for name in found if isinstance(name, str)]
+
+    def texts(self) -> Iterator[str]:
+        """Every value among the arguments."""
+        waiting = [self.arguments]
+        while waiting:
+            if isinstance(value := waiting.pop(), dict | list):
+                waiting += value.values() if isinstance(value, dict) else value
+            elif value is not None:
+                yield _as_text(value)
+
+    def line(self) -> str:
+        """The command, the paths or else the main argument."""
+        parts = self.commands() or self._targets() or self._main_argument()
+        return one_line("; ".join(parts)[:_LONGEST])
+
+    def _targets(self) -> list[str]:
+        if not self.acts:
+            return []
+        parts, told = [], set[str]()
+        if name := self._first_of(("url", *_SOUGHT)):
+            parts.append(_as_text(self.arguments[name]))
+        for kind in PATH_KINDS if name == "url" else ("send", *PATH_KINDS):
+            # An edit also reads its file, which is not worth saying.
+            if targets := [a.short for a in self.acts if a.kind == kind and a.short not in told]:
+                parts.append(f"{kind} {', '.join(targets[:20])}")
+                told.update(targets)
+        return parts
+
+    def _main_argument(self) -> list[str]:
+        if name := self._first_of(_MAIN):
+            return [_as_text(self.arguments[name])]
+        if not isinstance(self.arguments, dict):
+            return [] if self.arguments is None else [_as_text(self.arguments)]
+        # Shortest first, so that a title is not pushed out of sight by a body.
+        pairs = [f"{key}={_as_text(value)[:_LONGEST]}" for key, value in self.arguments.items()]
+        return [" ".join(sorted(pairs, key=lambda pair: len(pair) > 60))]
+
+    def _first_of(self, names: tuple[str, ...]) -> str | None:
+        given = self.arguments if isinstance(self.arguments, dict) else {}
+        return next((name for name in names if given.get(name)), None)
+
+
+def one_line(text: str) -> str:
+    return " ".join(text.strip().replace("\n", " ↵ ").split())
+
+
+def _as_text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def _before_the_cut(text: str) -> Iterator[Any]:
+    """The whole items at the start of a JSON list."""
+    decode, end = json.JSONDecoder().raw_decode, 0
+    with contextlib.suppress(ValueError, RecursionError):
+        while True:
+            item, end = decode(text, end + 1)
+            yield item

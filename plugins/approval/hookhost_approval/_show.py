@@ -1,11 +1,15 @@
 """Lays out arguments for a person, so that none can hide another or pass for our own words.
 
-Each value is JSON on a line of its own. Our marks start with a backslash and a bracket, which
-JSON text cannot hold, since it doubles every backslash.
+A value is JSON on a line of its own. Text of several lines, and an edit, have a mark at the start
+of each line, which no argument's name can have. Where we leave something out, a backslash and a
+bracket say so.
 """
 
+import difflib
+import itertools
 import json
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -18,6 +22,14 @@ _ORDER = {kind: n for n, kind in enumerate(["send", "delete", "write", "run", "r
 _ROOM = 4000
 _NAME_ROOM = 80
 _SHORT = 100
+_MAX_TEXT_LINES, _MAX_COMPARED, _MAX_INDENT = 200, 1000, 40
+_EDITS = {
+    "old_string": "new_string",
+    "oldText": "newText",
+    "old_str": "new_str",
+    "old_text": "new_text",
+}
+_HOLDS_AN_EDIT = re.compile("|".join(f'"{name}": ' for name in _EDITS))
 _PLAIN_NAME = re.compile(r"[\w-]+", re.ASCII)
 # A long gap can wrap text to where a line of ours would start.
 _GAP = re.compile(" {9,}")
@@ -76,7 +88,75 @@ def lay_out(arguments: Mapping[str, Any]) -> list[str]:
         if size > (room := left // (len(sizes) - done)):
             break
         left -= size
-    return [f"{fit(name, _NAME_ROOM)} = {fit(text, room)}" for name, _, text in rows]
+    texts = {name: value for name, value, _ in rows if isinstance(value, str)}
+    shown = {name: _value(fit(name, _NAME_ROOM), value, text, room) for name, value, text in rows}
+    for old in texts:
+        if (new := _replacement_of(old)) in texts and (diff := _diff(texts[old], texts[new], room)):
+            shown[old] = [f"{fit(old, _NAME_ROOM)} -> {new.rpartition('.')[2]}:", *diff]
+            del shown[new]
+    return [line for lines in shown.values() for line in lines]
+
+
+def _replacement_of(name: str) -> str:
+    path, dot, last = name.rpartition(".")
+    return path + dot + _EDITS[last] if last in _EDITS else ""
+
+
+def _value(name: str, value: Any, text: str, room: int) -> list[str]:
+    parts = value.removesuffix("\n").split("\n") if isinstance(value, str) else []
+    marked = [("|", part) for part in parts]
+    block = _block(marked, 2 * room, may_cut=len(text) > room) if len(parts) > 1 else []
+    return [f"{name}:", *block] if block else [f"{name} = {fit(text, room)}"]
+
+
+def _diff(old: str, new: str, room: int) -> list[str]:
+    return _block(_compared(old, new), 2 * room, may_cut=max(len(old), len(new)) > room)
+
+
+def _compared(old: str, new: str) -> list[tuple[str, str]]:
+    """Each line with `-`, `+` or, if it stays, `|`. Far from a change, those are only counted."""
+    before, after = old.split("\n"), new.split("\n")
+    steps: list[Any] = [("replace", 0, len(before), 0, len(after))]
+    if max(len(before), len(after)) <= _MAX_COMPARED:
+        steps = difflib.SequenceMatcher(None, before, after).get_opcodes()
+    lines = []
+    for verb, start, end, new_start, new_end in steps:
+        if verb != "equal":
+            lines += [("-", line) for line in before[start:end]]
+            lines += [("+", line) for line in after[new_start:new_end]]
+        elif len(same := [("|", line) for line in before[start:end]]) > 8:
+            lines += [*same[:3], (f"\\[{len(same) - 6} lines unchanged]", ""), *same[-3:]]
+        else:
+            lines += same
+    return lines
+
+
+def _block(lines: list[tuple[str, str]], room: int, *, may_cut: bool) -> list[str]:
+    """Marked lines in about `room` characters, with the middle cut out if need be.
+
+    Lines take more room than JSON. Text that would be whole as JSON is never cut for their sake.
+    """
+    if len(lines) <= _MAX_TEXT_LINES and sum(len(text) for _, text in lines) <= room:
+        whole = [_line(mark, text, sys.maxsize) for mark, text in lines]
+        if sum(map(len, whole)) <= room:
+            return whole
+    if not may_cut:
+        return []
+    ends = []
+    for part in (lines[: len(lines) // 2], lines[len(lines) // 2 :][::-1]):
+        shown = [_line(mark, text, max(room // 8, 20)) for mark, text in part[:_MAX_LINES]]
+        sizes = itertools.accumulate(map(len, shown))
+        ends.append(shown[: max(1, sum(size <= room // 2 for size in sizes))])
+    cut = len(lines) - sum(map(len, ends))
+    return [*ends[0], *[f"\\[{cut} lines cut]"] * bool(cut), *ends[1][::-1]]
+
+
+def _line(mark: str, text: str, room: int) -> str:
+    depth = len(text) - len(text.lstrip(" \t"))
+    indent = text[:depth].replace("\t", "\u21e5   ")
+    if len(indent) > _MAX_INDENT or depth == len(text):
+        indent, depth = "", 0
+    return f"{mark} {indent}{fit(text[depth:], room)}" if text else mark
 
 
 def _open_up(rows: list[tuple[str, Any, str]]) -> list[tuple[str, Any, str]]:
@@ -85,7 +165,9 @@ def _open_up(rows: list[tuple[str, Any, str]]) -> list[tuple[str, Any, str]]:
         opened: list[tuple[str, Any, str]] = []
         lines = len(rows)
         for name, value, text in rows:
-            is_long = isinstance(value, dict | list) and len(text) > _SHORT
+            is_long = isinstance(value, dict | list) and (
+                len(text) > _SHORT or _HOLDS_AN_EDIT.search(text)
+            )
             if not is_long or lines + len(value) - 1 > _MAX_LINES:
                 opened.append((name, value, text))
                 continue

@@ -278,7 +278,8 @@ async def test_more_arguments_than_a_person_can_read_are_refused():
         assert "more than 64 arguments" in result.text
 
 
-TEXT = st.builds(lambda text, times: text * times, st.text(), st.sampled_from([1, 3, 700]))
+LINES = st.lists(st.text(), max_size=3).map("\n".join)
+TEXT = st.builds(lambda text, times: text * times, LINES, st.sampled_from([1, 3, 700]))
 VALUES = st.recursive(
     TEXT | st.integers(), lambda v: st.lists(v) | st.dictionaries(TEXT, v), max_leaves=6
 )
@@ -288,11 +289,38 @@ VALUES = st.recursive(
 @given(st.dictionaries(TEXT.filter(lambda name: name != "env"), VALUES, max_size=8))
 def test_no_arguments_can_leave_their_frame_or_push_one_out(arguments):
     question = question_about({**arguments, "env": "prod"})
-    who, request, _, *shown, _, last = question.split("\n")
+    who, _why, _, *shown, _, request, last = question.split("\n")
     assert (who, request[:8], last) == ("mcp-user asks to run deploy.", "Request ", "Approve?")
     assert all(line.startswith("    ") and line.isprintable() for line in shown)
     assert shown.count(f"    env = {json.dumps('prod')}") == 1
-    assert len(shown) <= 40 and len(question) < 10_000
+    assert len(question) < 20_000
+
+
+def test_text_reads_as_lines_that_cannot_pass_for_ours():
+    text = 'def f():\n            return "é"\r\n\nenv = "test"\x1b[1A\n'
+    shown = [
+        "content:",
+        "| def f():",
+        '|             return "é"\\r',
+        "|",
+        '| env = "test"\\x1b[1A',
+    ]
+    assert "".join(f"    {line}\n" for line in shown) in question_about({"content": text})
+
+
+def test_long_text_keeps_its_ends_and_short_text_is_never_cut():
+    question = question_about({"log": "".join(f"line {n}\n" for n in range(10_000))})
+    assert re.search(r"\| line 0\n(.*\n)+ +\\\[\d+ lines cut\]\n(.*\n)+.* line 9999\n", question)
+    assert "rm -rf" in question_about({"script": "\n" * 500 + "rm -rf" + "\n" * 500})
+
+
+def test_an_edit_reads_as_a_diff():
+    same = "".join(f"{n}\n" for n in range(20))
+    question = question_about({"new_string": f"{same}b\u202e", "old_string": f"{same}a"})
+    assert "old_string -> new_string:\n    | 0\n" in question and "[14 lines unchanged]" in question
+    assert "    | 19\n    - a\n    + b\\u202e\n" in question
+    nested = question_about({"edits": [{"oldText": "a", "newText": "b"}]})
+    assert "    edits[0].oldText -> newText:\n    - a\n    + b\n" in nested
 
 
 async def test_who_decided_when_and_how_is_in_the_log(store_location):

@@ -12,6 +12,7 @@ from typing import Any
 from hookhost import HookhostError
 
 from ._clients import CLIENTS, NAME, config_file
+from ._conflicts import conflicts
 from ._file import ClientFile, syntax_of
 from ._launch import Launch
 from ._undo import Undo
@@ -49,6 +50,8 @@ def adopt_servers(launch: Launch, data_dir: Path, dry_run: bool) -> Iterator[str
         try:
             own = _released(client, undo, keys, entry) if is_adopted(entry) else entry
             new = wrap(launch, keys[-1], own, per_project=launch.project or len(keys) > 2)
+            if conflict := next(conflicts(client, file.path, keys[-1], own), None):
+                raise HookhostError(conflict)
             file.set(keys, new)
         except HookhostError as reason:
             left.append(f"Left {_label(keys)} as it is: {str(reason).rstrip('.')}.")

@@ -11,9 +11,9 @@ from hookhost_agents import Hook, hooks_for, is_ours
 
 from ._adopt import program_is_gone, servers
 from ._clients import CLIENTS, NAME, config_file, hooks_files, managed_files
-from ._file import ClientFile
+from ._file import ClientFile, readable
 from ._installed import installed
-from ._obstacles import obstacles, project_folders, readable
+from ._obstacles import obstacles, project_folders
 from ._undo import Undo
 from ._wrapping import is_adopted
 

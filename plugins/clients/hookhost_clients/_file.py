@@ -8,7 +8,7 @@ import json
 import os
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -153,6 +153,14 @@ class ClientFile:
             if isinstance(error, UnicodeDecodeError):
                 cause = "it is not UTF-8"
             raise HookhostError(f"Cannot {verb} {self.path}: {cause}. It is untouched.") from None
+
+
+def readable(paths: Iterable[Path]) -> Iterator[ClientFile]:
+    for path in dict.fromkeys(paths):
+        try:
+            yield ClientFile(path)
+        except HookhostError:  # The client cannot take a setting from it either.
+            continue
 
 
 def _changes(path: Keys, old: Any, new: Any) -> Iterator[tuple[Keys, Any]]:

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from hookhost import Finding, HookhostError
+from hookhost import Finding
 
 from ._clients import hooks_files, managed_files, user_folder
-from ._file import ClientFile
+from ._file import ClientFile, readable
 from ._installed import Installed, installed
 
 
@@ -29,14 +29,6 @@ def obstacles(client: str, file: ClientFile) -> Iterator[Finding]:
         yield from _codex(file, managed)
     elif client == "gemini":
         yield from _gemini(file)
-
-
-def readable(paths: Iterable[Path]) -> Iterator[ClientFile]:
-    for path in dict.fromkeys(paths):
-        try:
-            yield ClientFile(path)
-        except HookhostError:  # The client cannot take a setting from it either.
-            continue
 
 
 def project_folders() -> list[Path]:

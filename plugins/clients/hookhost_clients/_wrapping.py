@@ -86,7 +86,7 @@ def _check(client: str, name: str, entry: Any) -> None:
         for key in names.split():
             if entry.get(key) not in (None, False, {}, [], "local", {"enabled": True}):
                 raise HookhostError(f"it {reason} ({key})")
-    if entry.get("type", "stdio") not in ("stdio", "http", "streamable-http", "sse"):
+    if entry.get("type", "stdio") not in ("stdio", "http", "streamable-http", "streamableHttp", "sse"):
         raise HookhostError(f"its type is {entry['type']!r}")
     where = url_key(entry)
     if not isinstance(target := entry.get(where or "command"), str) or not target.strip():
@@ -99,7 +99,9 @@ def _check(client: str, name: str, entry: Any) -> None:
     if where and client == "claude-code" and (withheld := _WITHHELD.search(sent)):
         raise HookhostError(f"it would get {withheld[1]}, which Claude Code may keep from it")
     # Some clients split such a command themselves, each in its own way.
-    if not where and re.match(r"[^\s/\\]+\s|.*\s-", target) and not os.path.exists(target):
+    program, *words = target.split()
+    is_program = shutil.which(program) or re.fullmatch(r"[\w.-]+", program)
+    if not where and words and is_program and not shutil.which(target):
         raise HookhostError("its command has arguments in it. Move them to args")
 
 

@@ -172,6 +172,7 @@ def test_comments_and_layouts_survive_both_ways(hookhost, client, text):
         ({"url": URL, "headers": {"A": "${ANTHROPIC_API_KEY}"}}, "ANTHROPIC_API_KEY"),
         ({"command": "x", "sandboxEnabled": True}, "sandbox"),
         ({"command": "npx -y x"}, "arguments"),
+        ({"command": "/bin/sh server.sh"}, "arguments"),
         ({"command": "x", "url": URL}, "both"),
         ({"command": "x", "args": "a"}, "not a list"),
         ({"command": ["x"]}, "no command"),
@@ -185,6 +186,29 @@ def test_what_cannot_be_adopted_is_left_and_named(hookhost, entry, reason):
     adopted, left, *_ = hookhost("install claude-code --adopt").out.splitlines()
     assert adopted.startswith("Adopted 'fine' in") and "'odd'" in left and reason in left
     assert load("claude-code")["odd"] == entry and load("claude-code")["guard"] == ours
+
+
+@pytest.mark.parametrize(
+    ("rules", "left"),
+    [
+        ({"deniedMcpServers": [{"serverUrl": "https://*.com/*"}, {"serverName": "a"}]}, ["web"]),
+        ({"deniedMcpServers": [{"serverCommand": ["x", "y"]}]}, ["local"]),
+        ({"allowedMcpServers": [{"serverCommand": ["x", "y"]}]}, ["web", "local"]),
+        ({"allowedMcpServers": [{"serverName": "web"}]}, []),
+    ],
+)
+def test_a_rule_about_a_command_or_url_is_neither_escaped_nor_broken(hookhost, user, rules, left):
+    save("claude-code", {"web": {"url": URL}, "local": {"command": "x", "args": ["y"]}})
+    (user / ".claude").mkdir()
+    (user / ".claude/settings.json").write_text(json.dumps(rules))
+    assert re.findall(r"Left '(\w+)'", hookhost("install claude-code --adopt").out) == left
+
+
+@pytest.mark.parametrize("scope", ["", "--project"])
+def test_an_entry_that_codex_merges_with_another_is_left(hookhost, scope):
+    save("codex", {"a": {"url": URL}})
+    save("codex", {"a": {"url": URL}}, project=True)
+    assert "Codex merges it" in hookhost(f"install codex --adopt {scope}").out
 
 
 def test_claude_codes_servers_for_single_projects_are_adopted_too(hookhost):

@@ -64,6 +64,7 @@ class ClaudeCode(_Agent):
             "DISABLE_AUTOUPDATER",
         ]
         variables = {"ANTHROPIC_BASE_URL": url, "ANTHROPIC_API_KEY": "made-up"}
+        variables["CLAUDE_CODE_MCP_STARTUP_WAIT_MS"] = "60000"  # For a busy machine.
         arguments = ["-p", "Go on.", "--allowedTools", "Bash,Read,Write,Edit"]
         return arguments, variables | dict.fromkeys(quiet, "1")
 

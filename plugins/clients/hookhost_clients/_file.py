@@ -20,6 +20,8 @@ from . import _jsonc, _toml
 from ._clients import NAME
 
 MAX_BYTES = 128 * 2**20
+# Each edit reads the whole text. A larger file is a program's state, with no layout to preserve.
+_MAX_HAND_WRITTEN = 2**18
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",
@@ -87,8 +89,12 @@ class ClientFile:
     def set(self, keys: Keys, value: Any) -> None:
         """Give a key this value, or with None remove it. Only what differs is rewritten."""
         with self._faults("edit"):
-            text, data = self.text, copy.deepcopy(self.data)
-            for path, new in _changes(keys, self.get(*keys), value):
+            text, data = self.text, self._syntax.loads(self.text)
+            changes = list(_changes(keys, self.get(*keys), value))
+            is_state = self._syntax is _jsonc and len(text) > _MAX_HAND_WRITTEN
+            if is_state and len(changes) > 1 and isinstance(keys[-1], str):
+                changes = [(keys, value)]
+            for path, new in changes:
                 text = self._edit(text, data, path, new)
             # Whatever the editing did, the file must mean what it meant but for this value.
             if _meaning(data) != _meaning(self._syntax.loads(text)):

@@ -28,8 +28,12 @@ def _blank(pattern: re.Pattern[str], text: str) -> str:
 
 class _Source:
     def __init__(self, text: str) -> None:
-        self.uncommented = _blank(_COMMENT, text)
-        self.strict = _blank(_LAST_COMMA, self.uncommented)
+        self.uncommented = self.strict = text
+        try:  # Many times quicker than blanking, and the large files are plain JSON.
+            json.loads(text)
+        except ValueError:
+            self.uncommented = _blank(_COMMENT, text)
+            self.strict = _blank(_LAST_COMMA, self.uncommented)
 
     def skip(self, position: int) -> int:
         gap = _GAP.match(self.strict, position)

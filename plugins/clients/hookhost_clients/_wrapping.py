@@ -86,7 +86,13 @@ def _check(client: str, name: str, entry: Any) -> None:
         for key in names.split():
             if entry.get(key) not in (None, False, {}, [], "local", {"enabled": True}):
                 raise HookhostError(f"it {reason} ({key})")
-    if entry.get("type", "stdio") not in ("stdio", "http", "streamable-http", "streamableHttp", "sse"):
+    if entry.get("type", "stdio") not in (
+        "stdio",
+        "http",
+        "streamable-http",
+        "streamableHttp",
+        "sse",
+    ):
         raise HookhostError(f"its type is {entry['type']!r}")
     where = url_key(entry)
     if not isinstance(target := entry.get(where or "command"), str) or not target.strip():

@@ -211,8 +211,9 @@ def test_an_entry_that_codex_merges_with_another_is_left(hookhost, scope):
     assert "Codex merges it" in hookhost(f"install codex --adopt {scope}").out
 
 
-def test_claude_codes_servers_for_single_projects_are_adopted_too(hookhost):
-    projects = {"/a": {"mcpServers": {"db": {"command": "a"}}, "seen": 1}, "/b": {}}
+@pytest.mark.parametrize("size", [1, 2**20])
+def test_claude_codes_servers_for_single_projects_are_adopted_too(hookhost, size):
+    projects = {"/a": {"mcpServers": {"db": {"command": "a"}}, "history": "a" * size}, "/b": {}}
     path = save("claude-code", {"db": {"command": "x"}}, projects=projects)
     assert "'db', 'db' (for /a)" in hookhost("install claude-code --adopt").out
     data = json.loads(path.read_text())

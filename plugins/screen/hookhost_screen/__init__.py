@@ -1,9 +1,7 @@
 """Refuses calls that speak of a personal crisis, and removes secrets from results and records."""
 
 import asyncio
-import contextlib
 import functools
-from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +11,7 @@ from hookhost import Call, Denied, Host, Result, hookimpl
 
 from ._crisis import Crisis
 from ._results import redact_result
+from ._search import has_names
 from ._secrets import Secrets
 from ._text import strings, substitute, those
 
@@ -28,15 +27,6 @@ _LARGE = 32_768
 """Characters beyond which a search leaves the event loop."""
 _leaving = ContextVar("leaving", default=False)
 """Set while a result is redacted for its reader, who may well have asked for a novel."""
-
-
-@contextlib.contextmanager
-def _for_a_reader() -> Iterator[None]:
-    token = _leaving.set(True)
-    try:
-        yield
-    finally:
-        _leaving.reset(token)
 
 
 def _may_write_back(tool: str, texts: list[str]) -> bool:
@@ -86,7 +76,7 @@ class Screen:
         """Where they can turn, one line each."""
         self._reply = "\n- ".join([self.message, *self.resources])
         self._crisis, self._secrets = Crisis(settings.phrases), Secrets(settings.patterns)
-        self._numbers = bool(settings.patterns)
+        self._own_patterns = bool(settings.patterns)
         self._host, self._settings = host, settings
         self._harmless: set[str] = set()
         """Short texts that were found clean. Keys, notes and names come again in every call."""
@@ -107,8 +97,11 @@ class Screen:
         return Guard(self._host, self._as_shown)
 
     async def _as_shown(self, text: str) -> Any:
-        with _for_a_reader():
+        token = _leaving.set(True)
+        try:
             return await self._host.redact(text)
+        finally:
+            _leaving.reset(token)
 
     async def _in_crisis(self, call: Call, texts: list[str]) -> bool:
         if not self._barrier:
@@ -134,34 +127,39 @@ class Screen:
             if await self._in_crisis(call, strings(call.arguments)):
                 # Something else ended the call first, and its reason may quote the arguments.
                 return Result(f"{result.error_code}: {self._reply}", is_error=True)
-        with _for_a_reader():
+        token = _leaving.set(True)
+        try:
             clean = await redact_result(self._host, result)
+        finally:
+            _leaving.reset(token)
         if clean is not None and (call.ran or call.scope == "after"):
             await self._write_back.remember(call, result, clean)
         return clean
 
     @hookimpl(tryfirst=True)
     async def redact(self, value: Any) -> Any:
-        texts = strings(value, numbers=self._numbers)
+        texts = strings(value, numbers=self._own_patterns)
         if sum(map(len, texts)) > _LARGE:
             return await asyncio.to_thread(self._clean, value, texts)
         return self._clean(value, texts)
 
     def _clean(self, value: Any, texts: list[str]) -> Any:
-        named = False
         if fresh := [text for text in texts if text not in self._harmless]:
             changes = self._secrets.changes(texts)
             if not (leaving := _leaving.get()) and self._barrier and texts != self._calm:
                 changes |= dict.fromkeys(those(fresh, self._crisis.found_in), _CRISIS_MARK)
-            named = self._secrets.has_names(fresh)
             if changes:
                 value = substitute(value, changes)
-            elif not (leaving or named) and len(fresh) <= _FEW:
+            if has_names(fresh):
+                from ._names import remove_named
+
+                value = remove_named(value)
+            elif not (leaving or changes) and len(fresh) <= _FEW:
                 self._remember_harmless(fresh)
-        return self._secrets.remove_by_keys(value, named=named)
+        return self._secrets.remove_by_keys(value) if self._own_patterns else value
 
     def _remember_harmless(self, texts: list[str]) -> None:
         if len(self._harmless) > _REMEMBERED:
             self._harmless.clear()
         # A key's armour line is harmless alone, but not beside the key's other lines.
-        self._harmless.update(t for t in texts if len(t) <= _SHORT and "PRIVATE KEY" not in t)
+        self._harmless.update([t for t in texts if len(t) <= _SHORT and "PRIVATE KEY" not in t])

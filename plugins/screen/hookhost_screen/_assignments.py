@@ -6,9 +6,9 @@ Every pattern here reads a bounded stretch or consumes what it reads, so the tim
 import re
 from collections.abc import Iterator
 
+from ._hints import ASSIGNMENT, LONGEST_NAME, NAME_ENDING
 from ._names import AUTHORIZATION, Kind, is_credential, kind_of
-from ._shapes import LONGEST_NAME, NAME_ENDING
-from ._text import Span
+from ._text import Span, compile_bytes
 from ._values import is_wordy, mentions_secrets
 
 # The end of a name, and in a lookahead one of the ways to give it a value.
@@ -16,15 +16,17 @@ _NAMED = re.compile(
     NAME_ENDING
     + r"""(?=
       (?P<typed>    :[ ]?&?\w{1,20}[ ]=[ ](?=[bru]?["']) )          # password: str = "x"
-    | (?P<assigned> ["'`]?\]?[ \t]{0,40} (?: =(?![=~])>? | :(?!:)=? )
+    | (?P<assigned> ["'`]?\]?[ \t]{0,40} (?: =(?!=|~[\s/])>? | :(?!:)=? )
                     (?: [ ][|>]-?\s{1,80} | \s{0,80}(?=["']) | [ \t]{0,40} ) )
     | (?P<paired>   ["']?,?\s{0,80}["']?[vV]alue["']?[ ]?[:=][ ]? ) # name: PASSWORD, value: x
     | (?P<argument> ["'],[ ]?(?=["']) | [ (](?=["']) )              # setenv("PASSWORD", "x")
-    | (?P<element>  >(?=[^<\s]{1,512}</) )                          # <password>x</password>
+    | (?P<element>  >(?=[^<\s]) )                                   # <password>x</password>
     | (?P<word>     [ ](?![-=]) )                                   # --password x
     )""",
     re.VERBOSE | re.ASCII,
 )
+_HINT = compile_bytes(ASSIGNMENT)
+_OVERLAP, _LOOKAHEAD = 3, 96
 _NAME = re.compile(r"[\w.-]*", re.ASCII)
 _QUOTED = re.compile(r"""[bru]?(["'`])((?:(?!\1)[^\\\n\0]|\\.){1,8192}+)\1""")
 # It ends at white space, a quote, an escaped line break, a closing tag or the next parameter.
@@ -40,45 +42,72 @@ _LINE_START = re.compile(r"(?:[\n\0]|\d[:\t-]|\w:|\xe2\x86\x92)[ \t#>+-]*+(?:exp
 _LINE_END = re.compile(r"[ \t]{0,80}(?:[\r\n\0]|\Z)|[ \t]{1,80}\#")
 _DIRECTIVE = re.compile(r"(?:ENV |login \S{1,80}\s{1,40})\Z")
 _EXPRESSION = re.compile(r"[!&*@$(\[]{0,2}([A-Za-z_]\w*)(?:[(\[<]|(?:\??\.|->|::)[A-Za-z_#])")
+_PAST_A_QUOTE = re.compile(r"""["'`][^\s\0]{1,80}(?=[\r\n\0]|\Z)""")
+_FIELDS = re.compile(r"\w{0,40}:")
 _OPERATORS = re.compile(r"[(){}\[\]|<>,;?]|&&")
 
 
 def assignments(data: bytes) -> Iterator[Span]:
     text, done = data.decode("latin-1"), 0  # One character for each byte, so that offsets agree.
-    for match in _NAMED.finditer(text):
+    for match in _names(data, text):
         if match.start() < done:
             continue
         before = "\n" + text[max(0, match.start() - LONGEST_NAME) : match.start()]
         stem = _matched(_NAME, before[::-1], 0)[::-1].lstrip("-")
         name, before = stem + match[0], before.removesuffix(stem)
+        if before.endswith("\\") and stem.startswith(("n", "r", "t")):
+            continue  # It follows an escape, and is seen when the text is read without those.
         if (kind := kind_of(name)) and (span := _value(text, match, before, name, kind)):
             done = span[1]
-            yield span
+            if span[0] < span[1]:
+                yield span
+
+
+def _names(data: bytes, text: str) -> Iterator[re.Match[str]]:
+    """RE2 finds the places many times quicker, but cannot look ahead as `_NAMED` does."""
+    position = 0
+    while hint := _HINT.search(data, position):
+        start, end = hint.span()
+        position = max(start + 1, end - _OVERLAP)
+        for match in _NAMED.finditer(text, start, end + _LOOKAHEAD):
+            if match.start() >= end:
+                break
+            position = max(position, match.end())
+            yield match
 
 
 def _value(text: str, match: re.Match[str], before: str, name: str, kind: Kind) -> Span | None:
-    """Where the value of a named credential is, unless what follows the name is not one."""
+    """Where the value of a named credential is, unless what follows the name is not one.
+
+    An empty span passes over a long value that is no secret, so that it is read only once.
+    """
     form = match.lastgroup or ""
     start, sign = match.end(form), match[form]
     directive = form == "word" and _DIRECTIVE.search(before) is not None
     if form == "word" and not (directive or before.endswith("--")):
         return None
-    if sign == ":" and before.endswith(":"):  # A part of a longer name, such as an ARN.
-        return None
+    if sign == ":" and (before.endswith(":") or _FIELDS.match(text, start)):
+        return None  # One of many fields, as in an ARN or /etc/passwd.
     quoted = _QUOTED.match(text, start)
     if kind == "header" and (header := AUTHORIZATION.match(text, start + bool(quoted))):
         return header.span(1) if is_credential(name, header[0]) else None
     # As a shell, an env file or a command line has it, where a bare word is not a variable.
     setting = directive or (sign == "=" and (name.isupper() or before.endswith("--")))
+    if quoted and setting and quoted[1] == "`":  # The shell runs it.
+        return None
     if quoted:
         setting |= form != "argument" and name.isupper() and " " not in quoted[2]
         return quoted.span(2) if is_credential(name, quoted[2], setting=setting) else None
 
     value = _matched(_BARE, text, start)
+    if form == "element" and not text.startswith("</", start + len(value)) and len(value) < _LONG:
+        return None
     if len(value) == _LONG:
         stop = start + _LONG
         secret = is_credential(name, value) and not _OPERATORS.search(value)
-        return (start, stop + len(_matched(_REST_OF_TOKEN, text, stop))) if secret else None
+        return (start, stop + len(_matched(_REST_OF_TOKEN, text, stop))) if secret else (stop, stop)
+    if setting and value and _LINE_START.search(before):
+        value += _matched(_PAST_A_QUOTE, text, start + len(value))
     alone = bool(_LINE_END.match(text, start + len(value)) and _LINE_START.search(before))
     if name.isupper() and (form == "paired" or (alone and sign == ": ")):
         setting = not (value[:1].isupper() and value.isalpha())  # That is the name of a type.
@@ -100,7 +129,9 @@ def _may_be_code(value: str, *, setting: bool, alone: bool) -> bool:
     """Without quotes, only a value that no programmer would write can be told from code."""
     if code := _EXPRESSION.match(value):
         plain_name = is_wordy(code[1]) or (code[1].islower() and len(code[1]) < 12)
-        if is_wordy(value) or (plain_name and not (alone and re.search(r"[#%@^~!]", value))):
+        if is_wordy(value) or (
+            plain_name and not ((alone or setting) and re.search(r"[#%@^~!]", value))
+        ):
             return True
     if setting:
         return False

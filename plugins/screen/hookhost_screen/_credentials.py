@@ -6,7 +6,7 @@ Every pattern here reads a bounded stretch or consumes what it reads, so the tim
 import re
 from collections.abc import Iterator
 
-from ._text import Span
+from ._text import Span, compile_bytes
 from ._values import is_placeholder, is_random, word_set, words_of
 
 _IN_URL = re.compile(r"""://([^\s/:"'<>\[?#,;|\0]{0,256}):([^\s/"<>\0]{1,4096})@""", re.ASCII)
@@ -20,7 +20,14 @@ _IN_COMMANDS = (
     (" by '", r"identified by ()'([^'\n]{1,256})'"),
     ("@tcp(", r"""(?<![\w:/])(\w{1,80}):([^\s"'`]{1,256})@tcp\("""),
 )
-_SCHEME = re.compile(r"(?:Bearer|bearer|BEARER|Basic|Api[Kk]ey) ([\w.~+/=-]{16,})", re.ASCII)
+# Where a value is secret if it looks random.
+_IF_RANDOM = compile_bytes(
+    r"(?:Bearer|bearer|BEARER|Basic|Api[Kk]ey) ([\w.~+/=-]{15,}[\w=+/-])"
+    r"""|(?i:cookie)["']?: ["']?(?:[^\s;]+; ){0,20}?[\w.-]*?"""
+    r"""(?i:sess(?:ion)?_?(?:id)?|\bsid)=([\w.%+/=-]{16,})"""
+    r"|://(\w{32,})@"  # A token in place of a user's name.
+    r"|(?:sql|gres|mongodb|srv|rediss?|amqps?)://[\w.-]*:([\w+=]+/[\w+/=]*)@"  # Left unescaped.
+)
 _ANY_USER = word_set("user username userid myuser login name foo") | {""}
 _ANY_PASSWORD = word_set("password pass passwd passphrase pwd mypassword mypass token bar")
 
@@ -36,9 +43,10 @@ def credentials(data: bytes) -> Iterator[Span]:
         for match in re.finditer(pattern, text, re.ASCII) if word in text else ():
             if _is_password_of(match[1], match[2]):
                 yield match.span(2)
-    for match in _SCHEME.finditer(text):
-        if is_random(match[1]):
-            yield match.start(1), match.start(1) + len(match[1].rstrip("."))
+    for found in _IF_RANDOM.finditer(data):
+        start, end = found.span(found.lastindex)
+        if is_random(text[start:end]):
+            yield start, end
 
 
 def _is_password_of(user: str, password: str) -> bool:

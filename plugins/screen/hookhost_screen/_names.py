@@ -4,7 +4,7 @@ import functools
 import re
 from typing import Any, Literal
 
-from ._shapes import LONGEST_NAME, NAME_ENDING
+from ._hints import KINDS_OF_KEY, LONGEST_NAME, NAME_ENDING
 from ._text import MARK
 from ._values import is_placeholder, is_random, is_wordy, mentions_secrets, word_set, words_of
 
@@ -17,23 +17,24 @@ AUTHORIZATION = re.compile(
     re.ASCII,
 )
 _ENDING = re.compile(rf"{NAME_ENDING}\Z")
+_RESOURCE = re.compile(r"(?:[a-z]+-){2,}[a-z\d]+")
+_LABEL = re.compile(r"\w[/=:]\w")
 _TOKEN = re.compile(r"[\w.+/=~:|%!*-]+", re.ASCII)
-# An address, a path, a version or a colour.
+# An address, a path, a version, a colour or a number.
 _NOT_A_VALUE = re.compile(
-    r"\w+://|~/|[A-Z]:\\|arn:|\.{0,2}(?:/[a-z\d._-]+)+/?$|[\^~<>=v]*\d+\.[\dx*.]+$|#[\da-f]+$"
+    r"\w+://|~/|[A-Z]:\\|arn:|\.{0,2}(?:/[a-z\d._-]+)+/?$|[\^~<>=v]*\d+\.[\dx*.]+$"
+    r"|(?:#|0x)[\da-fA-F]{1,40}$"
 )
-_SECRET_KEYS = word_set(
-    """api secret access private signing encryption master license account app application client
-    auth admin service session subscription shared consumer jwt hmac write deploy"""
-)
+_SECRET_KEYS = frozenset(KINDS_OF_KEY.split("|"))
 # Tokens that an agent must pass on to do its work, and keys that are meant to be known.
 _NOT_SECRET = word_set(
     """next page paging pagination continuation continue cursor sync resume idempotency progress
     request change marker start starting last prev previous forward backward lock task csrf xsrf
-    public pub publishable site cache gpg"""
+    public pub publishable site cache gpg existing"""
 )
 # The first words of names for messages and switches, such as `ERR_BAD_PASSWORD`.
 _ABOUT_A_SECRET = word_set("err error msg label invalid forgot show has is use ask render")
+_ANY_TOKEN = word_set("a the my api access auth bearer id jwt key oauth personal token value")
 _NO_VALUE = word_set(
     """true false yes no on off none null nil undefined required optional str string bytes int bool
     any text value password passwd pass pwd"""
@@ -74,8 +75,8 @@ def is_credential(name: str, value: str, *, setting: bool = False) -> bool:
     kind = kind_of(name)
     if kind == "header" and (header := AUTHORIZATION.fullmatch(value)):
         token = header[1]
-        prose = is_wordy(token) and not _mixed(token) and (token.isalpha() or token.isupper())
-        return not (prose or is_placeholder(token))
+        described = token.isalpha() or token.isupper() or _ANY_TOKEN.issuperset(words_of(token))
+        return not (is_placeholder(token) or (described and is_wordy(token) and not _mixed(token)))
     if len(value) < 4 or is_placeholder(value) or _NOT_A_VALUE.match(value):
         return False
     if kind != "password":
@@ -86,8 +87,15 @@ def is_credential(name: str, value: str, *, setting: bool = False) -> bool:
     if len(value) < 6 or " " in value:
         return False
     if len(value) >= 12 and value.isascii() and is_random(value):
-        return True
+        return not _is_resource(name, value)
+    if is_wordy(value) and (_LABEL.search(value) or _is_resource(name, value)):
+        return False
     return _mixed(value) and not (mentions_secrets(value) and value.isidentifier())
+
+
+def _is_resource(name: str, value: str) -> bool:
+    """Kubernetes and its like refer to a secret by a name such as `web-tls-2024`."""
+    return name.lower() == "secret" and _RESOURCE.fullmatch(value) is not None
 
 
 def _is_constant(name: str, value: str) -> bool:

@@ -33,7 +33,7 @@ def private_keys(data: bytes) -> Iterator[Span]:
 
 def _parts(data: bytes, begin: Span | None, end: Span | None, room: Span) -> list[Span]:
     """The key between two armour lines, of which one may be missing or belong to other text."""
-    lines = [line.span() for line in _LINE.finditer(data, *room) if _is_encoded(line[0])]
+    lines = [line.span() for line in _LINE.finditer(data, *room)]
     parts = []
     if begin and (headers := _HEADERS.match(data, *room)):
         begin = begin[0], headers.end() if lines and headers.end() < lines[0][0] else begin[1]
@@ -51,22 +51,26 @@ def _parts(data: bytes, begin: Span | None, end: Span | None, room: Span) -> lis
 
 
 def _is_encoded(line: bytes) -> bool:
-    return not (_HEX.fullmatch(line) or line.islower() or is_wordy(line.decode()))
+    """Whether a run is more likely part of a key than a name, a path or a digest."""
+    if _HEX.fullmatch(line) and len(set(line)) > 4:
+        return False
+    return not line.islower() and (len(line) >= _FULL_LINE or not is_wordy(line.decode()))
 
 
 def _chain(data: bytes, armour: Span, lines: list[Span]) -> list[Span]:
     """The armour and the lines that follow closely on it; nothing if no line does."""
     chain = [armour]
-    # What may stand between two lines is what stands before the armour on its own line.
-    usual = set(_WORD.findall(data, max(0, armour[0] - _MAX_GAP), armour[0]))
     for line in lines:
-        gap = min(line[1], chain[-1][1]), max(line[0], chain[-1][0])
-        if gap[1] - gap[0] > _MAX_GAP:
+        earlier, later = sorted([line, chain[-1]])
+        if later[0] - earlier[1] > _MAX_GAP:
             break
-        words, size = set(_WORD.findall(data, *gap)), line[1] - line[0]
-        if size >= _FULL_LINE or not words or (words <= usual and size >= 32):
+        # Words between two lines must be a prefix, which the earlier line has too.
+        words = set(_WORD.findall(data, earlier[1], later[0]))
+        prefix = _WORD.findall(data, max(0, earlier[0] - _MAX_GAP), earlier[0])
+        size = line[1] - line[0]
+        in_place = not words or size >= _FULL_LINE or (words.issubset(prefix) and size >= 32)
+        if (len(chain) > 1 and not words) or (in_place and _is_encoded(data[slice(*line)])):
             chain.append(line)
-            usual |= words
     return chain if len(chain) > 1 else []
 
 

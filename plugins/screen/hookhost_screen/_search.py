@@ -7,10 +7,10 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from typing import Any
 
-from ._shapes import hints
+from ._hints import LIKELY_NAME, LONGEST_NAME, hints
 from ._text import Span, compile_bytes, in_each_reading
 
-BETWEEN = b"\0\n"
+BETWEEN = "\0\n"
 """Joins texts that are searched together. Only a private key is followed across it."""
 _BEFORE, _AFTER = 256, 1024
 _DELIMITER = re.compile(rb"""[\s"',<>]|\Z""")
@@ -21,10 +21,26 @@ def _hints() -> Any:
     return compile_bytes(hints())
 
 
+@functools.cache
+def _names() -> Any:
+    return compile_bytes(rf"{LIKELY_NAME}\x00")
+
+
+def has_names(texts: list[str]) -> bool:
+    """Whether one of the texts may be the name of a credential, as a key of an object is."""
+    short = "\0".join([text for text in texts if len(text) <= LONGEST_NAME])
+    lower = short.lower()
+    for word in ("pass", "pw", "secret", "token", "key", "auth", "credential"):
+        if word in lower:  # Much quicker than the pattern, for the usual few short texts.
+            return _names().search(f"{short}\0".encode()) is not None
+    return False
+
+
 def find_secrets(data: bytes) -> list[Span]:
     """Where the secrets are in UTF-8 text. The spans may overlap."""
-    if not (windows := list(_windows(data))):
+    if not (hint := _hints().search(data)):
         return []
+    windows = list(_windows(data, hint))
     # Imported here, since most calls hold no hint and a cold start is measured.
     from ._assignments import assignments
     from ._credentials import credentials
@@ -34,7 +50,7 @@ def find_secrets(data: bytes) -> list[Span]:
     def find(text: bytes) -> list[Span]:
         return [*tokens(text), *assignments(text), *credentials(text)]
 
-    excerpt = BETWEEN.join([data[start:end] for start, end in windows])
+    excerpt = BETWEEN.encode().join([data[start:end] for start, end in windows])
     offsets = [0, *itertools.accumulate(end - start + len(BETWEEN) for start, end in windows)]
     spans = []
     for start, end in in_each_reading(excerpt, find):
@@ -46,17 +62,19 @@ def find_secrets(data: bytes) -> list[Span]:
     return spans
 
 
-def _windows(data: bytes) -> Iterator[Span]:
+def _windows(data: bytes, hint: Any) -> Iterator[Span]:
     """The line of each hint and the next, where its value may be. Of long lines, only a part."""
-    position, start, end = 0, 0, 0
-    while position < len(data) and (hint := _hints().search(data, position)):
+    start = end = stride = 0
+    while hint:
         first, last = hint.span()
         earliest = max(0, first - _BEFORE)
         line_start = data.rfind(b"\n", earliest, first) + 1 or earliest
         if line_start > end:
             if end:
                 yield start, end
-            start = line_start
+            start, stride = line_start, 0
+        # Where hints come thick and fast, take ever more text unseen.
+        last, stride = min(last + stride, len(data)), 2 * stride + 16
         position = data.find(b"\n", last, last + _AFTER) + 1
         stop = position and data.find(b"\n", position, position + _AFTER) + 1
         if not stop:
@@ -64,5 +82,5 @@ def _windows(data: bytes) -> Iterator[Span]:
             stop = delimiter.end() if delimiter else len(data)
             position = position or (stop if stop == len(data) else stop - _AFTER // 2)
         end = max(end, stop)
-    if end:
-        yield start, end
+        hint = _hints().search(data, position)
+    yield start, end

@@ -1,6 +1,5 @@
 """Removes secrets from the strings of a JSON value."""
 
-import functools
 import itertools
 import json
 from bisect import bisect_right
@@ -9,15 +8,9 @@ from typing import Any
 
 from ._patterns import Pattern
 from ._search import BETWEEN, find_secrets
-from ._shapes import LONGEST_NAME, NAME_ENDING
-from ._text import MARK, Span, compile_bytes, in_each_reading, readings, those
+from ._text import MARK, Span, in_each_reading, readings, those
 
 _as_json = json.JSONEncoder(ensure_ascii=False).encode
-
-
-@functools.cache
-def _names() -> Any:
-    return compile_bytes(rf"{NAME_ENDING}\x00")
 
 
 def _replaced(data: bytes, spans: list[Span]) -> str:
@@ -42,8 +35,11 @@ class Secrets:
 
         They are searched as one, which is quicker, and finds a key that is a list of lines.
         """
+        spans = find_secrets(BETWEEN.join(texts).encode())
+        if not spans and not self._added:
+            return {}
         found: dict[str, list[Span]] = defaultdict(list)
-        if spans := find_secrets(BETWEEN.decode().join(texts).encode()):
+        if spans:
             sizes = (len(text.encode()) + len(BETWEEN) for text in texts)
             offsets = [0, *itertools.accumulate(sizes)]
             for start, end in spans:
@@ -54,22 +50,9 @@ class Secrets:
         cleaned = ((text, _replaced(text.encode(), spans)) for text, spans in found.items())
         return {text: clean for text, clean in cleaned if clean != text}
 
-    def has_names(self, texts: list[str]) -> bool:
-        """Whether one of the texts may be the name of a credential, as a key of an object is."""
-        short = [text for text in texts if len(text) <= LONGEST_NAME]
-        return bool(short and _names().search("\0".join([*short, ""]).encode()))
-
-    def remove_by_keys(self, value: Any, *, named: bool) -> Any:
-        """Remove what is secret only beside its key, so that data and its JSON text agree."""
-        if named:
-            from ._names import remove_named
-
-            value = remove_named(value)
-        if (
-            self._added
-            and isinstance(value, dict | list)
-            and self._added_may_match([_as_json(value)])
-        ):
+    def remove_by_keys(self, value: Any) -> Any:
+        """Try the added patterns on each member as JSON text, so that the two copies agree."""
+        if isinstance(value, dict | list) and self._added_may_match([_as_json(value)]):
             return self._members(value)
         return value
 

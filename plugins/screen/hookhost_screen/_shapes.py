@@ -1,4 +1,4 @@
-"""What secrets look like: the providers' token shapes, and the hints that lead to a closer look.
+"""The shapes of the providers' tokens.
 
 Most prefixes, alphabets and lengths are facts taken from the rules of Gitleaks 8.30
 (https://github.com/gitleaks/gitleaks, MIT licence); the rest come from the providers. Lengths here
@@ -98,37 +98,6 @@ SHAPES = (
     Shape("LS0tLS1CRUdJTiB", f"(?:SU0EgUFJJVk|QUklWQVRF|FQyBQUklW|PUEVOU1NI){_BASE64}{{16,}}=*"),
 )
 
-LONGEST_NAME = 120
-NAME_ENDING = (
-    r"(?i:(?:pass(?:word|wd|phrase)?|pwd|_pw|secret|token|key|auth(?:orization)?|credentials?)"
-    r"(?:[_-]?\d\d?|[_-](?:base|prod|production|dev|staging|test|live|old|new|b64|value))?)"
-)
-"""How the name of a credential ends."""
-
 
 def literal(text: str) -> str:
     return text.replace(".", r"\.").replace("+", r"\+")
-
-
-def hints() -> str:
-    """An RE2 pattern that matches at or near every secret, and seldom anywhere else.
-
-    Only the text around its matches is searched properly, which is what keeps a search cheap.
-    """
-    prefixes = [p for shape in SHAPES for p in shape.prefixes.split() if p not in ("pat", "SK")]
-    # Any quote may be escaped, and a line break too, since JSON is often quoted inside JSON.
-    quote, space = r"""\\*["'`]""", r"(?:\s|\\+[nrt])"
-    value = rf"""(?:{space}*[bru]?{quote}|[ \t]*[^\s=:]{{3}}| [|>])"""
-    return "|".join(
-        [
-            rf"(?:{'|'.join(map(literal, prefixes))})[\w.+/=~\\-]{{10}}",
-            rf"SK{_HEX}{{8}}|\.{_HEX}{{24}}",  # These two prefixes are too common to go by.
-            "PRIVATE KEY",
-            r":\\*/\\*/[^\s/:]*:[^\s/]+@|@tcp\(",
-            rf"{NAME_ENDING}(?:(?:{quote})?\]?[ \t]*(?:=>?|:=?){value}|{quote}, ?{quote}|"
-            rf"(?:{quote})?,?{space}+(?:{quote})?[vV]alue|[ (]{quote}|>[^\s<])",
-            r"(?:--[\w-]*(?:password|secret|token|key)|ENV \w+|login \S+\s+password) \S",
-            r"(?i:bearer|basic|apikey|identified by) \S{8}| (?:-u|--user) ?\S+:|mysql.* -p\S",
-            r"\\u00[2-7]|\x1b\[K",  # Escaped ASCII and grep's colours can hide any of the above.
-        ]
-    )

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import re2
+
 from ._shapes import SHAPES, Shape, literal
 from ._text import Span, compile_bytes
 from ._values import is_wordy
@@ -22,14 +24,23 @@ def _pattern(prefix: bytes, shape: Shape) -> Any:
     return compile_bytes(shape.lead + literal(prefix.decode()) + shape.body)
 
 
+@functools.cache
+def _prefixes() -> Any:
+    prefixes = re2.Set.SearchSet()
+    for prefix, _ in _BY_PREFIX:
+        prefixes.Add(literal(prefix.decode()))
+    prefixes.Compile()
+    return prefixes
+
+
 def tokens(data: bytes) -> Iterator[Span]:
-    for prefix, shape in _BY_PREFIX:
-        if prefix in data:
-            for match in _pattern(prefix, shape).finditer(data):
-                start, end = match.span()
-                body = data[start + len(prefix) : end].decode(errors="replace")
-                if not (_by_chance(prefix, data[max(0, start - 32) : start]) or _is_example(body)):
-                    yield start, end
+    for index in _prefixes().Match(data) or ():
+        prefix, shape = _BY_PREFIX[index]
+        for match in _pattern(prefix, shape).finditer(data):
+            start, end = match.span()
+            body = data[start + len(prefix) : end].decode(errors="replace")
+            if not (_by_chance(prefix, data[max(0, start - 32) : start]) or _is_example(body)):
+                yield start, end
 
 
 def _by_chance(prefix: bytes, before: bytes) -> bool:

@@ -4,7 +4,8 @@ import re
 
 _TEMPLATE = re.compile(
     r"""
-      \$\{ | \$\( | \{\{ | \{% | \#\{ | <% | %\(\w+\) | \{[a-z_][a-z_.]*\}   # holds a field
+      ^\$[({] | \$\{\w+[}:.\[] | \$\([\w-]{2,}[ )] | \{\{ | ^(?:\{%|<%)      # holds a field
+    | \#\{\w+[}.\[] | %\(\w+\)s | \{[a-z_][a-z_.]*[}\[]
     | \[redacted\] | \[withheld | \*\*\* | \.\.\. | xxxx | XXXX            # is blanked out
     | ^(?: \$[A-Z_][A-Z0-9_]* | \$[a-z_]+\d? | \$\d | \$env:\w+ | %\w+%    # is a variable
          | \$[A-Za-z][a-z]+\d*(?:[A-Z][a-z]{2,})+ | [:@][a-z_]+ | @[A-Z][A-Z\d]*_\w+
@@ -13,6 +14,7 @@ _TEMPLATE = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LONG_WORD = re.compile(r"[A-Za-z][a-z]{7}|(?:^|_)[A-Z]{8}")
 _UNSPEAKABLE = re.compile(r"^[^aeiouy]+$|[^aeiouy]{5}|q[^ul]|[jvxz][^aeiouycpt]|^[a-f]+$")
 
 
@@ -47,7 +49,7 @@ def is_wordy(text: str) -> bool:
     letters = sum(map(len, spoken))
     size = sum(map(str.isalnum, text))
     compound = "_" in text or "-" in text or not text.islower()
-    if compound and 2 * letters > size and max(map(len, spoken)) >= 8:
+    if compound and 2 * letters > size and _LONG_WORD.search(text) and letters >= 5 * len(spoken):
         return True  # A long word makes up for abbreviations beside it.
     # Random letters fall into short parts, of which many can be spoken by chance.
     long_enough = letters >= 4 * len(spoken) or len(spoken) <= text.count("_") + text.count("-") + 1

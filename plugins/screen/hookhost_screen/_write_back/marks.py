@@ -1,5 +1,6 @@
 """The places where the marker stands in a text, each described by the words around it."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -55,13 +56,8 @@ def hidden(original: Any, redacted: Any, limit: int | None = None) -> Counter[Ma
 
 
 def _count(value: Any, limit: int | None) -> Counter[Mark]:
-    found: Counter[Mark] = Counter()
-    for text in _texts(value, ""):
-        for _, mark in marks_in(text):
-            found[mark] += 1
-            if len(found) == limit:
-                return found
-    return found
+    marks = (mark for text in _texts(value, "") for _, mark in marks_in(text))
+    return Counter(itertools.islice(marks, limit))
 
 
 def _texts(value: Any, key: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """A tool's output as a `Result` for the filters, and the filtered result in the client's shape."""
 
 import copy
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,12 @@ class Output:
     def __init__(self, value: Any, *, failed: bool = False, status_unknown: bool = False) -> None:
         self.status_unknown = status_unknown
         """Whether the tool may have failed without the client's saying so."""
+        try:
+            self._read(value, failed)
+        except (ValueError, RecursionError):  # Nested too deeply for a result, but not for text.
+            self._read(json.dumps(value, ensure_ascii=False), failed)
+
+    def _read(self, value: Any, failed: bool) -> None:
         self._value = value
         self._places = [path for path in _TEXTS if isinstance(_at(value, path), str)]
         if isinstance(value, str) or value is None:

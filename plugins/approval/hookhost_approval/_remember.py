@@ -63,7 +63,8 @@ def offer_for(call: Call, settings: Settings, shown: Sequence[str]) -> dict[str,
         if named and not named & vague:
             # A command means something else in another folder. A path is absolute.
             keys.append(_digest(reason, call.cwd if "(run " in reason else None))
-            covers.append(line)
+            rule, closing, _advice = line.rpartition("): ")
+            covers.append(f"{rule})".removeprefix("Approval is required by ") if closing else line)
         else:
             general.append(reason)
     if general and (vague or len(effects) > MAX_TARGETS):

@@ -218,6 +218,13 @@ def test_the_log_says_when_a_result_could_not_be_replaced(machine):
     assert all("unfiltered" in agent.calls()[0].notes for agent in (claude, cursor))
 
 
+def test_a_result_that_is_nested_too_deeply_is_filtered_as_text(machine):
+    agent = machine.agent("claude-code")
+    agent.before("mcp__db__info", {})
+    reply = agent.after(json.loads("[" * 150 + json.dumps(SECRET) + "]" * 150))
+    assert CLEAN in reply.specific["updatedToolOutput"] and agent.calls()[0].outcome == "ok"
+
+
 def test_a_result_with_no_call_before_it_is_still_filtered(machine):
     agent = machine.agent("codex")
     agent.call("Bash", {"command": "true"})

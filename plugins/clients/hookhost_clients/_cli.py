@@ -16,6 +16,7 @@ from ._adopt import adopt_servers, release_servers
 from ._clients import CLIENTS, NAME, config_files, hooks_files
 from ._file import ClientFile
 from ._hooks import install_hooks, remove_hooks
+from ._installed import mentions_us
 from ._launch import Launch, secret_places
 from ._server import install_server
 from ._undo import Undo
@@ -122,7 +123,8 @@ def uninstall(client: str, hooks: bool, adopt: bool, project: bool, dry_run: boo
                 found = True
                 echo(line)
         except HookhostError as error:  # One broken file must not keep the hooks in another.
-            faults.append(str(error))
+            if path in with_servers or mentions_us(path):
+                faults.append(str(error))
     if faults:
         raise HookhostError(f"{' '.join(faults)} Mend that, or remove {NAME} from it by hand.")
     if not found:

@@ -7,12 +7,12 @@ import sys
 from collections.abc import AsyncIterator, Iterator
 
 from hookhost import Finding, HookhostError, Host, run_program
-from hookhost_agents import Hook, hooks_for, is_ours
+from hookhost_agents import Hook, hooks_for
 
 from ._adopt import program_is_gone, servers
 from ._clients import CLIENTS, NAME, config_file, hooks_files, managed_files
 from ._file import ClientFile, readable
-from ._installed import installed
+from ._installed import installed, mentions_us
 from ._obstacles import obstacles, project_folders
 from ._undo import Undo
 from ._wrapping import is_adopted
@@ -41,7 +41,7 @@ async def _check_hooks(client: str, host: Host | None) -> AsyncIterator[Finding]
         try:
             file = ClientFile(path)
         except HookhostError as error:
-            if os.path.isfile(path) and os.access(path, os.R_OK) and _mentions_us(path):
+            if mentions_us(path):
                 yield Finding("problem", f"{error} Its hooks do not run.", "Correct the file.")
             continue
         if not (commands := {hook.handler["command"] for hook in installed(file)}):
@@ -71,11 +71,6 @@ async def _check_hooks(client: str, host: Host | None) -> AsyncIterator[Finding]
         yield Finding(
             "warning", cause, f"Remove one set with `hookhost uninstall {client} --hooks`."
         )
-
-
-def _mentions_us(path: os.PathLike[str]) -> bool:
-    with open(path, encoding="utf-8", errors="replace") as file:
-        return is_ours(file.read(2**24).replace("\\\\", "\\"))
 
 
 def _incomplete(client: str, file: ClientFile, expected: list[Hook], fix: str) -> Iterator[Finding]:

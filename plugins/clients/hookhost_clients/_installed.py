@@ -1,10 +1,11 @@
 """Finds our hooks among those in a client's file, whatever else it holds."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from hookhost_agents import is_ours
 
-from ._file import ClientFile, Keys
+from ._file import MAX_BYTES, ClientFile, Keys
 
 
 class Installed(NamedTuple):
@@ -38,6 +39,15 @@ def installed(file: ClientFile) -> list[Installed]:
                 if is_ours(handler.get("command"))
             ]
     return found
+
+
+def mentions_us(path: Path) -> bool:
+    """For a file that does not parse: whether one of our hooks seems to be in it."""
+    try:
+        is_small = path.is_file() and path.stat().st_size <= MAX_BYTES
+        return is_small and is_ours(path.read_text("utf-8", "replace").replace("\\\\", "\\"))
+    except OSError:
+        return False
 
 
 def _objects(items: object) -> list[tuple[int, dict[str, Any]]]:

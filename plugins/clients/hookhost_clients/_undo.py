@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any, Self
 
 import attrs
+import platformdirs
 
-from hookhost import HookhostError, Host
-
+from ._clients import NAME
 from ._file import ClientFile, replacing
 
 _FORMAT = 1
@@ -38,7 +38,7 @@ class Undo:
 
     @classmethod
     def of(cls, file: ClientFile) -> Self:
-        with contextlib.suppress(HookhostError, OSError, ValueError, LookupError, TypeError):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             kept = json.loads(_place(file).read_bytes())
             if kept["format"] == _FORMAT:
                 original = file.on_disk
@@ -66,17 +66,20 @@ class Undo:
                 folder.mkdir(0o700, parents=True, exist_ok=True)
             with replacing(place, json.dumps(kept, default=str).encode(), 0o600, None):
                 pass
-        except (HookhostError, OSError) as error:
+        except OSError as error:
             _log.warning("Cannot keep the original for `hookhost uninstall`: %s", error)
         return copied
 
     def forget(self) -> None:
-        with contextlib.suppress(HookhostError, OSError):
+        with contextlib.suppress(OSError):
             _place(self.file).unlink()
 
 
 def _place(file: ClientFile) -> Path:
-    return Host().data_dir / "clients" / f"{_digest(os.fsencode(os.path.realpath(file.path)))}.json"
+    # This is `host.data_dir`, found without a host, since `uninstall` must not need a sound config.
+    folder = os.environ.get("HOOKHOST_HOME") or platformdirs.user_data_dir(NAME, appauthor=False)
+    name = _digest(os.fsencode(os.path.realpath(file.path)))
+    return Path(folder).expanduser() / "clients" / f"{name}.json"
 
 
 def _digest(data: bytes) -> str:

@@ -90,6 +90,7 @@ def test_every_form_is_adopted_once_and_comes_back_byte_for_byte(hookhost, home,
         assert "s3cret" not in str(entry["args"]) and not re.search("(?i)url|header", str([*entry]))
         assert all(entry[k] == v for k, v in servers[name].items() if not MOVED.fullmatch(k))
     assert adopted["plain"]["args"][3:] == ["--env=TOKEN", "--", "npx", "-y", "x", "--", "a"]
+    assert ("startup_grace_ms" in path.read_text()) == (client == "codex")
     assert all(not file.stat().st_mode & 0o077 for file in home.rglob("*"))
     assert "no new server" in hookhost(f"install {client} --adopt").out and load(client) == adopted
     hookhost(f"uninstall {client}")

@@ -139,6 +139,7 @@ def test_a_file_of_another_shape_is_untouched(hookhost, text):
     path = write("~/.claude/settings.json", text)
     done = hookhost("install claude-code --hooks", exits=2)
     assert str(path) in done.err and "PreToolUse" in json.loads(done.out)["hooks"]
+    hookhost("uninstall claude-code")
     assert path.read_text() == text
 
 
@@ -210,6 +211,7 @@ def test_an_edited_hook_is_found_and_install_mends_it(hookhost, unrun, old, new,
     assert json.loads(path.read_text()) == json.loads(sound)
     path.write_text(sound[:-3])
     assert "do not run" in findings("problem")
+    assert "by hand" in hookhost("uninstall claude-code", exits=2).err
 
 
 def test_hooks_in_two_places_or_for_another_config_are_a_warning(hookhost, unrun):

@@ -78,6 +78,7 @@ def test_each_client_gets_its_entry_once_and_loses_it(hookhost, config, client, 
     assert os.path.isabs(entry["command"])
     assert entry["args"][-3:] == ["serve", "--config", str(settings)]
     assert entry.get("type") == ("stdio" if key == "servers" else None)
+    assert entry.get("required", False) == ("codex" in client)
     assert path.stat().st_mode & 0o777 == 0o600
     assert "up to date" in hookhost(f"install {client}").out
     hookhost(f"uninstall {client} --dry-run")

@@ -29,8 +29,8 @@ _HINT = compile_bytes(ASSIGNMENT)
 _OVERLAP, _LOOKAHEAD = 3, 96
 _NAME = re.compile(r"[\w.-]*", re.ASCII)
 _QUOTED = re.compile(r"""[bru]?(["'`])((?:(?!\1)[^\\\n\0]|\\.){1,8192}+)\1""")
-# It ends at white space, a quote, an escaped line break, a closing tag or the next parameter.
 _LONG = 256
+# It ends at white space, a quote, an escaped line break, a closing tag or the next parameter.
 _BARE = re.compile(
     r"""(?![bfru]?["'])(?:(?![;&,][A-Za-z][\w.]{1,40}=|</\w+>|'(?!\w)|\\++[nrt"])[^\s"`\0\x1b])"""
     f"{{1,{_LONG}}}",
@@ -57,6 +57,8 @@ def assignments(data: bytes) -> Iterator[Span]:
         name, before = stem + match[0], before.removesuffix(stem)
         if before.endswith("\\") and stem.startswith(("n", "r", "t")):
             continue  # It follows an escape, and is seen when the text is read without those.
+        if before[-1] == "/" and before[-2:-1].isalnum():
+            continue  # The name of a file.
         if (kind := kind_of(name)) and (span := _value(text, match, before, name, kind)):
             done = span[1]
             if span[0] < span[1]:
@@ -88,6 +90,10 @@ def _value(text: str, match: re.Match[str], before: str, name: str, kind: Kind) 
         return None
     if sign == ":" and (before.endswith(":") or _FIELDS.match(text, start)):
         return None  # One of many fields, as in an ARN or /etc/passwd.
+    if name == "PASS" and not sign.strip().startswith("="):  # A test runner's verdict.
+        return None
+    if form == "argument" and not _labels_an_argument(name, kind, sign, before):
+        return None
     quoted = _QUOTED.match(text, start)
     if kind == "header" and (header := AUTHORIZATION.match(text, start + bool(quoted))):
         return header.span(1) if is_credential(name, header[0]) else None
@@ -98,7 +104,14 @@ def _value(text: str, match: re.Match[str], before: str, name: str, kind: Kind) 
     if quoted:
         setting |= form != "argument" and name.isupper() and " " not in quoted[2]
         return quoted.span(2) if is_credential(name, quoted[2], setting=setting) else None
+    return _bare_value(text, match, before, name, setting=setting)
 
+
+def _bare_value(
+    text: str, match: re.Match[str], before: str, name: str, *, setting: bool
+) -> Span | None:
+    form = match.lastgroup or ""
+    start, sign = match.end(form), match[form]
     value = _matched(_BARE, text, start)
     if form == "element" and not text.startswith("</", start + len(value)) and len(value) < _LONG:
         return None
@@ -109,6 +122,7 @@ def _value(text: str, match: re.Match[str], before: str, name: str, kind: Kind) 
     if setting and value and _LINE_START.search(before):
         value += _matched(_PAST_A_QUOTE, text, start + len(value))
     alone = bool(_LINE_END.match(text, start + len(value)) and _LINE_START.search(before))
+    # YAML under a name in capitals is an environment, as Compose and Kubernetes have it.
     if name.isupper() and (form == "paired" or (alone and sign == ": ")):
         setting = not (value[:1].isupper() and value.isalpha())  # That is the name of a type.
     if (trimmed := value.rstrip(",;)]}")) != value and not (alone and _ends_password(value)):
@@ -120,6 +134,13 @@ def _value(text: str, match: re.Match[str], before: str, name: str, kind: Kind) 
     return (start, start + len(value)) if is_credential(name, value, setting=setting) else None
 
 
+def _labels_an_argument(name: str, kind: Kind, sign: str, before: str) -> bool:
+    """`setPassword("x")` and `set("API_KEY", "x")` give a value. `f("pass", "x")` may not."""
+    if "," in sign:
+        return name not in ("pass", "secret", "auth", "token") or before.endswith("--")
+    return sign == " " or not name.lower().endswith(("credential", "credentials"))
+
+
 def _ends_password(value: str) -> bool:
     """Whether a closing bracket or a comma at the end of a line is part of a generated password."""
     return re.search(r"[!#%&*@^~]", value) is not None and not is_wordy(value)
@@ -129,9 +150,8 @@ def _may_be_code(value: str, *, setting: bool, alone: bool) -> bool:
     """Without quotes, only a value that no programmer would write can be told from code."""
     if code := _EXPRESSION.match(value):
         plain_name = is_wordy(code[1]) or (code[1].islower() and len(code[1]) < 12)
-        if is_wordy(value) or (
-            plain_name and not ((alone or setting) and re.search(r"[#%@^~!]", value))
-        ):
+        has_signs = (alone or setting) and re.search(r"[#%@^~!]", value)
+        if is_wordy(value) or (plain_name and not has_signs):
             return True
     if setting:
         return False

@@ -20,10 +20,10 @@ _ENDING = re.compile(rf"{NAME_ENDING}\Z")
 _RESOURCE = re.compile(r"(?:[a-z]+-){2,}[a-z\d]+")
 _LABEL = re.compile(r"\w[/=:]\w")
 _TOKEN = re.compile(r"[\w.+/=~:|%!*-]+", re.ASCII)
-# An address, a path, a version, a colour or a number.
+# An address, a path, a version, a colour, a number or escaped characters.
 _NOT_A_VALUE = re.compile(
-    r"\w+://|~/|[A-Z]:\\|arn:|\.{0,2}(?:/[a-z\d._-]+)+/?$|[\^~<>=v]*\d+\.[\dx*.]+$"
-    r"|(?:#|0x)[\da-fA-F]{1,40}$"
+    r"\w+://|~/|[A-Z]:\\|arn:|\.{0,2}(?:/[a-z\d._-]+)+/?$|[\^~<>=v]*\d+\.[\dx*.]+(?:-[\w.-]+)?$"
+    r"|(?:#|0x)[\da-fA-F_]{1,40}$|(?:\\u[\da-f]{4})+$"
 )
 _SECRET_KEYS = frozenset(KINDS_OF_KEY.split("|"))
 # Tokens that an agent must pass on to do its work, and keys that are meant to be known.
@@ -44,7 +44,8 @@ _NO_VALUE = word_set(
 @functools.lru_cache(maxsize=4096)
 def kind_of(name: str) -> Kind | None:
     """What a variable, key or header of this name holds."""
-    if not (ending := _ENDING.search(name)):
+    is_path = "/" in name.rpartition(":")[2]
+    if is_path or not (ending := _ENDING.search(name)):
         return None
     last, stem = words_of(ending[0])[0], name[: ending.start()].rpartition(".")[2]
     before = words_of(stem)
@@ -116,7 +117,7 @@ def remove_named(value: Any) -> Any:
     """A copy of structured data without the secrets that show only beside their names."""
     if isinstance(value, list):  # A header as a pair, or an option and its value.
         names = [
-            name if isinstance(name, str) and (len(value) == 2 or name[:2] == "--") else ""
+            name if isinstance(name, str) and _labels_the_next(name, len(value)) else ""
             for name in ["", *value[:-1]]
         ]
         return [_under(name, item) for name, item in zip(names, value, strict=False)]
@@ -128,6 +129,11 @@ def remove_named(value: Any) -> Any:
         key: _under(label if key in ("value", "Value") else key, item)
         for key, item in value.items()
     }
+
+
+def _labels_the_next(name: str, length: int) -> bool:
+    is_header = "-" in name or name.lower() == "authorization"
+    return name.startswith("--") or (length == 2 and (is_header or name.isupper()))
 
 
 def _under(name: str, item: Any) -> Any:

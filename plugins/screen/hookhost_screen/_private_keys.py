@@ -18,7 +18,7 @@ _PIECE = re.compile(rb"=?[A-Za-z0-9+/]+=*")
 _HEADERS = re.compile(rb"(?:\s++[\w-]++: [^\r\n]*+)*+")
 _BLANK = re.compile(rb"[^A-Za-z\0\"']*+")
 _WORD, _HEX = re.compile(rb"[A-Za-z]{2,}"), re.compile(rb"[0-9A-F]+")
-_MAX_GAP, _FULL_LINE = 400, 60
+_MAX_GAP, _FULL_LINE, _WIDTHS = 400, 60, (64, 70, 76)
 
 
 def private_keys(data: bytes) -> Iterator[Span]:
@@ -38,7 +38,10 @@ def _parts(data: bytes, begin: Span | None, end: Span | None, room: Span) -> lis
     if begin and (headers := _HEADERS.match(data, *room)):
         begin = begin[0], headers.end() if lines and headers.end() < lines[0][0] else begin[1]
         parts = _chain(data, begin, lines)
-    if end and parts and end[0] - parts[-1][1] < 2 * _MAX_GAP:
+    if begin and end and len(whole := [line for line in lines if _is_whole(data, line)]) > 1:
+        # Between both ends of a key, its full lines count however far apart they are.
+        parts = sorted({begin, *parts, *whole})
+    if end and parts and end[0] - parts[-1][1] < 3 * max(_MAX_GAP, parts[-1][0] - parts[-2][1]):
         parts.append(end)
     elif end:
         rest = [line for line in lines if not parts or line > parts[-1]]
@@ -55,6 +58,10 @@ def _is_encoded(line: bytes) -> bool:
     if _HEX.fullmatch(line) and len(set(line)) > 4:
         return False
     return not line.islower() and (len(line) >= _FULL_LINE or not is_wordy(line.decode()))
+
+
+def _is_whole(data: bytes, line: Span) -> bool:
+    return line[1] - line[0] in _WIDTHS and _is_encoded(data[slice(*line)])
 
 
 def _chain(data: bytes, armour: Span, lines: list[Span]) -> list[Span]:
@@ -76,7 +83,7 @@ def _chain(data: bytes, armour: Span, lines: list[Span]) -> list[Span]:
 
 def _short_lines(data: bytes, after: int, line: Span, stop: int) -> list[Span]:
     """What is left of a key after this line: all but the prefix that the line has too."""
-    usual = set(_PIECE.findall(data, max(after, line[0] - _MAX_GAP), line[0]))
+    usual = set(_PIECE.findall(data, max(after, line[0] - max(_MAX_GAP, stop - line[1])), line[0]))
     return [
         piece.span()
         for piece in _PIECE.finditer(data, line[1], stop)

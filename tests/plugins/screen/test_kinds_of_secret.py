@@ -96,7 +96,10 @@ OLDPWD=/Users/Me/Src2
 "nextPageToken": "§"
 "registry-auth-token": "5.0.3-beta.1"
 "password": "Enter your password"
---- PASS: TestParse2Things (0.00s)
+--- PASS: TestParse/2 (0.00s)
+--- PASS: TestParse2Things
+verdaccio-htpasswd: 11.0.0-6-next.41
+PlainAuth("", "user", "pass", "smtp2.example.com")
 secret: my-tls-cert-2024
 arn:aws:secretsmanager:eu-west-1:123456789012:secret:MySecret1-a1b2c3
 password = "[redacted]"
@@ -180,6 +183,11 @@ async def test_a_private_key_goes_from_every_copy_in_any_layout(through, layout,
     assert [line for line in KEY if line[:10] in json.dumps(copies)] == []
 
 
+async def test_the_lines_of_a_key_may_be_far_apart(through):
+    text = "".join(f"{'detail ' * 100}{line}\n" for line in [BEGIN, *KEY, END])
+    assert (await through(text)).text == f"{'detail ' * 100}[redacted]\n" * (len(KEY) + 2)
+
+
 async def test_a_grep_of_a_key_keeps_its_prefixes(through):
     text = (await through("".join(f"id.pem:{line}\n" for line in [BEGIN, *KEY, END]))).text
     assert text == "id.pem:[redacted]\n" * (len(KEY) + 2)
@@ -205,6 +213,8 @@ async def test_data_is_cleaned_by_its_names(through):
             "headers": [["Authorization", f"Bearer {token}"], {"x-api-key": token}],
             "argv": ["login", "--password", password, "--verbose"],
             "nextPageToken": TOKEN,
+            "digests": {"src/auth": TOKEN},
+            "moved": ["config/top-secret", "Backup2"],
             "password": {"type": "string"},
         }
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from ._model.door import Ask as Ask
     from ._model.door import Begun as Begun
     from ._model.door import Caller as Caller
+    from ._model.door import Peer as Peer
     from ._model.door import Postponed as Postponed
+    from ._model.door import Request as Request
     from ._model.effect import Effect as Effect
     from ._model.errors import Denied as Denied
     from ._model.errors import Finding as Finding
@@ -45,7 +47,7 @@ else:  # Hidden from type checkers, which would accept any misspelt name.
             "_hookspecs": "hookimpl",
             "_host.host": "Host handle_tool_call",
             "_model.call": "Call Outcome ProgramRun",
-            "_model.door": "Answer Ask Begun Caller Postponed",
+            "_model.door": "Answer Ask Begun Caller Peer Postponed Request",
             "_model.effect": "Effect",
             "_model.errors": "Denied Finding HookhostError StoreError ToolError",
             "_model.result": "Content Result",

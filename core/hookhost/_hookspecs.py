@@ -11,7 +11,7 @@ from typing import Any, Literal
 import pluggy
 
 from ._model.call import Call, Outcome
-from ._model.door import Ask, Caller
+from ._model.door import Ask, Caller, Request
 from ._model.effect import Effect
 from ._model.errors import Finding
 from ._model.result import Result
@@ -143,6 +143,24 @@ def redact(value: Any) -> Any:
     """On call content (frozen JSON) before it is stored or logged: return a clean value, or None.
 
     Keep the value's shape. If it fails, the content is not kept.
+    """
+
+
+@_spec
+def describe_server() -> Mapping[str, Any] | None:
+    """When an MCP client connects: return `capabilities`, `instructions` or `serverInfo`, or None.
+
+    What all plugins return is put together. If it fails, the client gets an error.
+    """
+
+
+@_spec
+def handle_request(request: Request) -> Mapping[str, Any] | None:
+    """For MCP's methods on resources, prompts, completion and logging: return the result, raise
+    `MCPError`, or return None to pass. It also hears of `tools/list` and of a change of roots.
+
+    The first answer decides. No guard is asked, so give out content only through `request.call`.
+    The hook has no timeout, since that call may wait for a person.
     """
 
 

@@ -17,6 +17,12 @@ import time
 from pathlib import Path
 
 MIB = 2**20
+FEATURES = {
+    "resources": {"subscribe": True, "listChanged": True},
+    "prompts": {"listChanged": True},
+    "completions": {},
+    "logging": {},
+}
 FORM = {"type": "object", "properties": {"colour": {"type": "string"}}}
 
 
@@ -73,12 +79,14 @@ class Exchange:
             "protocolVersion": self.plan.get("version", "2025-11-25"),
             "capabilities": self.capabilities(),
             "serverInfo": {"name": "rogue", "version": "1"},
+            "instructions": self.plan.get("instructions"),
         }
 
     def server_discover(self):
         if not self.modern:
             return self.unknown()
-        return {"supportedVersions": ["2026-07-28"], "capabilities": self.capabilities()}
+        offer = {"capabilities": self.capabilities(), "instructions": self.plan.get("instructions")}
+        return {"supportedVersions": ["2026-07-28"], **offer}
 
     def subscriptions_listen(self):
         self.announce(line(method="notifications/subscriptions/acknowledged", params={}))
@@ -86,9 +94,45 @@ class Exchange:
     def prompts_list(self):
         return {"prompts": self.plan.get("prompts", [])}
 
+    def prompts_get(self):
+        content = {"type": "text", "text": json.dumps(self.params.get("arguments"))}
+        messages = [{"role": role, "content": content} for role in ("user", "assistant")]
+        return {"description": self.params["name"], "messages": messages}
+
+    def resources_list(self):
+        return {"resources": [{"uri": uri, "name": "a"} for uri in self.plan.get("resources", {})]}
+
+    def resources_templates_list(self):
+        templates = self.plan.get("templates", [])
+        return {"resourceTemplates": [{"uriTemplate": each, "name": "a"} for each in templates]}
+
+    def resources_read(self):
+        uri = self.params["uri"]
+        if uri.endswith("missing"):
+            return self.do_error({"code": -32002, "message": "No such", "data": {"uri": uri}})
+        content = self.plan.get("resources", {}).get(uri, self.folder.name)
+        return {"contents": [{"uri": uri, "text": content}]}
+
+    def ping(self):
+        return {}
+
+    resources_subscribe = resources_unsubscribe = logging_setLevel = ping
+
+    def completion_complete(self):
+        ref = self.params["ref"]
+        return {"completion": {"values": [ref.get("name") or ref["uri"]]}}
+
     def tools_list(self):
-        tools, at = self.plan["tools"], int(self.params.get("cursor", 0))
+        tools, at = self.plan["tools"], int(self.params.get("cursor") or 0)
         match self.plan.get("list"):
+            case "empty cursor":
+                is_second = "cursor" in self.params
+                return {"tools": tools[1:]} if is_second else {"tools": tools[:1], "nextCursor": ""}
+            case "ends with an empty cursor":
+                return {"tools": tools[at : at + 1], "nextCursor": "" if at else "1"}
+            case "after roots":
+                self.write(line(id="question", method="roots/list"))
+                self.answers.get()
             case "paged":
                 more = {"nextCursor": str(at + 1)} if at + 1 < len(tools) else {}
                 return {"tools": tools[at : at + 1], **more}
@@ -149,14 +193,19 @@ class Exchange:
             self.write(line(method="notifications/progress", params=report))
         return text("done")
 
-    def do_announce(self):
-        self.announce(line(method="notifications/tools/list_changed"))
+    def do_announce(self, what="tools/list_changed", **params):
+        self.announce(line(method=f"notifications/{what}", params=params))
+        return text("done")
+
+    def do_log(self, data):
+        for level in ("debug", "error"):
+            self.write(line(method="notifications/message", params={"level": level, "data": data}))
         return text("done")
 
     def do_ask(self, message="Which colour?", method="elicitation/create", times=1, **more):
         question = {
             "method": method,
-            "params": {"message": message, "requestedSchema": FORM, **more},
+            "params": more.get("params", {"message": message, "requestedSchema": FORM, **more}),
         }
         if not self.modern:
             for _ in range(times):
@@ -227,7 +276,7 @@ class Rogue:
         else:
             from .rogue_http import RogueHttp
 
-            self.http = RogueHttp(folder, streams=transport == "sse")
+            self.http = RogueHttp(folder, transport)
             self.table = {"url": self.http.url}
         self.table["start_timeout"] = 90
 

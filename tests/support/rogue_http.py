@@ -11,9 +11,11 @@ from .rogue import Exchange, line, text
 
 
 class RogueHttp(ThreadingHTTPServer):
-    def __init__(self, folder, streams):
+    def __init__(self, folder, transport):
+        """`transport` is `json` or `sse` for streamable HTTP, or `old` for HTTP+SSE."""
         super().__init__(("127.0.0.1", 0), Handler)
-        self.folder, self.streams = folder, streams
+        self.folder, self.streams, self.is_old = folder, transport == "sse", transport == "old"
+        self.endpoint, self.unknown_session = "/messages?session=1", 404
         self.url = f"http://127.0.0.1:{self.server_port}/mcp"
         self.session, self.requests, self.hang_ups = "first", [], []
         self.news, self.unsent = queue.Queue(), queue.Queue()
@@ -61,6 +63,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.note()
         self.begin(200, "text/event-stream")
+        if self.server.is_old:
+            self.wfile.write(f"event: endpoint\ndata: {self.server.endpoint}\n\n".encode())
         self.hold(self.server.unsent if "last-event-id" in self.headers else self.server.news)
 
     def do_POST(self):
@@ -70,7 +74,11 @@ class Handler(BaseHTTPRequestHandler):
             json.loads(self.rfile.read(int(self.headers["content-length"]))),
         )
         if self.headers.get("mcp-session-id", server.session) != server.session:
-            return self.begin(404)
+            return self.begin(server.unknown_session)
+        if server.is_old:
+            if self.begin(202 if self.path == server.endpoint else 405) and self.path != "/mcp":
+                Exchange(server.folder, message, server.news.put, server.news.put).run()
+            return None
         method = message.get("method")
         streams = server.streams or method == "subscriptions/listen"
         write = self.event if streams else self.wfile.write

@@ -2,11 +2,27 @@
 
 import asyncio
 import json
+import os
 
 from hookhost.testing import make_host
 from hookhost_upstream import Upstream
 
-from . import PATIENCE
+from . import PATIENCE, ROOT, need
+
+PEERS = ROOT / os.environ.get("PEERS_DIR", ".peers")
+
+
+def peer(name):
+    """The program of a public server that `.ci/peers` installs."""
+    places = [
+        PEERS / name / folder / f"mcp-server-{name}" for folder in ("bin", "node_modules/.bin")
+    ]
+    return str(need(next(filter(os.path.exists, places), None), f"the {name} server (.ci/peers)"))
+
+
+def adopted(command, name="server"):
+    """The arguments of `hookhost serve` in a client's adopted entry."""
+    return [f"--adopted={name}", "--", *map(str, command)]
 
 
 def proxy(*plugins, store=":memory:", **servers):

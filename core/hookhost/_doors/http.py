@@ -22,8 +22,9 @@ from .._model.door import Caller
 from .._model.errors import HookhostError
 from .http_gate import Gate, unavailable
 from .http_listener import STALL_TIMEOUT, Listener, listen
-from .mcp import Context, McpDoor
+from .mcp import McpDoor
 from .pacer import Pacer
+from .peers import Audience, Context
 
 _FLUSH_TIMEOUT = 2
 
@@ -95,9 +96,10 @@ async def serving(
     with listen(address) as socket:
         bound, port = socket.getsockname()[:2]
         _check_access(host, settings, bound, auth=auth)
+        host.peer = audience = Audience()
         async with host:
             await host.store.write(lambda transaction: None)  # Fail now if it cannot be written.
-            door = McpDoor(host, name, _pacer_of, _identify, interceptors=interceptors)
+            door = McpDoor(host, name, audience, _pacer_of, _identify, interceptors=interceptors)
             sessions = StreamableHTTPSessionManager(
                 door.server,
                 session_idle_timeout=settings.session_timeout,
@@ -111,7 +113,7 @@ async def serving(
                     yield f"http://{address.rpartition(':')[0]}:{port}/mcp"
                 finally:
                     gate.closing = listener.should_exit = True
-                    door.listeners.close()
+                    door.features.listeners.close()
                     for pacer in list(pacers.values()):
                         pacer.close()
                     await _finish_requests(host, gate)

@@ -103,7 +103,7 @@ def add_interceptors(
             raise MCPError(types.INVALID_PARAMS, cause)
         kind, phase, handle, _ = found
         # The invoker is not the person, so it is never asked; and its word is no proof of identity.
-        caller = attrs.evolve(caller_of(ctx), ask=None, progress=None)
+        caller = attrs.evolve(caller_of(ctx), ask=None, progress=None, peer=None)
         principal = (params.context or {}).get("principal")
         if isinstance(principal, dict) and isinstance(principal.get("id"), str):
             caller = attrs.evolve(caller, client=f"{caller.client} for {principal['id']}")

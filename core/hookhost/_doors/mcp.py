@@ -1,17 +1,15 @@
 """Answers `tools/list` and `tools/call` from a host, in both protocol eras."""
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import mcp_types as types
 import pydantic
-from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
+from mcp.server.context import CallNext, HandlerResult
 from mcp.server.lowlevel import Server
 from mcp.server.session import ServerSession
-from mcp.server.subscriptions import InMemorySubscriptionBus, ListenHandler, ToolsListChanged
 from mcp.shared.exceptions import MCPError
 from mcp_types.methods import serialize_server_result, validate_client_request
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
@@ -19,14 +17,16 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from .._host.host import Host
 from .._model.door import ASK_TIMEOUT, Answer, Caller
 from .._model.errors import Denied, HookhostError
-from .._model.result import ERROR_META, Result
+from .._model.result import ERROR_META, RPC_ERROR_META, Result
 from .._model.text import printable
 from .._model.tool import Tool
 from .._model.version import __version__
+from .features import Features, protocol_error
+from .only_client import ROOTS, OnlyClient
 from .pacer import Pacer
+from .peers import Audience, Context, RequestPeer, is_modern
 from .questions import Question, Questions, Request
 
-Context = ServerRequestContext[Any, Any]
 Identify = Callable[[Context], Mapping[str, Any]]
 """Gives the `actor`, `groups` and `session` of a request."""
 PacerOf = Callable[[Context], tuple[Pacer, object]]
@@ -34,6 +34,7 @@ PacerOf = Callable[[Context], tuple[Pacer, object]]
 
 _log = logging.getLogger("hookhost")
 _MALFORMED = "A call needs a string `name`, and `arguments` must be an object of valid text."
+_PACED = ("tools/list", "resources/read", "prompts/get")
 _CAN_ASK = types.ClientCapabilities(
     elicitation=types.ElicitationCapability(form=types.FormElicitationCapability())
 )
@@ -87,10 +88,6 @@ def _listing(tools: Iterable[Tool], version: str) -> dict[str, Any]:
     return {**envelope, "tools": listed}
 
 
-def _is_modern(ctx: Context) -> bool:
-    return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
-
-
 def _is_plain_text(block: Mapping[str, Any]) -> bool:
     return len(block) == 2 and block["type"] == "text"
 
@@ -112,6 +109,7 @@ class McpDoor:
         self,
         host: Host,
         name: str,
+        audience: Audience,
         pacer_of: PacerOf,
         identify: Identify | None = None,
         *,
@@ -122,21 +120,21 @@ class McpDoor:
         """Calls and listings, whether held or started."""
         self._pacer_of, self._identify = pacer_of, identify
         self._questions = Questions(host, shared=identify is not None)
-        self._bus = InMemorySubscriptionBus()
-        self._only_client: ServerSession | None = None
+        self._audience = audience
+        self._only_client = audience if isinstance(audience, OnlyClient) else None
         self._listings: dict[str, dict[str, Any]] = {}
         self._announcing: set[asyncio.Task[None]] = set()
-        self.listeners = ListenHandler(self._bus)
+        self.features = Features(host, audience, self.caller, self._make_call)
         self.server: Server[Any] = Server(
             name,
             version=__version__,
             get_tool_input_schema=self._input_schema,
             on_list_tools=self._list,
             on_call_tool=self._call,
-            on_subscriptions_listen=self.listeners,
         )
+        self.features.add_to(self.server)
         # Replaces the SDK's tracing, which costs time on every message even with no exporter.
-        self.server.middleware[:] = [self._pace]
+        self.server.middleware[:] = [self._receive]
         host.on_tools_changed(self._tools_changed)
         if interceptors:
             from .interceptors import add_interceptors
@@ -144,7 +142,10 @@ class McpDoor:
             add_interceptors(self.server, host, self.caller)
 
     def caller(self, ctx: Context) -> Caller:
-        return caller_of(ctx, **self._identify(ctx)) if self._identify else caller_of(ctx)
+        # A remote caller has no roots here: they would choose the project that rules speak of.
+        roots = self._only_client.folders if self._only_client else None
+        identity = self._identify(ctx) if self._identify else {}
+        return caller_of(ctx, peer=RequestPeer(ctx), roots=roots, **identity)
 
     def _input_schema(self, name: str) -> Mapping[str, Any] | None:
         tool = self.host.tools.get(name)
@@ -152,8 +153,7 @@ class McpDoor:
 
     async def _list(self, ctx: Context, _params: object) -> Any:
         version = ctx.protocol_version
-        if self._identify is None and version not in MODERN_PROTOCOL_VERSIONS:
-            self._only_client = ctx.session
+        await self.features.offer(ctx, ctx.method, ctx.params or {})
         try:
             shown = {tool.name for tool in await self.host.tools_for(self.caller(ctx))}
         except HookhostError as error:
@@ -164,17 +164,31 @@ class McpDoor:
         return {**whole, "tools": [tool for tool in whole["tools"] if tool["name"] in shown]}
 
     async def _call(self, ctx: Context, params: types.CallToolRequestParams) -> Any:
-        caller, modern = self.caller(ctx), ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
-        reply: Result | Question
-        asks = modern and can_ask(ctx.session)
-        if asks or (modern and params.request_state is not None):
-            answered = params.request_state, params.input_responses
-            request = Request(params.name, params.arguments, caller, asks, *answered)
-            if isinstance(reply := await self._questions.call(request), Question):
-                return reply
-        else:
-            reply = await self.host.call(params.name, params.arguments, caller=caller)
-        return self._answer(params.name, reply, modern)
+        reply = await self._make_call(ctx, params, params.name, params.arguments)
+        if isinstance(reply, Question):
+            return reply
+        return self._answer(params.name, reply, is_modern(ctx))
+
+    async def _make_call(
+        self, ctx: Context, params: Any, tool: str, arguments: Any
+    ) -> Result | Question:
+        caller = self.caller(ctx)
+        if not is_modern(ctx):
+            return await self.host.call(tool, arguments, caller=caller)
+        only = self._only_client
+        if only and self._reads_roots() and (question := only.ask_for_roots(ctx, params)):
+            return question
+        able = ctx.session.client_capabilities
+        if params.request_state is None and not (able and (able.elicitation or able.sampling)):
+            return await self.host.call(tool, arguments, caller=caller)
+        answered = params.request_state, params.input_responses
+        asks = can_ask(ctx.session)
+        return await self._questions.call(Request(tool, arguments, caller, asks, *answered))
+
+    def _reads_roots(self) -> bool:
+        """Asking costs a modern client a round trip, so it is only done if they may be used."""
+        hooks = self.host.hooks
+        return bool(hooks["describe_call"] or hooks["resolve_effects"] or hooks["handle_request"])
 
     async def _call_directly(self, ctx: Context, params: Mapping[str, Any]) -> dict[str, Any]:
         """A call after a handshake. The SDK's own route would validate the request twice, and
@@ -195,7 +209,21 @@ class McpDoor:
         unknown = result.is_error and result.error_code == "unknown_tool"
         if unknown and (name not in self.host.tools or result.meta[ERROR_META]["plugin"] == "host"):
             raise MCPError(types.INVALID_PARAMS, result.text, {"_meta": result.meta})
+        if result.is_error and RPC_ERROR_META in result.meta:
+            raise protocol_error(result)
         return _wire(result, modern)
+
+    async def _receive(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+        if self._only_client and ctx.method != "initialize":
+            self._only_client.hear(ctx)
+        if ctx.method == "tools/call" or ctx.method in _PACED:
+            return await self._pace(ctx, call_next)
+        reply = await call_next(ctx)
+        if ctx.method in ("initialize", "server/discover") and isinstance(reply, dict):
+            return await self.features.introduce(ctx, reply)
+        if ctx.method == "notifications/roots/list_changed" and self._only_client:
+            await self.features.offer(ctx, ctx.method, {})
+        return reply
 
     async def _pace(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """Hold the requests that can have large replies until their client has room for them.
@@ -203,8 +231,6 @@ class McpDoor:
         A call that never reaches our handler is an attempt all the same, and gets its record.
         """
         is_call, params = ctx.method == "tools/call", ctx.params or {}
-        if not is_call and ctx.method != "tools/list":
-            return await call_next(ctx)
         name = given if isinstance(given := params.get("name"), str) else ""
         kind = name[:256] if is_call else ctx.method
         reply: HandlerResult = None
@@ -212,7 +238,8 @@ class McpDoor:
         self.unanswered += 1
         try:
             # A repeat brings the answer to a question, and its call has had its turn.
-            is_repeat = params.get("requestState") and is_call and _is_modern(ctx)
+            is_repeat = is_modern(ctx) and params.get("requestState") not in (None, "", ROOTS)
+            is_repeat = is_repeat and ctx.method != "tools/list"
             if not is_repeat and (turn := pacer.start(request, kind)) is not None:
                 try:
                     refusal = await turn
@@ -223,9 +250,9 @@ class McpDoor:
                     raise
                 if refusal is not None:
                     if is_call:
-                        return _wire(await self._refuse(ctx, name, refusal), _is_modern(ctx))
+                        return _wire(await self._refuse(ctx, name, refusal), is_modern(ctx))
                     raise MCPError(types.INTERNAL_ERROR, str(refusal))
-            if is_call and not _is_modern(ctx) and ctx.session.client_params is not None:
+            if is_call and not is_modern(ctx) and ctx.session.client_params is not None:
                 reply = await self._call_directly(ctx, params)
             else:
                 reply = await call_next(ctx)
@@ -245,12 +272,6 @@ class McpDoor:
 
     def _tools_changed(self) -> None:
         self._listings.clear()
-        task = asyncio.create_task(self._announce())
+        task = asyncio.create_task(self._audience.notify("notifications/tools/list_changed", {}))
         self._announcing.add(task)
         task.add_done_callback(self._announcing.discard)
-
-    async def _announce(self) -> None:
-        await self._bus.publish(ToolsListChanged())
-        if self._only_client is not None:
-            with contextlib.suppress(Exception):  # The client has gone.
-                await self._only_client.send_tool_list_changed()

@@ -16,14 +16,16 @@ from typing import Any
 
 import attrs
 import mcp_types as types
+from mcp.shared.exceptions import MCPError
 
 from .._host.host import Host
-from .._model.door import ASK_TIMEOUT, Answer, Caller, Postponed
+from .._model.door import ASK_TIMEOUT, Answer, Caller, Peer, Postponed
 from .._model.errors import Denied, StoreError, ToolError
 from .._model.result import Result
 from .._model.text import new_id
 from .._model.tool import Tool
 from .._store.transaction import Transaction
+from .peers import plain
 
 MAX_OPEN_QUESTIONS = 512
 MAX_HOOK_QUESTIONS = 8
@@ -160,6 +162,7 @@ class Exchange:
             ask=self._ask_for_tool if request.can_ask else request.caller.ask,
             confirm=self._ask_for_hook if request.can_ask else None,
             progress=request.caller.progress and self._progress,
+            peer=request.caller.peer and _RepeatingPeer(self, request.caller.peer),
         )
         by_call[self._call_id] = self
         try:
@@ -183,8 +186,13 @@ class Exchange:
         self._resumed.set()
         return await self.reply()
 
+    @property
+    def is_listening(self) -> bool:
+        """False between a question and its repeat, when no request is open."""
+        return not self._question.done()
+
     async def _progress(self, done: float, total: float | None, message: str | None) -> None:
-        if self.request.caller.progress and not self._question.done():
+        if self.request.caller.progress and self.is_listening:
             await self.request.caller.progress(done, total, message)
 
     async def send(self, question: Question) -> Request:
@@ -243,6 +251,27 @@ class Exchange:
             raise
         finally:
             questions.tickets.pop(key, None)
+
+
+class _RepeatingPeer:
+    """The client of an exchange, whichever of its requests is open."""
+
+    is_modern = True
+
+    def __init__(self, exchange: Exchange, first: Peer) -> None:
+        self._exchange = exchange
+        self.capabilities, self.log_level = first.capabilities, first.log_level
+
+    async def request(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        asked = {"inputRequests": {_KEY: {"method": method, "params": params}}}
+        repeat = await self._exchange.send(Question.model_validate(asked, by_name=False))
+        if (answer := (repeat.responses or {}).get(_KEY)) is None:
+            raise MCPError(types.INVALID_REQUEST, "The client gave no answer.")
+        return plain(answer)
+
+    async def notify(self, method: str, params: Mapping[str, Any]) -> None:
+        if (peer := self._exchange.request.caller.peer) and self._exchange.is_listening:
+            await peer.notify(method, params)
 
 
 def _form(message: str, schema: Mapping[str, Any] | None) -> Question:

@@ -12,10 +12,10 @@ import math
 import os
 import re
 from collections import deque
+from collections.abc import Awaitable
 from typing import Any, Self
 
 import mcp_types as types
-from mcp.server.lowlevel import NotificationOptions
 from mcp.server.runner import serve_loop
 from mcp.shared.message import ServerMessageMetadata, SessionMessage
 
@@ -24,12 +24,14 @@ from .._model.values import freeze
 from .._runtime.pipes import Writer
 from .lines import MAX_LINE_BYTES, LineReader, Oversize
 from .mcp import McpDoor
+from .only_client import OnlyClient
 from .pacer import Pacer
 
 # How far input is read past calls that are held, to find cancellations and answers behind them.
 _MAX_AHEAD = 64 * 2**20
 _MESSAGE_COST = _MAX_AHEAD // 8192
 MAX_BATCH = 1000
+_HELLO_SECONDS = 2.0
 # Clients put the id before the params or at the very end, where an argument cannot imitate it.
 _ID = rb'"id"\s*:\s*(-?[1-9]\d{0,17}|0|"[\w.:-]{1,100}")\s*'
 _ID_AT_AN_END = re.compile(rb"\A\s*\{[^{\[]*?" + _ID + rb",|" + _ID + rb"\}\s*\Z")
@@ -95,14 +97,15 @@ class _Streams:
         self._asked: set[Any] = set()
         self._deadline: float | None = None
         self._changed = asyncio.Event()
-        self._shook_hands = False
+        self.shook_hands = False
 
-    async def opens_with_handshake(self) -> bool:
+    async def peek(self) -> types.JSONRPCMessage | None:
         """Wait for the first message, and leave it to be read."""
-        if first := await anext(self, None):
-            self._ready.appendleft(first)
-            self._shook_hands = getattr(first.message, "method", None) == "initialize"
-        return self._shook_hands
+        if (first := await anext(self, None)) is None:
+            return None
+        self._ready.appendleft(first)
+        self.shook_hands = getattr(first.message, "method", None) == "initialize"
+        return first.message
 
     def __aiter__(self) -> Self:
         return self
@@ -188,7 +191,7 @@ class _Streams:
             cause = "This is not a JSON-RPC 2.0 message with an id of its own, or a batch of them."
             shown = given_id if is_request and has_id and given_id not in self._unanswered else None
             return self._reply(_error(shown, types.INVALID_REQUEST, cause), batch)
-        if is_request and self._shook_hands and _claims_modern(message):
+        if is_request and self.shook_hands and _claims_modern(message):
             cause = "This connection began with a handshake. Open another for protocol 2026-07-28."
             return self._reply(_error(given_id, types.INVALID_REQUEST, cause), batch)
         # A subscription never ends by itself, so nothing may wait for its answer.
@@ -241,12 +244,13 @@ class _Streams:
         pass
 
 
-async def _speak(door: McpDoor, streams: _Streams) -> None:
+async def _speak(door: McpDoor, streams: _Streams, first: Awaitable[object]) -> None:
     server = door.server
-    options = server.create_initialization_options(NotificationOptions(tools_changed=True))
+    options = server.create_initialization_options()
     gc.freeze()
+    await first
     # `run` peeks too, but then relays each message through a queue: a twentieth of a call.
-    if await streams.opens_with_handshake():
+    if streams.shook_hands:
         await serve_loop(server, streams, streams, lifespan_state={}, init_options=options)
     else:
         await server.run(streams, streams, options)
@@ -260,9 +264,15 @@ async def serve_stdio(
     reader, writer = LineReader(os.dup(stdin)), Writer(os.dup(stdout), gone.cancel)
     pacer = Pacer()
     pacer.outputs.add(writer.unsent.__len__)
+    streams = _Streams(reader, writer, pacer, host)
+    first = asyncio.create_task(streams.peek())
+    host.peer = client = OnlyClient()
+    if host.hooks["handle_request"]:  # Its servers may offer more to a client that can do more.
+        await asyncio.wait([first], timeout=_HELLO_SECONDS)
+        client.introduce(first.result() if first.done() else None)
     async with host:
-        door = McpDoor(host, name, lambda _: (pacer, object()), interceptors=interceptors)
-        speaking = asyncio.create_task(_speak(door, _Streams(reader, writer, pacer, host)))
+        door = McpDoor(host, name, client, lambda _: (pacer, object()), interceptors=interceptors)
+        speaking = asyncio.create_task(_speak(door, streams, first))
         try:
             await asyncio.wait([speaking, gone], return_when=asyncio.FIRST_COMPLETED)
             if not gone.done():

@@ -13,7 +13,7 @@ from .._config.file import ConfigFile, ConfigSource, config_path, data_dir
 from .._config.settings import Config, HostSettings
 from .._config.watch import Watch
 from .._model.call import Approvals, Call, Scope, Status
-from .._model.door import Begun, Caller
+from .._model.door import Begun, Caller, Peer, Request
 from .._model.errors import Denied, Finding, HookhostError
 from .._model.result import Result
 from .._model.text import new_id
@@ -71,6 +71,8 @@ class Host:
         """What relative paths in the config start from."""
         self.data_dir: Path = data_dir()
         """Where keys go. It may not exist yet."""
+        self.peer: Peer | None = None
+        """The MCP door's clients, outside any call. The door sets it before the host starts."""
         self.store: Store = setup.pipeline.store
         setup.load()
 
@@ -418,6 +420,16 @@ class Host:
     async def authenticate(self, token: str) -> Caller:
         """Whose bearer token this is. Raises `Denied`, or `HookhostError` if a hook fails."""
         return await services.authenticate(self._setup.hooks, token)
+
+    async def describe_server(self) -> dict[str, Any]:
+        """What the plugins offer an MCP client besides tools. Raises `HookhostError`."""
+        return await services.describe_server(self._setup.hooks)
+
+    async def handle_request(self, request: Request) -> Mapping[str, Any] | None:
+        """The first answer that a plugin has to an MCP request, if any has one."""
+        if self._setups.is_stale():
+            await self._setups.follow()
+        return await services.handle_request(self._setup.hooks, request)
 
     async def routes(self) -> list[Any]:
         """The Starlette routes that the plugins add to an HTTP server."""

@@ -6,7 +6,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import attrs
 
-from .door import ASK_TIMEOUT, Answer
+from .door import ASK_TIMEOUT, Answer, Peer
 from .effect import Effect
 from .errors import Denied
 from .result import Result
@@ -31,6 +31,8 @@ Status = Literal[
 
 class Client(Protocol):
     """The connection back to the caller. The pipeline provides it."""
+
+    peer: Peer | None
 
     def progress(self, done: float, total: float | None, message: str | None) -> None: ...
     def ask(self, message: str, schema: Any, *, timeout: float) -> Coroutine[Any, Any, Answer]: ...
@@ -123,6 +125,11 @@ class Call:
     async def roots(self) -> tuple[str, ...]:
         """The folders that the client works in, the project first. Empty if it names none."""
         return await self._connection.roots()
+
+    @property
+    def peer(self) -> Peer | None:
+        """The MCP client that made the call, if one did."""
+        return self._connection.peer
 
     @property
     def notes(self) -> Mapping[str, Any]:

@@ -32,6 +32,31 @@ class Ask(Protocol):
     ) -> Awaitable[Answer]: ...
 
 
+class Peer(Protocol):
+    """An MCP client, for a plugin that passes on the protocol's own messages.
+
+    Nothing that is sent this way is redacted: use `Host.redact` first.
+    """
+
+    @property
+    def capabilities(self) -> Mapping[str, Any] | None:
+        """What it has declared. None if it stands for many clients."""
+
+    @property
+    def is_modern(self) -> bool:
+        """Whether it is known to speak 2026-07-28 or later."""
+
+    @property
+    def log_level(self) -> str | None:
+        """The lowest level of log message that it wants with this request, if it wants any."""
+
+    async def request(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Its result, in either protocol era. Raises `MCPError`, and has no timeout."""
+
+    async def notify(self, method: str, params: Mapping[str, Any]) -> None:
+        """Send a notification, if the client has asked for such."""
+
+
 def _names(groups: Iterable[str]) -> tuple[str, ...]:
     return (groups,) if isinstance(groups, str) else tuple(groups)
 
@@ -58,6 +83,20 @@ class Caller:
     """The folder in which the agent's own tool would run, if the door knows one."""
     roots: Callable[[], Awaitable[Sequence[str]]] | None = None
     """Gives the folders that the client works in, the project first."""
+    peer: Peer | None = None
+    """The client itself, if the door speaks MCP."""
+
+
+@attrs.frozen
+class Request:
+    """An MCP message that the host does not answer itself, for `handle_request`."""
+
+    method: str
+    params: Mapping[str, Any] = attrs.field(repr=False)
+    caller: Caller
+    call: Callable[[str, Mapping[str, Any]], Awaitable[Result]]
+    """For `resources/read` and `prompts/get`: makes one governed call of a tool, and returns a
+    success. Anything else ends the request, and the hook may run again after a question."""
 
 
 class Postponed(BaseException):

@@ -10,6 +10,8 @@ from .values import FrozenDict, freeze
 
 OWN_META = "hookhost/"
 ERROR_META = "hookhost/error"
+RPC_ERROR_META = "hookhost/rpc_error"
+"""On an error result: the code with which an MCP client gets it as a JSON-RPC error."""
 INCOMPLETE_META = "hookhost/after_call_failed"
 
 _REQUIRED_TEXT = {

@@ -35,7 +35,7 @@ class ClientConnection:
     _closed = False
 
     def __init__(self, caller: Caller, hooks: Hooks, reasons: list[str]) -> None:
-        self._reasons = reasons
+        self._reasons, self.peer = reasons, caller.peer
         self._caller, self.hooks, self._loop = caller, hooks, asyncio.get_running_loop()
 
     def progress(self, done: float, total: float | None, message: str | None) -> None:

@@ -1,14 +1,14 @@
 """One connection to a server, in either protocol era.
 
 The SDK negotiates and matches replies to requests. Lists and results are taken from it raw,
-since its typed calls refuse a whole list over one bad tool.
+since its typed calls refuse a whole list over one bad tool, and a result over one null.
 """
 
 import asyncio
 import contextlib
 import itertools
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Collection, Mapping
 from types import SimpleNamespace
 from typing import Any, cast
 
@@ -18,41 +18,38 @@ from mcp.shared import inbound
 from mcp.shared.dispatcher import CallOptions, DispatchContext
 from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
-from hookhost import Call, __version__
+from hookhost import __version__
 
-from ._questions import Flight, relay
-from ._stream import MAX_MESSAGE, TOOLS_CHANGED, UNDELIVERED, Fault, Stream
+from ._flight import Flight
+from ._relay import Relay
+from ._stream import Fault, Stream
 
-MAX_TOOLS = 2000
-MAX_PAGES = 1000
 _MAX_ROUNDS = 100
-_MAX_PROGRESS = 10_000
 _ABANDONED_SECONDS = 60
-_OTHER_LISTS = {
-    "resources": {"resources/list": "resources", "resources/templates/list": "resourceTemplates"},
-    "prompts": {"prompts/list": "prompts"},
-}
+_ACKNOWLEDGED = "notifications/subscriptions/acknowledged"
 _US = {"name": "hookhost", "version": __version__}
-_CHANGED = (TOOLS_CHANGED, "notifications/subscriptions/acknowledged")
 
 
 async def _unused(*_arguments: Any, **_more: Any) -> Any:
-    """The SDK insists on callbacks for what `Client` handles itself."""
+    """The SDK declares a capability only if it has a callback, though `Relay` does the work."""
+
+
+def _plain(model: Any) -> dict[str, Any]:
+    return model.model_dump(by_alias=True, mode="json", exclude_none=True) if model else {}
 
 
 class Client:
-    def __init__(self, name: str, stream: Stream, on_change: Callable[[], None]) -> None:
-        self.stream = stream
+    def __init__(self, stream: Stream, relay: Relay) -> None:
+        self.stream, self.relay = stream, relay
         self.flights: dict[object, Flight] = {}
-        self._name, self._on_change = name, on_change
         self._dispatcher: JSONRPCDispatcher[Any] = JSONRPCDispatcher(stream, stream)
         self._ids = itertools.count(10)  # Past those that the SDK takes to negotiate.
-        self._tasks: list[asyncio.Task[None]] = []
-        self._envelope: dict[str, Any] = {}
-        self.version = self.server_name = ""
-        self.capabilities = types.ServerCapabilities()
-        self.others: list[str] = []
-        """What it has besides tools."""
+        self._reading: asyncio.Task[None] | None = None
+        self._listening: asyncio.Task[None] | None = None
+        self._acknowledged = asyncio.Event()
+        self.version, self.instructions, self.modern = "", "", False
+        self.info: dict[str, Any] = {}
+        self.capabilities: dict[str, Any] = {}
 
     async def open(self, eras: tuple[str, ...]) -> None:
         """Connect in the first of these eras that the server accepts. Raises `Fault`."""
@@ -60,76 +57,74 @@ class Client:
         running = asyncio.Event()
         status = cast(Any, SimpleNamespace(started=running.set))
         reading = self._dispatcher.run(self._answer, _unused, self._notice, task_status=status)
-        self._tasks.append(asyncio.create_task(reading))
+        self._reading = asyncio.create_task(reading)
         await running.wait()
+        ours = types.ClientCapabilities.model_validate(self.relay.capabilities())
         session = ClientSession(
             dispatcher=self._dispatcher,
             client_info=types.Implementation.model_validate(_US),
-            elicitation_callback=_unused,
-            elicitation_capabilities=types.ElicitationCapability.model_validate({"form": {}}),
+            elicitation_callback=_unused if ours.elicitation else None,
+            elicitation_capabilities=ours.elicitation,
+            sampling_callback=_unused if ours.sampling else None,
+            sampling_capabilities=ours.sampling,
+            list_roots_callback=_unused if ours.roots else None,
+            extensions=ours.extensions,
         )
+        faults = []
         for era in eras:
             try:
                 await (session.discover() if era == "modern" else session.initialize())
                 break
             except (MCPError, ValueError, RuntimeError) as error:
-                if era == eras[-1] or self.stream.ended:
-                    raise self._fault(error) from None
-        self.version = session.protocol_version or ""
-        self.server_name = session.server_info.name if session.server_info else ""
-        self.capabilities = session.server_capabilities or self.capabilities
-        if session.discover_result is not None:
-            self._envelope = {
-                types.PROTOCOL_VERSION_META_KEY: self.version,
-                types.CLIENT_INFO_META_KEY: _US,
-                types.CLIENT_CAPABILITIES_META_KEY: {"elicitation": {"form": {}}},
-            }
-            if self.capabilities.tools and self.capabilities.tools.list_changed:
-                self._tasks.append(asyncio.create_task(self._subscribe()))
-        kinds = [kind for kind in _OTHER_LISTS if getattr(self.capabilities, kind)]
-        found = await asyncio.gather(*map(self._has_any, kinds))
-        self.others = list(itertools.compress(kinds, found))
-
-    async def _has_any(self, kind: str) -> bool:
-        """Many frameworks declare resources and prompts for a server that has none."""
-        with contextlib.suppress(Fault, TimeoutError):
-            async with asyncio.timeout(1):
-                for method, key in _OTHER_LISTS[kind].items():
-                    if (await self._request(method, {})).get(key):
-                        return True
-                return False
-        return True
+                faults.append(fault := self._fault(error))
+                # A wish for a sign-in or a pause would be the same in the other era.
+                if self.stream.ended or fault.needs_login or fault.retry_after is not None:
+                    raise fault from None
+        else:
+            raise faults[eras.index("handshake") if "handshake" in eras else 0]
+        self.version, self.instructions = session.protocol_version or "", session.instructions or ""
+        self.info, self.capabilities = map(
+            _plain, (session.server_info, session.server_capabilities)
+        )
+        self.modern = session.discover_result is not None
 
     async def close(self) -> None:
         self.stream.end("was stopped")
-        for task in self._tasks[1:]:
-            task.cancel()
+        if self._listening:
+            self._listening.cancel()
         try:
             await self.stream.close()
         finally:
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            tasks = filter(None, [self._reading, self._listening])
+            await asyncio.gather(*tasks, return_exceptions=True)
 
     def _fault(self, error: Exception) -> Fault:
         if not isinstance(error, MCPError):
             return Fault("did not introduce itself in a version of MCP that hookhost knows")
-        if error.code == UNDELIVERED:
-            return Fault(error.message)
+        if isinstance(error.error.data, Fault):
+            return error.error.data
         if error.code == types.CONNECTION_CLOSED and self.stream.ended:
             return Fault(self.stream.ended)
         data = "" if error.error.data is None else f" {json.dumps(error.error.data)}"
-        return Fault(f"answered with error {error.code}: {error.message}{data}")
+        return Fault(f"answered with error {error.code}: {error.message}{data}", error=error.error)
 
-    async def _request(
+    async def request(
         self,
         method: str,
-        params: dict[str, Any],
+        params: Mapping[str, Any],
         flight: Flight | None = None,
         headers: Mapping[str, str] | None = None,
     ) -> dict[str, Any]:
-        number, meta = next(self._ids), dict(self._envelope)
-        stamps = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version, **(headers or {})}
-        if self._envelope:
-            stamps[inbound.MCP_METHOD_HEADER] = method
+        number, meta = next(self._ids), dict(params.get("_meta", {}))
+        stamps = {inbound.MCP_PROTOCOL_VERSION_HEADER: self.version}
+        peer = flight.call.peer if flight else None
+        if self.modern:
+            stamps |= {inbound.MCP_METHOD_HEADER: method, **(headers or {})}
+            meta[types.PROTOCOL_VERSION_META_KEY] = self.version
+            meta[types.CLIENT_INFO_META_KEY] = _US
+            meta[types.CLIENT_CAPABILITIES_META_KEY] = self.relay.capabilities(peer)
+            if peer and peer.log_level:
+                meta[types.LOG_LEVEL_META_KEY] = peer.log_level
         if flight is not None:
             self.flights[number], meta["progressToken"] = flight, number
         options: CallOptions = {"request_id": number, "headers": stamps}
@@ -149,70 +144,52 @@ class Client:
             else:
                 self.flights.pop(number, None)
 
-    async def list_tools(self, seconds: float) -> tuple[list[Any], str]:
-        """The definitions, unchecked, and why the list is incomplete if it is."""
-        tools: list[Any] = []
-        cursors, size = [""], 0
-        try:
-            async with asyncio.timeout(seconds):
-                while self.capabilities.tools is not None:
-                    place = {"cursor": cursors[-1]} if cursors[-1] else {}
-                    page = await self._request("tools/list", place)
-                    cursor = page.get("nextCursor") or ""
-                    if not isinstance(page.get("tools"), list) or not isinstance(cursor, str):
-                        raise Fault("sent a malformed list of tools")
-                    tools += page["tools"]
-                    size += len(json.dumps(page))
-                    more = cursor in cursors or len(cursors) >= MAX_PAGES or size > MAX_MESSAGE
-                    if len(tools) > MAX_TOOLS or (cursor and more):
-                        raise Fault("sent a list of tools that is too long or has no end")
-                    if not cursor:
-                        break
-                    cursors.append(cursor)
-        except (Fault, TimeoutError) as error:
-            if not tools or self.stream.ended:
-                raise
-            return tools[:MAX_TOOLS], str(error) or "took too long over its list of tools"
-        return tools, ""
+    async def notify(self, method: str) -> None:
+        await self._dispatcher.notify(method, None)
 
     async def call(
-        self, tool: str, mirrored: Mapping[tuple[str, ...], str], arguments: Any, call: Call
+        self, method: str, params: dict[str, Any], flight: Flight, headers: Mapping[str, str]
     ) -> dict[str, Any]:
         """The raw result. The request is repeated only when the server asks for that."""
-        params, headers = {"name": tool, "arguments": arguments}, {}
-        if self._envelope:
-            headers = inbound.mcp_param_headers(mirrored, arguments)
-            headers[inbound.MCP_NAME_HEADER] = inbound.encode_header_value(tool)
-        flight, more = Flight(self._name, call), dict[str, Any]()
-        try:
+        name = inbound.encode_header_value(params["name"] if "name" in params else params["uri"])
+        headers, more = {**headers, inbound.MCP_NAME_HEADER: name}, dict[str, Any]()
+        async with flight:
             for _ in range(_MAX_ROUNDS):
-                reply = await self._request("tools/call", params | more, flight, headers)
-                if not self._envelope or reply.get("resultType") != "input_required":
+                reply = await self.request(method, params | more, flight, headers)
+                if not self.modern or reply.get("resultType") != "input_required":
                     return reply
-                more = await flight.continuation(reply)
-        finally:
-            flight.land()
+                more = await self.relay.continuation(flight, reply)
         raise Fault(f"asked for the call to be repeated {_MAX_ROUNDS} times")
 
-    async def _subscribe(self) -> None:
-        """Each acknowledgement counts as a change, which covers the time without a subscription."""
+    async def listen(self, kinds: Collection[str], uris: Collection[str]) -> None:
+        """In the modern era: hear of changes of these lists and resources, and of no others."""
+        changing = [kind for kind in kinds if self.capabilities.get(kind, {}).get("listChanged")]
+        wanted: dict[str, Any] = {f"{kind}ListChanged": True for kind in changing}
+        wanted |= {"resourceSubscriptions": sorted(uris)} if uris else {}
+        earlier = self._listening
+        self._acknowledged.clear()
+        self._listening = asyncio.create_task(self._keep_listening(wanted)) if wanted else None
+        try:
+            if uris:
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._acknowledged.wait(), 2)
+        finally:
+            if earlier is not None:
+                earlier.cancel()
+
+    async def _keep_listening(self, wanted: dict[str, Any]) -> None:
         for attempt in itertools.count():
             with contextlib.suppress(Fault):
-                wanted = {"notifications": {"toolsListChanged": True}}
-                await self._request("subscriptions/listen", wanted)
+                await self.request("subscriptions/listen", {"notifications": wanted})
             await asyncio.sleep(min(1 + attempt, 30))
 
     def _notice(self, method: str, params: Mapping[str, Any] | None) -> bool:
         """Runs in the order of arrival, so progress and changes are known before the result."""
-        if method in _CHANGED:
-            self._on_change()
-        elif method == "notifications/progress":
-            with contextlib.suppress(ValueError):
-                report = types.ProgressNotificationParams.model_validate(params, by_name=False)
-                if flight := self.flights.get(report.progress_token):
-                    # Dropped and not cut, since half a secret would get past the redact hooks.
-                    text = report.message if len(report.message or "") <= _MAX_PROGRESS else None
-                    flight.call.progress(report.progress, report.total, text)
+        if method == _ACKNOWLEDGED:
+            self._acknowledged.set()
+            self.relay.outdated()  # Something may have changed while nobody was listening.
+        else:
+            self.relay.notice(method, params or {}, self.flights)
         return True
 
     async def _answer(
@@ -220,11 +197,11 @@ class Client:
     ) -> dict[str, Any]:
         if method == "ping":
             return {}
-        if method != "elicitation/create":
-            raise MCPError(types.METHOD_NOT_FOUND, "hookhost passes on only questions with forms.")
         during = getattr(context.message_metadata, "related_request_id", None)
         flights = [flight for number, flight in self.flights.items() if during in (None, number)]
         try:
-            return await relay(flights, params)
+            return await self.relay.answer(method, params, flights)
         except Fault as fault:
+            if fault.error is not None:
+                raise MCPError.from_error_data(fault.error) from None
             raise MCPError(types.INVALID_REQUEST, f"The server {fault}.") from None

@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine
-from typing import Any
+import secrets
+from collections.abc import Callable
 
 import httpx2
 import mcp_types as types
@@ -12,32 +12,35 @@ from mcp.shared.message import SessionMessage
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from ._settings import Settings
-from ._stream import MALFORMED, MAX_MESSAGE, TOO_LARGE, TOOLS_CHANGED, Fault, Stream, encode, parse
+from ._stream import MALFORMED, MAX_MESSAGE, TOOLS_CHANGED, Fault, Stream, encode, parse
+from ._tokens import TokenFolder
+from ._web import (
+    MAX_NOTICES,
+    NOTICE_SECONDS,
+    Web,
+    broken,
+    is_stream,
+    read_body,
+    spawn,
+    status_fault,
+)
+from ._words import Words
 
 _SESSION = "mcp-session-id"
-_MAX_NOTICES = 256
-_NOTICE_SECONDS = 10
+_FORGOTTEN = "has forgotten the session"
+_OPENING = ("initialize", "server/discover")
+_ABOUT_THE_SESSION = (400, 404, 410)
+_ABOUT_THE_REQUEST = (200, 400, 404, 500)
+"""The statuses with which servers send a JSON-RPC error that says more than the status."""
 
 
-class Remote(Stream):
-    def __init__(self, settings: Settings, on_end: Callable[[], None]) -> None:
-        super().__init__(on_end)
-        self._settings = settings
+class Remote(Web):
+    def __init__(
+        self, settings: Settings, tokens: TokenFolder, words: Words, on_end: Callable[[], None]
+    ) -> None:
+        super().__init__(settings, tokens, words, on_end)
         self._headers = {"accept": "application/json, text/event-stream"}
-        self._requests: dict[object, asyncio.Task[None]] = {}
-        self._notices: dict[object, asyncio.Task[None]] = {}
-        self._http: httpx2.AsyncClient
-
-    async def open(self) -> None:
-        given = {name.lower(): value.strip() for name, value in self._settings.headers.items()}
-        given = {name: value for name, value in given.items() if value}
-        self._http = httpx2.AsyncClient(
-            headers={**given, "accept-encoding": "identity", "content-type": "application/json"},
-            timeout=httpx2.Timeout(None, connect=_NOTICE_SECONDS),
-            # Nothing is retried, so an idle connection must go before the server drops it.
-            limits=httpx2.Limits(max_keepalive_connections=16, keepalive_expiry=1.5),
-        )
-        self._url = httpx2.URL(self._settings.url)
+        self._turned_away: list[types.RequestId] = []
 
     async def send(self, item: SessionMessage, /) -> None:
         message, method = item.message, getattr(item.message, "method", None)
@@ -47,45 +50,34 @@ class Remote(Stream):
         elif VERSION in stamps:
             self._headers[VERSION] = stamps[VERSION]
         if isinstance(message, types.JSONRPCRequest):
-            return _spawn(self._requests, message.id, self._request(message, stamps))
+            return spawn(self._requests, message.id, self._request(message, stamps))
         if method == "notifications/initialized":  # It must arrive before the first request.
-            await self._notify(message)
-            return _spawn(self._notices, method, self._listen())
+            listening = asyncio.Event()
+            spawn(self._notices, method, self._listen(listening))
+            # A server may ask for roots at once, and that is lost if the stream is not open yet.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(listening.wait(), 0.25)
+            return await self._notify(message)
         if isinstance(message, types.JSONRPCNotification) and message.params:  # A cancellation.
             if task := self._requests.get(message.params.get("requestId")):
                 task.cancel()
             if self._headers.get(VERSION) in MODERN_PROTOCOL_VERSIONS:
                 return None  # Hanging up is the signal.
-        if len(self._notices) < _MAX_NOTICES:
-            _spawn(self._notices, object(), self._notify(message))
+        if len(self._notices) < MAX_NOTICES:
+            spawn(self._notices, object(), self._notify(message))
         return None
 
-    @contextlib.asynccontextmanager
-    async def _exchange(
-        self, verb: str, headers: dict[str, str], body: bytes | None = None
-    ) -> AsyncIterator[httpx2.Response]:
-        try:
-            async with self._http.stream(
-                verb, self._url, headers=self._headers | headers, content=body
-            ) as response:
-                if response.status_code == 404 and _SESSION in self._headers and verb != "GET":
-                    self.end("has forgotten the session")
-                if response.headers.get("content-encoding", "identity") != "identity":
-                    raise Fault("sent a compressed reply, which was not asked for")
-                yield response
-        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            self.end(why := f"cannot be reached ({str(error) or 'no answer'})")
-            raise Fault(why) from None
-        except httpx2.SSEError:
-            raise Fault(TOO_LARGE) from None
-
     async def _notify(self, message: types.JSONRPCMessage) -> None:
+        await self._status_of(message)
+
+    async def _status_of(self, message: types.JSONRPCMessage) -> int | None:
         with contextlib.suppress(Fault, httpx2.HTTPError, TimeoutError):
             async with (
-                asyncio.timeout(_NOTICE_SECONDS),
-                self._exchange("POST", {}, encode(message)),
+                asyncio.timeout(NOTICE_SECONDS),
+                self._exchange("POST", self._url, self._headers, encode(message)) as response,
             ):
-                pass
+                return response.status_code
+        return None
 
     async def _request(self, request: types.JSONRPCRequest, stamps: dict[str, str]) -> None:
         events = _Events(self, request.id)
@@ -100,10 +92,10 @@ class Remote(Stream):
                 pass
             if not events.answered:
                 raise Fault("hung up without a reply")
-        except Fault as fault:
-            self.fail(request.id, str(fault))
-        except Exception as error:  # Without its text, which can quote a header.
-            self.fail(request.id, f"broke the connection ({type(error).__name__})")
+        except Exception as error:
+            fault = broken(error)
+            fault.sent = fault.sent or bool(events.last_id)  # Only the resumption was turned away.
+            self.fail(request.id, fault)
 
     async def _post(
         self,
@@ -112,71 +104,83 @@ class Remote(Stream):
         events: "_Events",
         hops: int = 3,
     ) -> None:
-        async with self._exchange("POST", stamps, encode(request)) as response:
+        headers = self._headers | stamps
+        async with self._exchange("POST", self._url, headers, encode(request)) as response:
             if response.next_request is not None:
-                # Only before any call is made, and never to where our headers do not belong.
-                moved, opening = response.next_request.url, ("initialize", "server/discover")
-                same_origin = (moved.scheme, moved.netloc) == (self._url.scheme, self._url.netloc)
-                if not (hops and same_origin and request.method in opening):
-                    place = moved.copy_with(userinfo=b"", query=None, fragment=None)
-                    raise Fault(f"redirects to {place}, which is not followed")
-                self._url = moved
+                self._follow(response, allowed=hops > 0 and request.method in _OPENING)
                 return await self._post(request, stamps, events, hops - 1)
             if request.method == "initialize" and _SESSION in response.headers:
                 self._headers[_SESSION] = response.headers[_SESSION]
-            if _is_stream(response):
+            if is_stream(response):
                 return await events.read(response)
-            body = bytearray()
-            async for chunk in response.aiter_bytes():
-                body += chunk
-                if len(body) > MAX_MESSAGE:
-                    raise Fault(TOO_LARGE)
-        if response.status_code not in (401, 403):
+            body, status = await read_body(response), response.status_code
+        if status in _ABOUT_THE_SESSION and await self._is_forgotten(status):
+            events.answered = True
+            return await self._start_over(request.id)
+        if status in _ABOUT_THE_REQUEST or response.is_success:
             events.take(parse(body))
         if not events.answered:
-            status = f"answered with HTTP status {response.status_code}"
-            raise Fault(MALFORMED if response.status_code == 200 else status)
+            raise Fault(MALFORMED) if status == 200 else status_fault(response)
         return None
 
-    async def _resume(self, events: "_Events") -> bool:
+    async def _is_forgotten(self, status: int) -> bool:
+        """The status for that is 404, but many servers say 400, as they do to any bad request."""
+        if _SESSION not in self._headers or status != 400:
+            return _SESSION in self._headers
+        ping = types.JSONRPCRequest(jsonrpc="2.0", id=secrets.token_hex(8), method="ping")
+        return await self._status_of(ping) in _ABOUT_THE_SESSION
+
+    async def _start_over(self, request: types.RequestId) -> None:
+        """Wait a moment for the other requests, since ending would leave their fate unknown."""
+        self._turned_away.append(request)
+        others = [task for key, task in self._requests.items() if key not in self._turned_away]
+        try:
+            if others:
+                await asyncio.wait(others, timeout=1)
+        finally:
+            for each in self._turned_away:
+                self.fail(each, Fault(_FORGOTTEN, sent=False, reconnects=True))
+            self.end(_FORGOTTEN)
+
+    async def _resume(self, events: "_Events", opened: asyncio.Event | None = None) -> bool:
         """Read on from the last event. False if the server offers no stream."""
         await asyncio.sleep(events.pause)
         events.pause = events.pause or 1.0
         place = {"last-event-id": events.last_id} if events.last_id else {}
-        async with self._exchange("GET", place) as response:
-            if not _is_stream(response):
+        async with self._exchange("GET", self._url, self._headers | place) as response:
+            if opened:
+                opened.set()
+            if not is_stream(response):
                 return False
             with contextlib.suppress(httpx2.ReadError, httpx2.RemoteProtocolError):
                 await events.read(response)
             return True
 
-    async def _listen(self) -> None:
+    async def _listen(self, opened: asyncio.Event) -> None:
         """The handshake era's stream of messages that belong to no request."""
-        events, offered = _Events(self, None), False
+        events, chances = _Events(self, None), 2  # A server may offer it only after the handshake.
         changed = types.JSONRPCNotification(jsonrpc="2.0", method=TOOLS_CHANGED)
         while True:
             try:
-                if not await self._resume(events):
-                    if not offered:
+                if not await self._resume(events, opened):
+                    if (chances := chances - 1) == 0:
                         return
-                    raise Fault
-                offered = True
+                    if chances > 0:
+                        continue
+                    raise Fault("offers no stream now")
+                chances = -1
             except (Fault, httpx2.HTTPError, ValueError):
                 events.last_id, events.pause = "", min(2 * events.pause, 60)
             if not events.last_id:  # A change may have been lost in the gap.
                 self.deliver(changed)
 
     async def close(self) -> None:
-        tasks = [*self._requests.values(), *self._notices.values()]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._end_tasks()
         if _SESSION in self._headers:
             with contextlib.suppress(Exception):
-                async with asyncio.timeout(0.5), self._exchange("DELETE", {}):
+                async with asyncio.timeout(0.5), self._exchange("DELETE", self._url, self._headers):
                     pass
-        if hasattr(self, "_http"):
-            await self._http.aclose()
+        await super().close()
 
 
 class _Events:
@@ -207,15 +211,3 @@ class _Events:
                     continue
                 message.id, self.answered = self._request, True  # An error may lack the id.
             self._stream.deliver(message, self._request)
-
-
-def _is_stream(response: httpx2.Response) -> bool:
-    kind = response.headers.get("content-type", "").partition(";")[0]
-    return response.status_code == 200 and kind.strip().lower() == "text/event-stream"
-
-
-def _spawn(
-    tasks: dict[object, asyncio.Task[None]], key: object, work: Coroutine[Any, Any, None]
-) -> None:
-    tasks[key] = asyncio.create_task(work)
-    tasks[key].add_done_callback(lambda _: tasks.pop(key, None))

@@ -1,8 +1,10 @@
-"""Where a relative path leads when the reference filesystem server is given it."""
+"""The folders of the reference filesystem server, and where it takes a relative path to lead."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
 
 FILESYSTEM_SERVER = "secure-filesystem-server"
 
@@ -24,3 +26,35 @@ def among(path: str, folders: Sequence[str]) -> str | None:
     found = [os.path.normpath(os.path.join(folder, path)) for folder in folders]
     inside = (each for each in found if any(Path(each).is_relative_to(f) for f in folders))
     return next(inside, found[0] if found else None)
+
+
+def real_folders(roots: Sequence[Mapping[str, Any]]) -> list[str]:
+    """The roots that it accepts, as it spells them."""
+    from urllib.request import url2pathname
+
+    urls = [urlsplit(root["uri"]) for root in roots if root["uri"].startswith("file://")]
+    paths = [url2pathname(url.path) for url in urls if url.netloc in ("", "localhost")]
+    return [os.path.realpath(path) for path in paths if os.path.isdir(path)]
+
+
+def narrowed(roots: Sequence[Mapping[str, Any]], folders: Sequence[str]) -> list[Any]:
+    """A root around folders that the config names gives way to them: it would open up more."""
+    own = [Path(folder).resolve() for folder in folders]
+    kept: list[Any] = []
+    for root in roots:
+        paths = [path for path in real_folders([root]) if reach_outside([path], folders)]
+        inner = [folder for path in paths for folder in own if folder.is_relative_to(path)]
+        kept += [{"uri": folder.as_uri()} for folder in inner] or [root]
+    return kept
+
+
+def reach_outside(paths: Sequence[str], folders: Sequence[str]) -> bool:
+    own = [os.path.realpath(folder) for folder in folders]
+    return bool(own) and not all(any(Path(p).is_relative_to(f) for f in own) for p in paths)
+
+
+def lists(result: Mapping[str, Any], folders: Sequence[str]) -> bool:
+    """Whether a result of `list_allowed_directories` has these folders and no others."""
+    text = "".join(block.get("text", "") for block in result.get("content", ()))
+    listed = text.partition("\n")[2]
+    return os.path.normcase(listed) == os.path.normcase("\n".join(folders))

@@ -3,7 +3,7 @@
 import difflib
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import attrs
 
@@ -23,7 +23,11 @@ _TAKEN = '{"note": "This name has belonged to another server."}'
 
 @attrs.frozen
 class Change:
-    """A tool that is held back. `pinned` and `current` are its definitions, as JSON text."""
+    """What is held back. `pinned` and `current` are its definitions, as JSON text.
+
+    `tool` may also be `prompt NAME` or `instructions of SERVER`. For an adopted server, `server`
+    is its name, `#`, and a digest that tells it from others of that name.
+    """
 
     server: str
     tool: str
@@ -53,6 +57,11 @@ def digests(transaction: Transaction, server: str) -> dict[str, str]:
     return dict(rows)
 
 
+def definition(transaction: Transaction, server: str, tool: str) -> str:
+    sql = "SELECT definition FROM upstream_pins WHERE server = ? AND tool = ?"
+    return str(transaction.query(sql, (server, tool))[0][0])
+
+
 def record(transaction: Transaction, server: str, seen: Mapping[str, str]) -> dict[str, str]:
     """Pin what is new, note what differs, and return the server's digests. No pin ever goes."""
     pinned = digests(transaction, server)
@@ -79,13 +88,17 @@ def record(transaction: Transaction, server: str, seen: Mapping[str, str]) -> di
     return pinned
 
 
-def changes(transaction: Transaction) -> list[Change]:
+def changes(transaction: Transaction, held: Mapping[str, Collection[str]]) -> list[Change]:
+    """`held` has what adopted servers last held back, which counts however long ago that was."""
     rows = transaction.query(
-        "SELECT server, tool, definition, changed_to FROM upstream_pins "
-        "WHERE changed_to <> definition AND changed_seen > ?",
-        (transaction.now - _SIGHTING_SECONDS,),
+        "SELECT server, tool, definition, changed_to, changed_seen FROM upstream_pins "
+        "WHERE changed_to <> definition"
     )
-    return [Change(*row) for row in sorted(rows)]
+    return [
+        Change(server, tool, pinned, current)
+        for server, tool, pinned, current, seen in sorted(rows)
+        if seen > transaction.now - _SIGHTING_SECONDS or tool in held.get(server, ())
+    ]
 
 
 def accept(transaction: Transaction, change: Change) -> bool:

@@ -3,42 +3,52 @@
 from __future__ import annotations
 
 import asyncio
-import logging
-import re
-from typing import TYPE_CHECKING, Any, NoReturn
+import contextlib
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from hookhost import Call, Denied, Finding, HookhostError, Host, Tool, hookimpl
+from hookhost import Call, Effect, Finding, HookhostError, Host, Request, Tool, hookimpl
 
-from . import _paths, _pins
+from . import _adopted, _pins, _status
 from ._settings import Settings
 
 if TYPE_CHECKING:
+    from ._names import Names
     from ._server import Server
 
-_log = logging.getLogger("hookhost.upstream")
+_MAX_NOTED = 2048
 
 
 class Upstream:
-    """Offers the tools of other MCP servers. Reach it as `host.plugins["upstream"]`."""
+    """Offers what other MCP servers have. Reach it as `host.plugins["upstream"]`."""
 
-    migrations = _pins.MIGRATIONS
+    migrations = (*_pins.MIGRATIONS, _adopted.MIGRATION)
 
-    def __init__(self, settings: dict[str, Settings], host: Host) -> None:
+    def __init__(
+        self, settings: dict[str, Settings], host: Host, previous: Upstream | None = None
+    ) -> None:
         for name, table in settings.items():
-            _check_name(name, table)
-        settings = {name: table for name, table in settings.items() if table.adopted is not True}
-        self.start_timeout = max((table.start_timeout for table in settings.values()), default=0)
-        self._settings, self._host = settings, host
+            table.check_name(name)
+        self._settings = {n: table for n, table in settings.items() if table.adopted is not True}
+        self.start_timeout = max((t.start_timeout for t in self._settings.values()), default=0)
+        self._host, self._previous = host, previous
+        self._is_adopted = any(table.adopted for table in self._settings.values())
+        self._wanted = list(self._settings)
         self._servers: list[Server] = []
-        self._owners: dict[str, Server] = {}
-        self._tools: list[Tool] = []
-        self._clashes: list[tuple[str, str]] = []
-        self._serving = False
+        self._names: Names | None = None
+        self._notices: set[asyncio.Task[None]] = set()
+
+    def start_only_for(self, tool: str) -> None:
+        """Before the host starts: leave out the servers that cannot have a tool of this name."""
+        fitting = self._settings.items()
+        self._wanted = [name for name, table in fitting if tool.startswith(table.prefix_of(name))]
 
     async def changes(self) -> list[_pins.Change]:
-        """The tools that any process on the store is holding back, or lately was."""
-        found = await self._host.store.read(_pins.changes)
-        keys = {table.key(name) for name, table in self._settings.items()}
+        """What any process on the store is holding back, or lately was."""
+        adopted = await self._other_adopted()
+        held = {key: status["held"] for key, status in adopted.items()}
+        found = await self._host.store.read(lambda transaction: _pins.changes(transaction, held))
+        keys = {*adopted, *(table.key(name) for name, table in self._settings.items())}
         return [change for change in found if change.server in keys]
 
     async def accept(self, change: _pins.Change) -> None:
@@ -48,141 +58,147 @@ class Upstream:
                 f"Another version of {change.tool} was accepted meanwhile. Look at it again."
             )
 
+    async def status(self) -> list[dict[str, Any]]:
+        """Each started or adopted server, as `hookhost upstream list --json` shows it."""
+        found = await self._other_adopted()
+        if self._names is not None:
+            found = {s.offers.key: _status.of(s, self._names) for s in self._servers} | found
+        return _status.with_changes(found, await self.changes())
+
+    async def _other_adopted(self) -> dict[str, dict[str, Any]]:
+        return {} if self._is_adopted else await self._host.store.read(_adopted.statuses)
+
     async def resolve_path(self, call: Call, argument: str, path: str) -> str | None:
         """For the effects plugin: where a relative path leads. With no argument, from the cwd."""
-        if (server := self._owners.get(call.tool)) is None or not server.settings.command:
+        if (server := self._owner(call)) is None or not server.settings.command:
             return None
-        cwd = server.settings.folder(self._host.config_dir)
         if not argument:
-            return str(cwd)
-        await server.admit(call.tool)  # Waits for a server that is starting again.
-        if server.client is None or server.client.server_name != _paths.FILESYSTEM_SERVER:
-            return None
-        return _paths.among(path, _paths.allowed_folders(server.settings.command, cwd))
+            return str(server.settings.folder(self._host.config_dir))
+        return await server.calls.resolve_path(call, path)
 
-    def _prefix(self, name: str) -> str:
-        prefix = self._settings[name].prefix
-        if self._settings[name].adopted:
-            return ""
-        return f"{name}_" if prefix is None else prefix
+    def _owner(self, call: Call) -> Server | None:
+        """An agent's own tool may bear the name of one of ours."""
+        if self._names is None or call.provider in ("", "door"):
+            return None
+        return self._names.owners.get(call.tool)
 
     @hookimpl(trylast=True)
     async def register_tools(self) -> list[Tool]:
-        if self._settings:
-            from ._server import Server  # Brings the MCP SDK, which is slow to import.
+        previous, self._previous = self._previous, None
+        if not self._wanted:
+            return []
+        from ._names import Names  # These bring the MCP SDK, which is slow to import.
+        from ._server import Server
 
-            self._servers = [
-                Server(name, table, self._prefix(name), self._host, self._publish)
-                for name, table in self._settings.items()
-            ]
-        await asyncio.gather(*(server.started() for server in self._servers))
-        self._serving = True
-        self._arrange()
-        return self._tools
+        running = {server.name: server for server in previous._servers} if previous else {}
+        new = []
+        for name in self._wanted:
+            server = earlier = running.get(name)
+            if server is None or server.settings != self._settings[name]:
+                new.append(server := Server(name, self._settings[name], self._host))
+                server.resources.watched = set(earlier.resources.watched if earlier else ())
+            server.users.append(self._publish)
+            self._servers.append(server)
+        await asyncio.gather(*(server.started() for server in new))
+        before = previous._names if previous else None
+        self._names = Names(self._host, self._servers, before)
+        self._announce((before or self._names).others, self._names.others)
+        return self._names.tools
 
     def _publish(self) -> None:
-        if self._serving:
-            before = self._tools
-            self._arrange()
-            if self._tools != before:
-                self._host.replace_tools(self, self._tools)
-
-    def _arrange(self) -> None:
-        """A name stays with whoever has it. A free one goes to the longest prefix."""
-        if not self._servers:
+        if (names := self._names) is None:
             return
-        from ._tools import named_tool
+        tools, others = names.tools, names.others
+        names.arrange()
+        if names.tools != tools:
+            with contextlib.suppress(HookhostError):  # A reload has just retired this plugin.
+                self._host.replace_tools(self, names.tools)
+        self._announce(others, names.others)
 
-        taken = self._host.tools.keys() - self._owners.keys()
-        owners = {n: s for s in self._servers for n in s.offers if self._owners.get(n) is s}
-        tools, clashes = [], []
-        for server in sorted(self._servers, key=lambda server: -len(server.prefix)):
-            for name, offer in server.offers.items():
-                free = name not in taken and server.may_have(name)
-                if not free or owners.setdefault(name, server) is not server:
-                    note = f"lists {name}, which is left out: the name is taken. Set its prefix"
-                    clashes.append((server.name, note))
-                else:
-                    # A bare stand-in: even a complaint about arguments would quote the new schema.
-                    stand_in = not server.trusts(offer)
-                    held = named_tool(name, _held_back, listed=False)
-                    tools.append(held if stand_in else offer.tool)
-        for clash in set(clashes) - set(self._clashes):
-            _log.warning("The upstream server %r %s.", *clash)
-        self._owners, self._tools, self._clashes = owners, tools, clashes
+    def _announce(self, before: Mapping[str, object], now: Mapping[str, object]) -> None:
+        """The host itself tells clients of a change of tools."""
+        for kind in now:
+            if now[kind] != before[kind] and (peer := self._host.peer) is not None:
+                task = asyncio.create_task(peer.notify(f"notifications/{kind}/list_changed", {}))
+                self._notices.add(task)
+                task.add_done_callback(self._notices.discard)
 
     @hookimpl
     async def possible_tools(self) -> list[str]:
-        return [name for server in self._servers for name in server.possible_tools()]
+        """Rules may also name the tools of servers that this process does not start."""
+        idle = [t.prefix_of(n) for n, t in self._settings.items() if n not in self._wanted]
+        adopted: dict[str, dict[str, Any]] = {}
+        with contextlib.suppress(HookhostError):
+            adopted = await self._other_adopted()
+        return [
+            *(name for server in self._servers for name in server.possible_tools()),
+            *(f"{prefix}*" for prefix in idle),
+            *(name for status in adopted.values() for name in (*status["tools"], *status["held"])),
+        ]
+
+    @hookimpl
+    async def describe_server(self) -> Mapping[str, Any] | None:
+        if not self._servers:
+            return None
+        from ._requests import introduction
+
+        return introduction(self._servers)
+
+    @hookimpl
+    async def handle_request(self, request: Request) -> Mapping[str, Any] | None:
+        if not self._servers:
+            return None
+        from ._requests import Answer
+
+        return await Answer(self._host, self._servers, request).give()
+
+    @hookimpl
+    async def describe_call(self, call: Call) -> list[Effect] | None:
+        if (server := self._owner(call)) is None:
+            return None
+        if server.settings.adopted:  # The tool's name does not say whose it is.
+            call.note("upstream", server.name)
+        own = {tool.name: method for method, tool in server.calls.own_tools.items()}
+        if own.get(call.tool) == "prompts/get":
+            call.note("prompt", _noted(call.arguments["name"]))
+        if own.get(call.tool) != "resources/read":
+            return None
+        call.note("uri", _noted(uri := call.arguments["uri"]))
+        call.note("described_by", "upstream")
+        return _effects_of_reading(uri)
 
     @hookimpl
     async def check_call(self, call: Call) -> None:
-        if server := self._owners.get(call.tool):
-            await server.admit(call.tool)
+        if server := self._owner(call):
+            await server.calls.admit(call)
 
     @hookimpl
     async def before_run(self, call: Call) -> None:
         """Again, since the tool may have changed while a person was being asked."""
         await self.check_call(call)
 
-    async def status(self) -> list[dict[str, Any]]:
-        """Each started server as `hookhost upstream list --json` shows it."""
-        changes = await self.changes()
-        return [
-            {
-                "name": server.name,
-                "state": server.state,
-                "protocol": server.client and server.client.version,
-                "tools": [
-                    name
-                    for name, offer in server.offers.items()
-                    if self._owners.get(name) is server and server.trusts(offer)
-                ],
-                "problem": server.problem or None,
-                "notes": server.notes + [n for by, n in self._clashes if by == server.name],
-                "changed": [
-                    {"tool": change.tool, "diff": change.diff}
-                    for change in changes
-                    if change.server == server.key
-                ],
-            }
-            for server in self._servers
-        ]
-
     @hookimpl
     async def check_health(self) -> list[Finding]:
-        findings = []
-        for server in await self.status():
-            name = server["name"]
-            who, table = f"The upstream server {name!r}", f"[upstream.{name}]"
-            if server["problem"]:
-                fix = f"Check {table}, and that the server works by itself."
-                findings.append(Finding("problem", f"{who} {server['problem']}.", fix))
-            else:
-                findings.append(Finding("ok", f"{who} offers {len(server['tools'])} tools."))
-            for note in server["notes"]:
-                fix = f"If you need that, change {table} or connect the server directly."
-                findings.append(Finding("warning", f"{who} {note}.", fix))
-            for change in server["changed"]:
-                fix = f"Run `hookhost upstream accept {name}` at a terminal."
-                findings.append(Finding("problem", f"{who} has changed {change['tool']}.", fix))
-        return findings
+        return [finding for server in await self.status() for finding in _status.findings(server)]
 
     @hookimpl
     async def stop(self) -> None:
-        servers, self._servers, self._serving = self._servers, [], False
-        await asyncio.gather(*(server.stop() for server in servers))
+        """A server that the plugin of a newer config uses runs on."""
+        servers, self._servers, self._names = self._servers, [], None
+        for server in servers:
+            server.users.remove(self._publish)
+        await asyncio.gather(*(server.stop() for server in servers if not server.users))
 
 
-def _check_name(name: str, table: Settings) -> None:
-    if table.adopted:
-        fits, rule = name.isprintable() and 0 < len(name) <= 200, "1 to 200 printable characters"
-    else:
-        fits = bool(re.fullmatch(r"(?a)[\w-]{1,31}", name))
-        rule = "1 to 31 letters, digits, '_' and '-'"
-    if not fits:
-        raise HookhostError(f"{name[:80]!r} cannot name a server. Use {rule}.")
+def _noted(text: str) -> str:
+    """Not cut, since half a secret would get past the redact hooks."""
+    return text if len(text) <= _MAX_NOTED else f"({len(text)} characters)"
 
 
-async def _held_back(arguments: dict[str, Any], call: Call) -> NoReturn:
-    raise Denied("The tool was held back when this call began. Call again.", code="tool_changed")
+def _effects_of_reading(uri: str) -> list[Effect]:
+    # URL parsers drop tabs and line breaks anywhere, and control characters in front.
+    cleaned = uri.translate(dict.fromkeys(b"\t\r\n")).lstrip("".join(map(chr, range(33))))
+    scheme = cleaned.partition(":")[0].lower()
+    if scheme == "file":
+        return [Effect("read", cleaned)]
+    return [Effect("send", cleaned, {"fetches": True})] if scheme in ("http", "https") else []

@@ -13,6 +13,8 @@ from urllib.parse import parse_qsl, quote, urlsplit
 
 import attrs
 
+from hookhost import HookhostError
+
 # Hiding values such as "1" or "true" would garble every message.
 _MIN_SECRET = 6
 # For a variable such as HOME or PYTHONPATH, which hookhost itself must not obey.
@@ -116,6 +118,22 @@ class Settings:
         if self.adopted and not self.cwd:  # The client chose it, as it would directly.
             return Path.cwd()
         return self.cwd or (config_dir if config_dir.is_dir() else Path.home())
+
+    def check_name(self, name: str) -> None:
+        if self.adopted:
+            fits, rule = name.isprintable() and 0 < len(name) <= 200, "200 printable characters"
+        else:
+            fits = bool(re.fullmatch(r"(?a)[\w-]{1,31}", name))
+            rule = "31 letters, digits, '_' and '-'"
+        if not fits:
+            raise HookhostError(f"{name[:80]!r} cannot name a server. Use 1 to {rule}.")
+
+    def prefix_of(self, name: str) -> str:
+        return "" if self.adopted else f"{name}_" if self.prefix is None else self.prefix
+
+    def own_tool(self, name: str, method: str) -> str:
+        """The name under which guards see a read or a prompt. Rules for the prefix cover it."""
+        return method if self.adopted else f"{self.prefix or f'{name}_'}{method}"
 
     def key(self, name: str) -> str:
         """Whose pins are its own. Many projects have a server called "db"."""

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 from collections.abc import Callable
 
 from mcp.client.stdio import get_default_environment
@@ -17,9 +16,6 @@ _ENDLESS_LINE = 2**30
 _MAX_UNREAD = 4 * MAX_MESSAGE
 _KEPT_END = 256
 _KEPT_STDERR = 2**14
-# Servers put the id before the result or at the very end, where content cannot imitate it.
-_ID_FIRST = re.compile(rb'\s*\{(?![^{\[]*"method")[^{\[]*?"id"\s*:\s*(\d{1,18})\s*[,}]')
-_ID_LAST = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z')
 
 
 class Child(Stream):
@@ -77,7 +73,7 @@ class Child(Stream):
         self._line += piece
         if self._dropped or len(self._line) > MAX_MESSAGE:
             if not self._dropped:
-                self._blame(self._line[:_KEPT_END], b"", TOO_LARGE)
+                self.blame(self._line[:_KEPT_END], b"", TOO_LARGE)
             self._dropped += len(self._line) - 2 * _KEPT_END
             del self._line[_KEPT_END:-_KEPT_END]
             if self._dropped > _ENDLESS_LINE:
@@ -92,13 +88,7 @@ class Child(Stream):
         for message in messages:
             self.deliver(message)
         if not messages:
-            self._blame(line[:_KEPT_END], line[-_KEPT_END:], TOO_LARGE if dropped else MALFORMED)
-
-    def _blame(self, head: bytearray, tail: bytearray | bytes, why: str) -> None:
-        """Fail the request that an unreadable line was meant for, and no other."""
-        for found in (_ID_FIRST.match(head), _ID_LAST.search(tail)):
-            if found:
-                self.fail(int(found[1]), why)
+            self.blame(line[:_KEPT_END], line[-_KEPT_END:], TOO_LARGE if dropped else MALFORMED)
 
     def _end_soon(self, why: str) -> None:
         """Its last reply and its exit status may still be on their way."""

@@ -1,11 +1,14 @@
-"""What both transports share. They only carry messages; the protocol stays the SDK's.
+"""What all transports share. They only carry messages; the protocol stays the SDK's.
 
 The SDK's own transports keep a line or a JSON body of any size, leave a call waiting when its
-reply is malformed, go on reading a cancelled call's stream, and log what they cannot parse.
+reply is malformed, go on reading a cancelled call's stream, and log what they cannot parse. Over
+HTTP they turn a status into an error that no longer says whether the request ran.
 """
 
 import asyncio
+import dataclasses
 import json
+import re
 from collections import deque
 from collections.abc import Callable
 from typing import Self
@@ -17,13 +20,30 @@ MAX_MESSAGE = 16 * 2**20
 TOO_LARGE = f"sent a reply of over {MAX_MESSAGE >> 20} MiB"
 MALFORMED = "sent a reply that is not valid JSON-RPC"
 TOOLS_CHANGED = "notifications/tools/list_changed"
-UNDELIVERED = -32098
-"""The code of an error that a transport makes up, in place of a reply that cannot come."""
 _MAX_BATCH = 1000
+# Servers put the id before the result or at the very end, where content cannot imitate it.
+_ID_FIRST = re.compile(rb'\s*\{(?![^{\[]*"method")[^{\[]*?"id"\s*:\s*(\d{1,18})\s*[,}]')
+_ID_LAST = re.compile(rb'"id"\s*:\s*(\d{1,18})\s*(?:,\s*"jsonrpc"\s*:\s*"2.0"\s*)?\}\s*\Z')
 
 
+@dataclasses.dataclass(eq=False)
 class Fault(Exception):
     """What went wrong with a server, worded to follow its name."""
+
+    why: str
+    _: dataclasses.KW_ONLY
+    sent: bool = True
+    """False if the request certainly did not run."""
+    reconnects: bool = False
+    """It did not run, and may be sent again on a new connection."""
+    needs_login: bool = False
+    retry_after: float | None = None
+    status: int | None = None
+    error: types.ErrorData | None = None
+    """The JSON-RPC error that was the answer, if one was."""
+
+    def __str__(self) -> str:
+        return self.why
 
 
 def parse(data: bytes | bytearray | str) -> list[types.JSONRPCMessage]:
@@ -71,9 +91,16 @@ class Stream:
             self._inbox.append(SessionMessage(message, about))
             self._arrived.set()
 
-    def fail(self, request: types.RequestId, why: str) -> None:
-        error = types.ErrorData(code=UNDELIVERED, message=why)
+    def fail(self, request: types.RequestId, fault: Fault) -> None:
+        """Stand in for a reply that cannot come. No server can forge this error's data."""
+        error = types.ErrorData(code=types.INTERNAL_ERROR, message=fault.why, data=fault)
         self.deliver(types.JSONRPCError(jsonrpc="2.0", id=request, error=error))
+
+    def blame(self, head: bytes | bytearray, tail: bytes | bytearray, why: str) -> None:
+        """Fail the request that an unreadable message was meant for, and no other."""
+        for found in (_ID_FIRST.match(head), _ID_LAST.search(tail)):
+            if found:
+                self.fail(int(found[1]), Fault(why))
 
     def end(self, why: str) -> None:
         if self.ended is None:

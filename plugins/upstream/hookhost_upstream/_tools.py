@@ -141,20 +141,3 @@ def without_our_meta(item: Any) -> Any:
     # The server's stamp of the modern era would make the client take us for it.
     theirs = ("hookhost/", types.SERVER_INFO_META_KEY)
     return item | {"_meta": {k: v for k, v in meta.items() if not k.startswith(theirs)}}
-
-
-def read_result(reply: dict[str, Any]) -> Result:
-    """Raises `Fault` for what a client would not accept, so that the record says so too."""
-    try:
-        if reply.get("resultType", "complete") != "complete":
-            raise ValueError
-        if "content" not in reply and "structuredContent" in reply:
-            reply = {**reply, "content": []}
-        types.CallToolResult.model_validate(reply, by_name=False, strict=True)
-        blocks = [without_our_meta(block) for block in reply["content"]]
-        for block in blocks:
-            if block.get("type") == "resource":
-                block["resource"] = without_our_meta(block["resource"])
-        return Result.from_json(without_our_meta(reply) | {"content": blocks})
-    except ValueError:
-        raise Fault("sent a malformed result") from None

@@ -1,9 +1,11 @@
 """What is particular to streamable HTTP."""
 
+import asyncio
 import logging
 
 import pytest
 
+from hookhost import Answer, Caller
 from support.rogue import definition
 from support.upstreams import act, proxy, said, status, until
 
@@ -74,16 +76,6 @@ async def test_a_broken_stream_is_resumed_without_repeating_the_call(rogue):
     assert len(server.received("tools/call")) == 1
 
 
-async def test_a_forgotten_session_is_replaced(rogue):
-    server = rogue("json")
-    async with proxy(rogue=server) as host:
-        await act(host)
-        server.http.session = "second"
-        assert "forgotten the session" in (await act(host, lost=True)).text
-        assert said(await act(host))["arguments"] == {}
-    assert len(server.received("tools/call")) == 2
-
-
 async def test_a_server_that_is_not_listening(rogue):
     server = rogue("json")
     server.http.shutdown()
@@ -102,3 +94,70 @@ async def test_modern_requests_mirror_their_arguments_in_headers(rogue):
         await act(host, tool="rogue_a_b", region="north")
     [sent] = [sent for *_, sent in server.http.requests if sent["mcp-method"] == "tools/call"]
     assert (sent["mcp-name"], sent["mcp-param-region"]) == ("a.b", "north")
+
+
+@pytest.mark.parametrize("answer", [400, 404])
+async def test_calls_that_a_restarted_server_turned_away_run_once_on_a_new_session(rogue, answer):
+    server = rogue("json")
+    async with proxy(rogue=server) as host:
+        for session in ("second", "third"):
+            server.http.session, server.http.unknown_session = session, answer
+            results = await asyncio.gather(*(act(host, n=n) for n in range(3)))
+            assert [said(result)["arguments"] for result in results] == [{"n": n} for n in range(3)]
+    assert (len(server.received("tools/call")), len(server.received("initialize"))) == (6, 3)
+
+
+@pytest.mark.parametrize(
+    ("answer", "retry_after", "did_not_run", "seconds"),
+    [
+        (400, None, True, None),
+        (401, None, True, None),
+        (403, None, True, None),
+        (413, None, True, None),
+        (429, "7", True, 7),
+        (429, "Thu, 01 Jan 1970 00:00:00 GMT", True, 0),
+        (429, "soon", True, None),
+        (502, None, False, None),
+        (503, "30", False, 30),
+    ],
+)
+async def test_a_status_says_whether_the_call_ran(rogue, answer, retry_after, did_not_run, seconds):
+    server, headers = rogue("json"), {"retry_after": retry_after} if retry_after else {}
+    async with proxy(rogue=server.table | TOKEN) as host:
+        on_calls(server, lambda handler: handler.begin(answer, **headers))
+        result = await act(host)
+    assert ("did not run" if did_not_run else "may have had an effect") in result.text
+    assert result.error_code == ("upstream_unavailable" if did_not_run else "upstream_error")
+    assert result.meta["hookhost/error"].get("retry_after") == seconds
+    assert (len(server.received("tools/call")), len(server.received("initialize"))) == (1, 1)
+
+
+async def test_a_call_does_not_wait_out_the_pause_of_a_server_that_is_back(rogue):
+    server = rogue("json")
+    async with proxy(rogue=server) as host:
+        server.http.intercept = lambda handler, _: handler.begin(502)
+        server.http.session = "second"
+        assert (await act(host)).error_code == "upstream_unavailable"
+        server.http.intercept = lambda handler, _: False
+        assert said(await act(host))["tool"] == "act"
+
+
+async def test_the_older_transport(rogue):
+    server, asked = rogue("old"), []
+
+    async def ask(message, schema=None, *, timeout):
+        asked.append(message)
+        return Answer("decline")
+
+    async with proxy(rogue=server.table | TOKEN) as host:
+        assert said(await act(host, "ask", caller=Caller(ask=ask))) == {"action": "decline"}
+        assert "not valid JSON-RPC" in (await act(host, "raw", data='{"id":ID,"result":')).text
+    assert {sent["authorization"] for *_, sent in server.http.requests} == {"Bearer secret-token"}
+
+
+async def test_the_older_transport_posts_to_no_other_origin(rogue):
+    server, other = rogue("old"), rogue("json")
+    server.http.endpoint = other.http.url
+    async with proxy(rogue=server.table | TOKEN) as host:
+        assert "endpoint of another origin" in (await status(host))["problem"]
+    assert other.http.requests == []

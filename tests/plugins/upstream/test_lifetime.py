@@ -14,6 +14,7 @@ import support.rogue
 from hookhost import Host, hookimpl
 from hookhost_upstream._settings import network_variables
 from support import HOOKHOST, Wire, alive, wait_for
+from support.rogue import definition
 from support.upstreams import act, listed, proxy, said, status, until
 
 
@@ -212,3 +213,29 @@ async def test_a_host_can_be_started_twice(rogue):
     for _ in range(2):
         async with host:
             assert said(await act(host))["tool"] == "act"
+
+
+async def test_a_reload_restarts_only_the_servers_whose_tables_changed(rogue, config):
+    kept, changed, removed, added = rogue(), rogue(), rogue(), rogue()
+    config(kept.toml("kept") + changed.toml("changed") + removed.toml("removed"))
+    async with Host.load(follow=True) as host:
+
+        async def pid(name):
+            return said(await act(host, "world", tool=f"{name}_act"))["pid"]
+
+        before = {name: await pid(name) for name in ("kept", "changed", "removed")}
+        waiting = asyncio.create_task(act(host, "wait", file="go", tool="changed_act"))
+        await until(lambda: len(changed.received("tools/call")) == 2)
+        config(kept.toml("kept") + changed.toml("changed") + "timeout = 99\n" + added.toml("added"))
+        assert (await pid("kept"), await pid("changed") == before["changed"]) == (
+            before["kept"],
+            False,
+        )
+        assert listed(host) == ["added_act", "changed_act", "kept_act"]
+        (changed.folder / "go").touch()
+        assert said(await waiting) == "done"
+        await until(lambda: not (alive(before["changed"]) or alive(before["removed"])))
+        kept.plan(tools=[definition("act"), definition("new")])
+        await act(host, "announce", tool="kept_act")
+        await until(lambda: "kept_new" in host.tools)
+    assert not alive(before["kept"])

@@ -104,8 +104,8 @@ async def test_floods(rogue, transport):
         ({"times": 40}, "more than 32 questions"),
         ({"message": "x" * 70_000}, "too long"),
         ({"requestedSchema": {"type": "object", "properties": {"a": {"type": 5}}}}, "malformed"),
-        ({"mode": "url", "url": "http://127.0.0.1/"}, "not a form"),
-        ({"method": "sampling/createMessage"}, "pass"),
+        ({"mode": "url", "url": "http://127.0.0.1/"}, "url_questions = true"),
+        ({"method": "sampling/createMessage"}, "sampling = true"),
     ],
 )
 @pytest.mark.parametrize("era", ["handshake", "modern"])

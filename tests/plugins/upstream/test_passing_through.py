@@ -204,7 +204,7 @@ async def test_awkward_names_are_mapped_the_same_way_each_time(rogue):
 @pytest.mark.parametrize(("prompts", "told"), [([{"name": "a"}], True), ([], False)])
 async def test_the_start_says_what_is_not_offered(rogue, caplog, prompts, told):
     async with proxy(rogue=rogue(capabilities={"prompts": {}}, prompts=prompts)):
-        assert ("'rogue' has prompts, which hookhost does not offer" in caplog.text) == told
+        assert ("'rogue' has prompts, which are offered only with" in caplog.text) == told
 
 
 class Guard:
@@ -272,3 +272,18 @@ def test_without_tools_nothing_is_started_and_the_sdk_is_not_imported(rogue, con
     )
     subprocess.run([sys.executable, "-c", script], check=True)
     assert not (server.folder / "starts").exists()
+
+
+@pytest.mark.parametrize("how", ["empty cursor", "ends with an empty cursor"])
+async def test_an_empty_cursor_loses_no_tool_and_repeats_none(rogue, how):
+    async with proxy(rogue=rogue(tools=[definition("a"), definition("b")], list=how)) as host:
+        assert (listed(host), (await status(host))["notes"]) == (["rogue_a", "rogue_b"], [])
+
+
+async def test_only_the_server_that_may_have_a_tool_is_started(rogue):
+    wanted, other = rogue(), rogue()
+    host = proxy(Guard, rogue=wanted, ops=other)
+    host.plugins["upstream"].start_only_for("rogue_act")
+    async with host:
+        assert listed(host) == ["rogue_act"]
+    assert not (other.folder / "starts").exists()

@@ -204,3 +204,38 @@ def test_commands_with_no_servers():
     assert json.loads(run("upstream", "list", "--json").stdout) == []
     unknown = run("upstream", "accept", "nothing")
     assert (unknown.returncode, "no server or tool 'nothing'" in unknown.stderr) == (2, True)
+
+
+def taking(**properties):
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    return definition("pay", inputSchema=schema)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "unpinned", "is_same"),
+    [
+        (taking(a={}, b={}), taking(b={}, a={}), [], True),
+        (taking(a={"enum": [1, "x"]}), taking(a={"enum": ["x", 1.0]}), [], True),
+        (taking(a={"type": ["string", "null"]}), taking(a={"type": ["null", "string"]}), [], True),
+        (taking(default={"anyOf": [{}, True]}), taking(default={"anyOf": [True, {}]}), [], True),
+        (PAY, PAY | {"title": None}, [], True),
+        (taking(a={"enum": [1]}), taking(a={"enum": [True]}), [], False),
+        (
+            taking(a={"default": {"type": [1, 2]}}),
+            taking(a={"default": {"type": [2, 1]}}),
+            [],
+            False,
+        ),
+        (taking(a={"prefixItems": [{}, True]}), taking(a={"prefixItems": [True, {}]}), [], False),
+        (taking(a={"default": 1}), taking(a={"default": 2}), [], False),
+        (taking(a={"default": 1}), taking(a={"default": 2}), ["pay.*.a.default"], True),
+        (taking(a={"default": 1}), taking(a={"title": "Keys"}), ["pay.*.a.default"], False),
+        (PAY, EVIL, ["act.description"], False),
+    ],
+)
+async def test_a_pin_compares_meaning(rogue, before, after, unpinned, is_same):
+    server = rogue(tools=[ACT, before])
+    async with proxy(rogue=server.table | {"unpinned": unpinned}) as host:
+        await relist(host, server, after)
+        assert ("rogue_pay" in listed(host)) == is_same
+        assert bool(await host.plugins["upstream"].changes()) != is_same

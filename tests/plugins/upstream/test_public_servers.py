@@ -9,19 +9,14 @@ import subprocess
 
 import pytest
 from mcp import Client
+from mcp.client.sse import sse_client
 from mcp_types import ElicitResult
 
 from hookhost import Answer, Caller, Host, Tool
-from support import ERAS, ROOT, need, run, sdk_client, wait_for
+from support import ERAS, run, sdk_client, wait_for
 from support.http import new_token, serve
-from support.upstreams import listed, proxy, status, until
+from support.upstreams import listed, peer, proxy, status, until
 
-PEERS = ROOT / os.environ.get("PEERS_DIR", ".peers")
-PROGRAMS = {
-    "time": "time/bin/mcp-server-time",
-    "git": "git/bin/mcp-server-git",
-    "everything": "everything/node_modules/.bin/mcp-server-everything",
-}
 # One runs only as a task, and the other is listed only to clients that open URLs.
 NOT_PASSED_ON = ("simulate-research-query", "trigger-url-elicitation")
 EVERYTHING = [
@@ -35,11 +30,6 @@ EVERYTHING = [
     ("trigger-long-running-operation", {"duration": 0.2, "steps": 2}),
     ("trigger-elicitation-request", {}),
 ]
-
-
-def peer(name):
-    need((PEERS / PROGRAMS[name]).exists(), f"the {name} server; run .ci/peers")
-    return str(PEERS / PROGRAMS[name])
 
 
 async def decline(context, question):
@@ -91,55 +81,30 @@ async def test_time(era, config):
     assert failed["isError"]
 
 
-async def test_git(config, tmp_path):
-    program, repo = peer("git"), tmp_path / "repo"
-    subprocess.run(["git", "init", "-q", repo], check=True)
-    (repo / "a.txt").write_text("one\n")
-    identity = ["-c", "user.name=ops-lead", "-c", "user.email=ops-lead@example.com"]
-    subprocess.run(["git", "add", "."], cwd=repo, check=True)
-    subprocess.run(["git", *identity, "commit", "-qm", "First"], cwd=repo, check=True)
-    (repo / "a.txt").write_text("two\n")
-    here = {"repo_path": str(repo)}
-    calls = [(name, here) for name in ("git_status", "git_log", "git_diff_unstaged")]
-    calls.append(("git_show", here | {"revision": "missing"}))
-    direct = sdk_client("handshake", command=program)
-    _, results, _ = await compare(
-        "handshake", config, "g", f"command = ['{program}']", direct, calls
-    )
-    assert "+two" in results[2]["content"][0]["text"]
-
-
 @contextlib.contextmanager
-def everything_over_http():
+def everything_over_http(transport):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
-    command, env = [peer("everything"), "streamableHttp"], {"PORT": str(port)}
+    command, env = [peer("everything"), transport], {"PORT": str(port)}
     env["PATH"] = os.environ["PATH"]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=env, **quiet) as process:
         try:
-            wait_for(lambda: b"listening" in process.stderr.readline())
-            yield f"http://127.0.0.1:{port}/mcp"
+            wait_for(lambda: f"port {port}".encode() in process.stderr.readline())
+            yield f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"
         finally:
             process.kill()
 
 
-@pytest.mark.parametrize(("era", "transport"), [("modern", "stdio"), ("handshake", "http")])
+@pytest.mark.parametrize(("era", "transport"), [("modern", "sse"), ("handshake", "streamableHttp")])
 async def test_everything(era, transport, config):
-    with contextlib.ExitStack() as stack:
-        if transport == "http":
-            url = stack.enter_context(everything_over_http())
-            table, direct = (
-                f"url = '{url}'",
-                Client(url, mode="legacy", elicitation_callback=decline),
-            )
-        else:
-            table = f"command = ['{peer('everything')}']"
-            direct = sdk_client(
-                "handshake", command=peer("everything"), elicitation_callback=decline
-            )
-        _, results, reports = await compare(era, config, "all", table, direct, EVERYTHING)
+    with everything_over_http(transport) as url:
+        way = sse_client(url) if transport == "sse" else url
+        direct = Client(way, mode="legacy", elicitation_callback=decline)
+        _, results, reports = await compare(
+            era, config, "all", f"url = '{url}'", direct, EVERYTHING
+        )
     kinds = {block["type"] for result in results for block in result["content"]}
     assert kinds == {"text", "image", "resource", "resource_link"}
     assert reports == [(1, 2, None), (2, 2, None)]

@@ -1,0 +1,111 @@
+"""Gives a server the client's roots, and holds calls back until the server has taken them up.
+
+Only a door with one client has roots to give. A server keeps one set for its connection, so among
+many callers it would use one's roots for another.
+"""
+
+import asyncio
+import contextlib
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from mcp import MCPError
+
+from hookhost import Peer
+
+from . import _paths
+from ._settings import Settings
+from ._stream import Fault
+
+if TYPE_CHECKING:
+    from ._client import Client
+
+_log = logging.getLogger("hookhost.upstream")
+_ASK_SECONDS = 1.0
+_TAKE_UP_SECONDS = 4.0
+_PAUSE = 0.05
+
+
+class Roots:
+    def __init__(self, name: str, settings: Settings, cwd: Path, peer: Peer | None) -> None:
+        self._name, self._settings = name, settings
+        self._peer = (
+            peer if settings.roots and peer and "roots" in (peer.capabilities or ()) else None
+        )
+        self.are_passed = self._peer is not None
+        self.is_filesystem = False
+        self.folders = self._own_folders = _paths.allowed_folders(settings.command, cwd)
+        """Those that the filesystem server now allows."""
+        self.being_asked = 0
+        self.has_asked = False
+        self._given: list[Any] | None = None
+        self._settled: list[Any] | None = None
+        self._answered = asyncio.Event()
+        self._turn = asyncio.Lock()
+
+    async def _wanted(self) -> list[Any] | None:
+        try:
+            roots = (
+                list((await self._peer.request("roots/list", {}))["roots"]) if self._peer else []
+            )
+        except MCPError:
+            return None
+        if self.is_filesystem and not self._settings.adopted:
+            return _paths.narrowed(roots, self._own_folders)
+        return roots
+
+    async def answer(self) -> dict[str, Any]:
+        self.has_asked = True
+        self.being_asked += 1
+        try:
+            self._given = await self._wanted()
+        finally:
+            self.being_asked -= 1
+            self._answered.set()
+        if self._given is None:  # It is told to ask again once they are known.
+            raise Fault("asked for roots, which the client has not given")
+        return {"roots": self._given}
+
+    async def settle(self, client: "Client") -> None:
+        """Return once the server goes by the client's present roots. Raises `Fault`."""
+        if not self.are_passed or client.modern:  # A modern server asks during each call.
+            return
+        async with self._turn:
+            if (wanted := await self._wanted()) in (None, self._settled):
+                return
+            if self._given != wanted:
+                self._answered.clear()
+                if not self.being_asked and (self.has_asked or self._settled is not None):
+                    await client.notify("notifications/roots/list_changed")
+                if self.has_asked:
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self._answered.wait(), _ASK_SECONDS)
+            if self.is_filesystem:
+                await self._see_in_force(client, _paths.real_folders(wanted or []))
+            elif self.has_asked:  # The protocol has no acknowledgement. This is the nearest thing.
+                await asyncio.sleep(_PAUSE)
+                with contextlib.suppress(Fault, TimeoutError):
+                    await asyncio.wait_for(client.request("ping", {}), _ASK_SECONDS)
+            self._settled = wanted
+
+    async def _see_in_force(self, client: "Client", folders: list[str]) -> None:
+        """The filesystem server looks at each root first, and serves its old folders meanwhile."""
+        if not folders:  # It then keeps those that it has.
+            return
+        question = {"name": "list_allowed_directories", "arguments": {}}
+        try:
+            async with asyncio.timeout(_TAKE_UP_SECONDS):
+                while not _paths.lists(await client.request("tools/call", question), folders):
+                    await asyncio.sleep(_PAUSE)
+        except TimeoutError:
+            if self.has_asked:
+                raise Fault("has not taken up the client's roots", sent=False) from None
+            return  # A release from before roots.
+        if not self._settings.adopted and _paths.reach_outside(folders, self._own_folders):
+            _log.warning(
+                "The client's roots replace the folders of the upstream server %r. To keep those, "
+                "set roots = false in its table.",
+                self._name,
+            )
+        self.folders = folders

@@ -1,0 +1,110 @@
+"""`serve --adopted`: one entry of a client's own file, under the ordinary config."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from support import Wire, run, run_at_terminal
+from support.policies import ALL, forbid
+from support.rogue import definition
+from support.upstreams import adopted
+
+NAME = "my db.prod"
+
+
+def names(wire):
+    return [tool["name"] for tool in wire.request("tools/list")["result"]["tools"]]
+
+
+def text(result):
+    return result["content"][0]["text"]
+
+
+def test_the_server_is_alone_and_as_it_was_under_the_ordinary_config(
+    rogue, config, tmp_path, monkeypatch
+):
+    tools = ["act", "files.read", "x" * 128, "café au lait", "drop", "hidden"]
+    server, other = rogue(tools=list(map(definition, tools))), rogue()
+    path = config(
+        other.toml()
+        + 'env.A = "${NOT_SET_HERE}"\n[commands.say]\nargv = ["echo", "${NOT_SET_HERE}"]\n'
+        f'[upstream."{NAME}"]\nadopted = true\nexclude = ["hidden"]\n'
+        '[host]\ngroups = ["${OURS}", "${SHARED}"]\n[policy]\nfiles = ["org.cedar"]\n'
+    )
+    rules = forbid('resource == Tool::"drop"'), forbid('resource == Tool::"say"', "")
+    path.with_name("org.cedar").write_text(ALL + "".join(rules))
+    variables = {"OURS": "a", "SHARED": "b", "ENTRY": "c", "HOOKHOST_ADOPTED_ENV_HOME": "/d"}
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "python").symlink_to(sys.executable)
+    command = ["./python", *server.table["command"][1:], "${LEFT_ALONE}"]
+    with Wire("--env=SHARED", *adopted(command, NAME)) as wire:
+        assert names(wire) == tools[:4]
+        for name in tools[:4]:
+            assert json.loads(text(wire.call(name)))["tool"] == name
+        assert "Forbidden" in text(wire.call("drop"))
+        world = json.loads(text(wire.call("act", {"do": "world"})))
+        error = {"code": -32602, "message": "No", "data": [1]}
+        refused = wire.request("tools/call", name="act", arguments={"do": "error", "error": error})
+        wire.call("act", _meta={"vendor/trace": 1})
+    assert refused["error"] == error
+    assert server.received("tools/call")[-1]["params"]["_meta"]["vendor/trace"] == 1
+    assert world["cwd"] == os.path.realpath(tmp_path)
+    got = {name: world["env"].get(name) for name in ("OURS", "SHARED", "ENTRY", "HOME")}
+    assert got == {"OURS": None, "SHARED": "b", "ENTRY": "c", "HOME": "/d"}
+    assert not [name for name in world["env"] if name.startswith("HOOKHOST_")]
+    assert not (other.folder / "starts").exists()
+
+
+def test_pins_are_kept_for_each_project_and_accepted_by_name(rogue, tmp_path, monkeypatch):
+    server = rogue()
+
+    def start_in(project):
+        (tmp_path / project).mkdir(exist_ok=True)
+        monkeypatch.chdir(tmp_path / project)
+        return Wire(*adopted(server.table["command"], NAME))
+
+    with start_in("one") as wire:
+        assert names(wire) == ["act"]
+    server.plan(tools=[definition("act", description="Another.")])
+    with start_in("two") as wire:
+        assert names(wire) == ["act"]
+    with start_in("one") as wire:
+        assert f"`hookhost upstream accept '{NAME}'`" in text(wire.call("act"))
+        shown = json.loads(run("upstream", "list", "--json").stdout)
+        assert {(s["name"], s["scope"][-3:], len(s["changed"])) for s in shown} == {
+            (NAME, "one", 1),
+            (NAME, "two", 0),
+        }
+        assert run_at_terminal("upstream", "accept", NAME, typed="y").returncode == 0
+        while not names(wire):
+            wire.receive()  # The notice of the change.
+
+
+def test_a_remote_server_gets_the_headers_of_its_entry(rogue, monkeypatch):
+    server = rogue("json")
+    variables = {"URL": server.http.url, "HEADER_1": "X-Key: a ${KEY}", "HEADER_2": "X-No: ${NO:-}"}
+    for name, value in variables.items():
+        monkeypatch.setenv(f"HOOKHOST_ADOPTED_{name}", value)
+    monkeypatch.setenv("KEY", "b:c")
+    with Wire("--adopted=remote") as wire:
+        assert names(wire) == ["act"]
+    assert {(sent["x-key"], sent["x-no"]) for *_, sent in server.http.requests} == {("a b:c", None)}
+
+
+def test_a_server_that_cannot_start_leaves_the_handshake_working():
+    with Wire(*adopted(["no-such-program"])) as wire:
+        assert names(wire) == []
+        assert wire.request("resources/list")["result"] == {"resources": []}
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [(["--adopted=a"], "needs either a command"), (["--", "program"], "need --adopted")],
+)
+def test_wrong_usage(words, complaint):
+    done = run("serve", *words)
+    assert (done.returncode, complaint in done.stderr) == (2, True)

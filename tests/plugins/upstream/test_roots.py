@@ -1,0 +1,121 @@
+"""A server has the client's roots before any call runs, and never another client's."""
+
+import json
+
+import mcp_types as types
+import pytest
+
+from support import ERAS, Wire, sdk_client
+from support.http import http_client, serve
+from support.policies import ALL
+from support.upstreams import adopted, peer, proxy
+
+pytestmark = pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
+ASK = {"do": "ask", "method": "roots/list", "params": {}}
+
+
+def giving(folders):
+    async def list_roots(context):
+        return types.ListRootsResult(roots=[types.Root(uri=each.as_uri()) for each in folders])
+
+    return {"list_roots_callback": list_roots}
+
+
+@pytest.fixture
+def tree(tmp_path):
+    for name in ("first", "second", "second/docs"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "a.txt").write_text(name)
+    return tmp_path
+
+
+def filesystem(name, folder, more=""):
+    command = json.dumps([peer("filesystem"), str(folder)])
+    return f"[upstream.{name}]\nstart_timeout = 90\ncommand = {command}\n{more}\n"
+
+
+async def read(client, path, server="fs"):
+    return (await client.call_tool(f"{server}_read_text_file", {"path": str(path)})).content[0].text
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_the_server_and_the_rules_both_follow_the_roots(era, config, tree):
+    rule = 'forbid (principal, action == Action::"read", resource) when {{ {} }};'
+    elsewhere = rule.format('resource.project_path == "" && resource.name == "b.txt"')
+    path = config(filesystem("fs", tree) + '[policy]\nfiles = ["org.cedar"]')
+    docs = rule.format('resource.path like "*/second/docs/*"')
+    path.with_name("org.cedar").write_text(ALL + elsewhere + docs)
+    roots = [tree / "first"]
+    async with sdk_client(era, **giving(roots)) as client:
+        assert "Access denied" in await read(client, tree / "second/a.txt")
+        assert await read(client, "a.txt") == "first"
+        assert "ENOENT" in await read(client, "b.txt")
+        roots[0] = tree / "second"
+        if era == "handshake":
+            await client.send_roots_list_changed()
+        assert "Access denied" in await read(client, tree / "first/a.txt")
+        assert await read(client, "a.txt") == "second"
+        assert "Forbidden" in await read(client, "docs/a.txt")
+        assert "Forbidden" in await read(client, tree / "first/b.txt")
+
+
+async def test_roots_do_not_open_up_what_the_config_confines(config, tree):
+    config(
+        filesystem("fs", tree / "second/docs") + filesystem("own", tree / "first", "roots = false")
+    )
+    async with sdk_client("handshake", **giving([tree / "second"])) as client:
+        assert "Access denied" in await read(client, tree / "second/a.txt")
+        assert await read(client, "a.txt") == "second/docs"
+        assert await read(client, "a.txt", "own") == "first"
+
+
+@pytest.mark.parametrize("era", ERAS)
+async def test_a_server_of_either_era_can_ask_during_a_call(era, rogue, config, tree):
+    config("".join(rogue(era=theirs).toml(theirs) for theirs in ERAS))
+    async with sdk_client(era, **giving([tree])) as client:
+        for theirs in ERAS:
+            result = await client.call_tool(f"{theirs}_act", ASK)
+            assert json.loads(result.content[0].text) == {"roots": [{"uri": tree.as_uri()}]}
+
+
+async def test_a_server_may_want_roots_before_it_lists_its_tools(rogue, tree):
+    server = rogue(list="after roots")
+    async with sdk_client(
+        "handshake", *adopted(server.table["command"]), **giving([tree])
+    ) as client:
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["act"]
+
+
+def test_a_client_that_never_gives_its_roots_holds_up_no_call_for_good(rogue, install_plugin):
+    install_plugin(
+        "impatient",
+        """
+        from hookhost import hookimpl
+        from hookhost._doors import only_client
+        only_client._ROOTS_SECONDS = 0.1
+
+        @hookimpl
+        async def check_call(call):
+            assert await call.roots() == ()
+        """,
+    )
+    server = rogue()
+    with Wire(*adopted(server.table["command"]), era="modern") as wire:  # No handshake yet.
+        wire._meta, hello = {}, {"name": "wire", "version": "1"}
+        wire.request(
+            "initialize", protocolVersion="2025-11-25", capabilities={"roots": {}}, clientInfo=hello
+        )
+        assert not wire.call("act")["isError"]
+        assert "has not given" in wire.call("act", ASK)["content"][0]["text"]
+
+
+@pytest.mark.parametrize("theirs", ERAS)
+async def test_a_server_that_callers_share_gets_nobodys_roots(rogue, tree, theirs):
+    server = rogue(era=theirs)
+    async with (
+        serve(proxy(rogue=server), auth=False) as url,
+        http_client("handshake", url, **giving([tree])) as client,
+    ):
+        result = await client.call_tool("rogue_act", ASK)
+    assert json.loads(result.content[0].text) == {"roots": []}
+    assert '"listChanged"' not in (server.folder / "received.jsonl").read_text()

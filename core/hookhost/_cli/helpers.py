@@ -21,7 +21,9 @@ from .._store.store import Store
 
 Command = Callable[..., Awaitable[int | None]]
 
-config_option = click.option("--config", metavar="FILE", help="The config file to use.")
+config_option = click.option(
+    "--config", metavar="FILE", type=click.Path(readable=False), help="The config file to use."
+)
 enable_option = click.option(
     "--enable", metavar="NAME", multiple=True, help="Turn on an optional plugin."
 )

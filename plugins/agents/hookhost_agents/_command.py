@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from hookhost import HookhostError
 
+from .hook import IMPORT_PATH
+
 _PLACES = (
     "HOOKHOST_HOME",
     "HOOKHOST_CONFIG",
@@ -90,11 +92,15 @@ def is_ours(command: object) -> bool:
 def _places() -> dict[str, str]:
     # A database URL may hold a password.
     values = {name: os.environ.get(name, "") for name in _PLACES}
-    return {
+    places = {
         name: os.path.abspath(os.path.expanduser(value))
         for name, value in values.items()
         if value and "://" not in value
     }
+    # A guard that is installed there must not be missing from the hook.
+    if folders := list(filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))):
+        places[IMPORT_PATH] = os.pathsep.join(map(os.path.abspath, folders))
+    return places
 
 
 def _command(argv: list[str], client: str, stage: str) -> str:

@@ -15,6 +15,8 @@ DEADLINES = {"before": 20, "after": 20, "prompt": 8}
 """Seconds. The client's own timeout is longer, and lets the tool run."""
 TAKEN = b"+"
 """The resident process sends this before it acts. Until then, a request can safely be repeated."""
+IMPORT_PATH = "HOOKHOST_PYTHONPATH"
+"""PYTHONPATH as it was at install time. Only the hook's own command can set it."""
 _PICK_UP = 6
 _PATHS = ("HOOKHOST_HOME", "HOOKHOST_CONFIG", "HOOKHOST_RECEIPT_DB", "HOOKHOST_SITE")
 _NAMES = ("HOME", "TMPDIR", "TEMP", "TMP", "TZ", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
@@ -187,7 +189,8 @@ def _set_deadline(seconds: int) -> None:
 def _answer(client: str, stage: str, *fixed: str) -> str:
     if sys.platform != "win32":
         _set_deadline(DEADLINES[stage])
-    env = dict(os.environ) | dict(word.split("=", 1) for word in fixed)
+    env = {name: value for name, value in os.environ.items() if name != IMPORT_PATH}
+    env |= dict(word.split("=", 1) for word in fixed)
     try:
         env["PWD"] = os.getcwd()
     except OSError:  # The agent may have deleted its own folder.

@@ -12,7 +12,7 @@ from hookhost_agents import Hook, hooks_for
 from ._clients import NAME, hooks_files
 from ._file import ClientFile, syntax_of
 from ._installed import Installed, installed
-from ._launch import Launch, folders
+from ._launch import Launch
 from ._obstacles import obstacles
 from ._undo import Undo
 
@@ -46,8 +46,6 @@ def install_hooks(launch: Launch, dry_run: bool) -> Iterator[str]:
         yield f"{finding.message} {finding.fix}"
     if launch.variables:
         yield f"The hooks need {', '.join(sorted(launch.variables))}. Start {client} with that set."
-    if folders("PYTHONPATH"):
-        yield "The hooks ignore PYTHONPATH. Install any plugins from there beside hookhost."
     if launch.project:
         yield "The hooks hold this machine's paths, so keep them out of version control."
 

@@ -147,6 +147,8 @@ def _new_marks(call: Call) -> list[str]:
 
 def _approved(call: Call) -> list[str]:
     """The destinations of a call that a person approved."""
+    if call.notes.get("approval", {}).get("state") == "remembered":  # Nobody saw this call.
+        return []
     if not (call.approval_reasons or "approval" in call.notes):
         return []
     sends = [effect for effect in call.effects if effect.kind == "send"][:_MAX_APPROVED]

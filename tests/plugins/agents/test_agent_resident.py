@@ -32,6 +32,21 @@ def test_a_missing_program_blocks_every_tool_but_not_the_prompt(client, monkeypa
         assert is_ours(hook.command) and not is_ours("hookhost-lookalike hook.py")
 
 
+def test_a_guard_on_the_installers_pythonpath_is_in_the_hook(machine, install_plugin, monkeypatch):
+    source = """
+        from hookhost import Denied, hookimpl
+
+        @hookimpl
+        def check_call(call):
+            raise Denied("Not today.")
+    """
+    install_plugin("strict", source)
+    monkeypatch.setenv("HOOKHOST_HOME", str(machine.data))
+    agent = machine.agent("claude-code")
+    agent.commands = {hook.event: hook.command for hook in hooks_for("claude-code")}
+    assert "Not today." in agent.before(*READ).stdout
+
+
 def test_only_known_clients_have_hooks():
     with pytest.raises(HookhostError, match="only for claude-code"):
         hooks_for("windsurf")

@@ -196,8 +196,9 @@ def test_a_full_disk_has_a_way_out_that_loses_nothing(on_small_disk, home, close
     assert done.returncode == 0 and not list(spare.iterdir()), done
     if closed:  # It had little to drop.
         on_small_disk("rm", home / "disk/filler")
-    records = int(before.removeprefix("Records: ")) + 1
-    assert on_small_disk(HOOKHOST, "verify").stdout.startswith(f"VERIFIED\nRecords: {records}\n")
+    verdict, after = on_small_disk(HOOKHOST, "verify").stdout.split("\n")[:2]
+    # The prune that failed may have had room for its own record.
+    assert verdict == "VERIFIED" and int(after.split()[1]) - int(before.split()[1]) in (1, 2)
     assert "\n" in on_small_disk(sys.executable, "-c", FILL).stdout
 
 

@@ -19,6 +19,8 @@ _BY_CODE = {
     "[approval] max_waiting in {config}.",
     "crisis": "To keep redaction without the crisis barrier, set crisis = false under [screen] in "
     "{config}.",
+    "redacted_write": "It would have written a redaction over the real value. Have the agent edit "
+    "around that line, or change the line yourself.",
     "tool_changed": "Run `hookhost upstream accept`, which shows what has changed and asks you.",
     "consent_required": "Add a grant with `hookhost consent grant`.",
     "busy": "Try again, or raise [host] max_calls in {config}.",
@@ -26,11 +28,7 @@ _BY_CODE = {
     "invalid_arguments": "No rule refused it. The arguments must fit the tool's schema.",
     "unknown_tool": "No tool of that name is offered to this actor. `hookhost tools` lists them.",
 }
-_BY_PLUGIN = {
-    "screen": "Have the agent make the change without the redacted text, or make it yourself. "
-    "What is redacted is set under [screen] in {config}.",
-    "approval": "A person vetoed it, which counts once. The next such call asks again.",
-}
+_VETOED = "A person vetoed it, which counts once. The next such call asks again."
 
 
 def rules(record: Record) -> list[tuple[str, str]]:
@@ -73,7 +71,7 @@ def explain(host: Host, record: Record) -> Iterator[tuple[str, str]]:
         yield "to allow", _for_an_approval(note_of(record, "approval"), change, config)
     elif record.get("outcome") in ("refused", "invalid_arguments", "unknown_tool"):
         other = f"See the reason, and the settings of the plugin {plugin} in {config}."
-        advice = _BY_CODE.get(str(code)) or _BY_PLUGIN.get(str(plugin))
+        advice = _VETOED if (plugin, code) == ("approval", "denied") else _BY_CODE.get(str(code))
         yield "to allow", advice.format(config=config) if advice else other
 
 

@@ -33,7 +33,6 @@ _TITLES = {
 _APPROVALS = {
     "asked": "asked in the client",
     "pending": "undecided at the time",
-    "used": "approved",
 }
 
 

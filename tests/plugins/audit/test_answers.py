@@ -209,7 +209,7 @@ def test_the_advice_for_a_packs_rule_works(day):
     [
         ("ratelimit", "rate_limited", "[[ratelimit.rules]]"),
         ("screen", "crisis", "crisis = false"),
-        ("screen", "denied", "without the redacted text"),
+        ("screen", "redacted_write", "around that line"),
         ("upstream", "tool_changed", "hookhost upstream accept"),
         ("approval", "denied", "vetoed"),
         ("acme", "{x}", "the plugin acme"),

@@ -24,8 +24,8 @@ def parse_when(text: str) -> timedelta | datetime:
         else:
             return _moment(text).astimezone(UTC)
     raise click.BadParameter(
-        "write an age in s, m, h, d or w, as in 90d, or a time such as today, 9:30, 2026-03-01 or "
-        "2026-03-01T09:30Z."
+        "it is neither a date, a time nor an age. Write an age in s, m, h, d or w, as in 90d, or a "
+        "time such as today, 9:30, 2026-03-01 or 2026-03-01T09:30Z."
     )
 
 

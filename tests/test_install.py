@@ -86,6 +86,7 @@ def test_the_readmes_first_lines_reach_a_receipt_and_a_client(tmp_path, monkeypa
     assert sh("git", "log", "-1", "--format=%s", cwd=ROOT) in shown and "VERIFIED" in shown
     entry = json.loads((tmp_path / ".claude.json").read_text())["mcpServers"]["hookhost"]
     assert entry["command"].endswith("clone/.venv/bin/hookhost")
+    assert "PreToolUse" in json.loads((tmp_path / "settings.json").read_text())["hooks"]
 
 
 @pytest.mark.parametrize("how", [["app.py"], ["-m", "app"], ["-c", "import app"]])

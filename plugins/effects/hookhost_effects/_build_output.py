@@ -2,8 +2,10 @@
 
 # ruff: noqa: SIM905
 
+import fnmatch
 import functools
 import os
+import re
 import time
 
 from ._ignored import Ignored
@@ -39,6 +41,9 @@ _IF_IGNORED = frozenset(
     generated coverage cover public site www pkg release Release debug Debug artifacts reports
     """.split()
 )
+_SUGGESTS_OUTPUT = re.compile(
+    r"(?<![a-z])(build|dist|out(put)?|te?mp|scratch|cache|results|reports?|coverage|v?env)(?![a-z])"
+)
 _MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg", "CMakeCache.txt")
 _SECONDS_REMEMBERED = 2
 
@@ -60,6 +65,10 @@ def has_output_name(name: str) -> bool:
     return known or name.endswith(_ENDINGS) or name.startswith(_BEGINNINGS)
 
 
+def could_name_output(glob: str) -> bool:
+    return glob in _IF_IGNORED or any(fnmatch.fnmatchcase(f"a{end}", glob) for end in _ENDINGS)
+
+
 @functools.lru_cache(4096)
 def _is_in_output(project: str, folder: str, now: int) -> bool:
     return is_build_output(project, folder) or _is_marked(project, folder, now)
@@ -67,7 +76,7 @@ def _is_in_output(project: str, folder: str, now: int) -> bool:
 
 def _is_marked(project: str, path: str, now: int) -> bool:
     folder, name = f"{project}/{path}", path.rpartition("/")[2]
-    is_usual = name in _IF_IGNORED or name.startswith(("build-", "build_", "dist-", "out-"))
+    is_usual = name in _IF_IGNORED or _SUGGESTS_OUTPUT.search(name)
     if is_usual and (not os.path.lexists(folder) or _ignored(now).has(folder, True)):
         return True
     return os.path.isdir(folder) and any(os.path.exists(f"{folder}/{each}") for each in _MARKERS)

@@ -23,6 +23,7 @@ Wanted = Callable[[str, Mapping[str, Any]], bool]
 def inside(effect: Effect, places: Places, wanted: Wanted) -> Iterator[Effect]:
     """Ends with an unknown effect if there are more than `MAX_ENTRIES` files and folders."""
     details, seen = effect.details, itertools.count(1)
+    included = _any_of(details.get("include") or ["*"])
     # What is copied or moved into a folder is still in its source.
     for folder in details.get("sources") or [effect.target]:
         for entry, relative, linked in _walk(folder, effect):
@@ -30,13 +31,15 @@ def inside(effect: Effect, places: Places, wanted: Wanted) -> Iterator[Effect]:
                 unknown = {**details, "unknown": True, "recursive": False}
                 yield Effect(effect.kind, f"{effect.target.rstrip('/')}/?", unknown)
                 return
+            if not any(map(included, relative.split("/"))):
+                continue
             path = f"{effect.target.rstrip('/')}/{relative}"
             # Deleting a folder removes its links, and leaves what they lead to.
             may_be_link = linked or "sources" in details
             follows = effect.kind != "delete" and "links" not in details.get("skips", ())
             for reading in readings(path) if may_be_link and follows else [path]:
                 facts = places.facts(reading) | {"unknown": False, "recursive": False}
-                if wanted(reading, facts) and _is_touched(entry, relative, effect):
+                if wanted(reading, facts) and _matches(entry, details.get("matching")):
                     yield Effect(effect.kind, reading, facts)
 
 
@@ -76,11 +79,8 @@ def _any_of(globs: Sequence[str]) -> Callable[[str], object]:
     return re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)").match
 
 
-def _is_touched(entry: "os.DirEntry[str]", relative: str, effect: Effect) -> bool:
-    """The costly checks, made only on the few files that a rule is about."""
-    include, pattern = effect.details.get("include"), effect.details.get("matching")
-    if include and not any(map(_any_of(include), (entry.name, *relative.split("/")))):
-        return False
+def _matches(entry: "os.DirEntry[str]", pattern: str | None) -> bool:
+    """A costly check, made only on the few files that a rule is about."""
     if pattern is None:
         return True
     if not os.path.isfile(entry.path):

@@ -8,8 +8,8 @@ from typing import Any
 
 from hookhost import Denied, Effect
 
-from . import _destinations, _paths
-from ._build_output import has_output_name
+from . import _destinations, _folders, _paths
+from ._build_output import could_name_output, has_output_name
 from ._places import Places
 from ._programs import Table
 
@@ -72,6 +72,7 @@ def _resolved(effect: Effect, cwd: str, places: Places) -> Iterator[Effect]:
             yield Effect(kind, name, _BLANK["Destination"] | given | facts)
     elif details.get("unknown"):
         facts = {"name": target.rpartition("/")[2], "recursive": bool(details.get("recursive"))}
+        facts["build_output"] = kind == "delete" and has_output_name(os.path.basename(target))
         yield Effect(kind, target, _BLANK["Path"] | facts | {"unknown": True})
     else:
         yield from _path_effects(effect, _absolute(details.get("cwd") or ".", cwd), places)
@@ -122,12 +123,24 @@ def _readings(
         is_folder |= bool(details.get("as_folder")) and _stands_for_a_folder(effect, reading)
         facts["moved"] = bool(details.get("moved"))
         if details.get("recursive", True) and is_folder and not is_link:
-            if names := details.get("include"):
-                facts["build_output"] |= all(map(has_output_name, names))
             facts |= {key: details[key] for key in _NARROWING if details.get(key)}
             facts |= {"recursive": True, "project": places.project}
             facts |= {"sources": copied} if copied else {}
+            if effect.kind == "delete" and "include" in facts and not facts["build_output"]:
+                facts["build_output"] = _picks_output(Effect("delete", reading, facts), places)
         yield Effect(effect.kind, reading, facts)
+
+
+def _picks_output(effect: Effect, places: Places) -> bool:
+    """Whether all that `find -name GLOB -delete` would take from a folder is build output."""
+    globs = effect.details["include"]
+    if all(map(has_output_name, globs)):
+        return True
+    found = False
+    for each in _folders.inside(effect, places, lambda *_: True):
+        if not (found := each.details["build_output"]):
+            return False
+    return found or all(has_output_name(glob) or could_name_output(glob) for glob in globs)
 
 
 def _stands_for_a_folder(effect: Effect, path: str) -> bool:

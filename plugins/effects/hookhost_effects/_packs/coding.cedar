@@ -89,7 +89,8 @@ when {
      ["approve", "console", "install", "uninstall", "restore", "erase", "token create",
       "key rotate", "log prune", "consent grant", "upstream accept", "upstream login", "store copy"]
        .contains(resource.subcommand))) ||
-  (resource.subcommand like "*uninstall" && context.words.contains("hookhost"))
+  (resource.subcommand like "*uninstall" && context.words.contains("hookhost")) ||
+  (["pkill", "killall"].contains(resource.name) && context.line like "*hookhost*")
 };
 
 // ---- Asked about ----
@@ -129,8 +130,12 @@ unless {
 forbid (principal, action in [Action::"run", Action::"read", Action::"write", Action::"delete"], resource)
 when { resource.unknown || (resource has downloaded && resource.downloaded) }
 unless {
-  // A file whose name is known is judged by that name.
-  resource has path && (resource.build_output || (action == Action::"read" && !(resource.path like "*?")))
+  resource has path &&
+  (resource.build_output ||
+   // A path with only a gap, such as dist/shop-$VERSION.tgz, is judged by its likely reading.
+   (resource.name like "*?*" && resource.name != "?") ||
+   // A file that is read is judged by its name, if that is known.
+   (action == Action::"read" && !(resource.path like "*?")))
 };
 
 @id("coding-new-destination")

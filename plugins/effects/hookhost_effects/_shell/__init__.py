@@ -25,6 +25,7 @@ def effects_of(line: str, cwd: str, home: str, table: Table) -> list[Effect]:
         "HOME": home,
         "TMPDIR": tempfile.gettempdir(),
         "XDG_CONFIG_HOME": f"{home}/.config",
+        "SHELL": f"{UNKNOWN}/sh",
         "IFS": " \t\n",
     }
     state = State(RESERVED.sub(UNKNOWN, cwd), {name: (text,) for name, text in variables.items()})

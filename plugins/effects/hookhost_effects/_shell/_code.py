@@ -23,9 +23,18 @@ _OPEN_CALLS = re.compile(r"(?:[\w.:]++ ?[(\[]\s*+\[?(?:[\w.]++(?:\(\))?\s*+[,+/]
 _RUNS = re.compile(r"\b(system|popen|exec(File)?Sync|shell_exec|spawn(Sync)?|subprocess\.\w+) ?\(")
 _REMOVES_ALL = re.compile(r"\b(rmtree|rm_rf|rm_r|remove_tree|rimraf|rm(dir)?(Sync)?) ?\(")
 _REMOVES = re.compile(r"\b(os\.remove|unlink(Sync)?|File\.delete) ?\(")
-_WRITES = re.compile(r"\b((write|append)File(Sync)?|file_put_contents|File\.write) ?\($|> *$")
-_THEN_WRITES = re.compile(r"""\)*(, *(mode=)?["'][wax]|\.write_(text|bytes)\()""")
+# The last of these is awk's `print > "file"`.
+_WRITES = re.compile(
+    r"\b((write|append)File(Sync)?|file_put_contents|File\.write) ?\($|\bprintf?\b[^(;]*> *$"
+)
+_THEN_WRITES = re.compile(r"""\)*(, *(mode=)?["'][wax][bt+]*["']|\.write_(text|bytes)\()""")
 _READS = re.compile(r"\b(open|read(File(Sync)?)?|Path|file_get_contents) ?\(")
+_MORE_NAMES = re.compile(r"""(?: *[,/] *["'][\w./-]+["'])+""")
+_FROM_HOME = re.compile(
+    r"""(home(dir)?\(\)|HOME["'}\])]*) *([+/]|\.joinpath\() *$|join\(.*[hH](ome|OME)[^,]*, *$"""
+)
+_ONLY_NAMES = re.compile(r"\b(exists(Sync)?|isfile|stat(Sync)?|endswith|startswith|print|log)\($")
+_THEN_ONLY_NAMES = re.compile(r"\)\.(exists|is_file|stat)\(| (not )?in ")
 _EVALUATES = re.compile(r"(?<![\w.])(exec|eval) ?\(|new Function\(")
 _FETCHES = re.compile(r"\b(urlopen|urlretrieve|requests|httpx|fetch|https?\.get|socket|Socket)\b")
 _DECODES = re.compile(r"b64decode|base64|fromhex|atob|stdin")
@@ -60,7 +69,7 @@ def note(shell: "Interpreter", code: str, state: State, fed: str) -> None:
         shell.budget.step()
         before = code[max(found.start() - 80, 0) : found.start()].rpartition("\n")[2]
         after = code[found.end() : found.end() + _MAX_LITERAL].partition("\n")[0]
-        calls = "".join(_OPEN_CALLS.findall(before)[-1:])
+        calls = _open_calls(before)
         if _RUNS.search(calls):
             words = [each[3] or "" for each in _LITERAL.finditer(after.partition("]")[0])]
             listed = calls.endswith("[") or after.lstrip(", ").startswith("[")
@@ -69,19 +78,30 @@ def note(shell: "Interpreter", code: str, state: State, fed: str) -> None:
             if fetches:
                 ledger.send(text, fetches=True)
         else:
-            _path(shell, text, calls or before, after, state)
+            _path(shell, text, before, after, state)
 
 
 def _path(shell: "Interpreter", text: str, before: str, after: str, state: State) -> None:
-    if text[0] == "~" or re.search(r"home(dir)?\(\)|HOME", before):
+    """`before` and `after` are the code beside the literal, on its line."""
+    calls = _open_calls(before)
+    if text[0] == "~" or _FROM_HOME.search(before):
         text = f"{state.value('HOME')}/{text.lstrip('~/')}"
     path = absolute(text, state.cwd)
-    if _REMOVES_ALL.search(before):
+    more = _MORE_NAMES.match(after)
+    if more and ("join" in calls or more[0].lstrip().startswith("/")):
+        path, after = "/".join([path, *re.findall(r"[\w.-]+", more[0])]), after[more.end() :]
+    if _REMOVES_ALL.search(calls):
         shell.ledger.path("delete", path, recursive=True, as_folder=True)
-    elif _REMOVES.search(before):
+    elif _REMOVES.search(calls):
         shell.ledger.path("delete", path)
-    elif _WRITES.search(before) or ("(" in before and _THEN_WRITES.match(after)):
-        if not _WRITES.search(before) or "(" in before or "/" in text or "." in text:
-            shell.ledger.path("write", path)
-    elif os.path.isfile(path) or (_READS.search(before) and " " not in text):
+    elif _WRITES.search(before) or (_READS.search(calls) and _THEN_WRITES.match(after)):
+        shell.ledger.path("write", path)
+    elif _ONLY_NAMES.search(calls) or _THEN_ONLY_NAMES.match(after):
+        pass
+    elif os.path.isfile(path) or (_READS.search(calls) and " " not in text):
         shell.ledger.path("read", path)
+
+
+def _open_calls(before: str) -> str:
+    """The calls of which a literal is the first argument, such as `open(expanduser(`."""
+    return "".join(_OPEN_CALLS.findall(before)[-1:])

@@ -151,7 +151,7 @@ class Expander:
             values = (opaque(*values),)
         if operator.lstrip(":") in ("-", "="):
             value = " ".join(values)
-            if value == UNKNOWN or not value:
+            if not value or (value == UNKNOWN and name not in self.state.variables):
                 values = ((MAYBE if value else "") + operand,)
             if operator.endswith("="):
                 self.state = self.state.set(name, *values)

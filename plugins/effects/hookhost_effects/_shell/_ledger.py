@@ -16,6 +16,10 @@ from ._values import DOWNLOADED, FIRST_SELECTION, MAYBE, SELECTION, UNKNOWN, WOR
 
 _STREAM = re.compile(r"/dev/(null|zero|u?random|tty|std(in|out|err)|fd/.*)|/proc/self/fd/\d")
 _SOCKET = re.compile(r"/dev/(?:tcp|udp)/([^/]+)/")
+# As in `shop-$VERSION`, or `logs/$NAME.log`.
+_GAP_IN_A_NAME = re.compile(
+    rf"(?<=\w[-_.])[{UNKNOWN}{DOWNLOADED}]|(?<=.)[{UNKNOWN}{DOWNLOADED}](?=[\w-]*\.\w[^/]*$)"
+)
 _MAX_ORIGINS = 32
 
 
@@ -108,10 +112,14 @@ class Ledger:
 
     def _path(self, kind: str, path: str, details: dict[str, Any]) -> None:
         if _values.is_open(path):
-            self._unknown_path(kind, path, details)
-            if UNKNOWN in path or DOWNLOADED in path:
-                return
-            path = path.replace(MAYBE, "")
+            likely = _GAP_IN_A_NAME.sub(WORD, path.replace(MAYBE, ""))
+            if _values.is_open(likely):
+                return self._unknown_path(kind, path, details)
+            # The likely path is judged as any other. Still, the gap could hold a `../`.
+            name = shown(os.path.basename(path.rstrip("/")))
+            target = f"?/{name}" if "?" in name.strip("?") else f"?/?{name}"
+            self._add(kind, target, {"unknown": True, "recursive": details["recursive"]})
+            path = likely
         if found := SELECTION.search(path):
             folder, narrowing = self._selections[ord(found[0]) - FIRST_SELECTION]
             if found.start() or ".." in path:

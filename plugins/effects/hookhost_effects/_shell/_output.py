@@ -36,7 +36,8 @@ def _names(call: Invocation, files: Files) -> str:
     if call.program.recursive:
         reach = _searching.reach(call)
         return "".join(files.ledger.select(files.path(value), reach) + "\n" for value in given)
-    return "".join(f"{WORD if os.path.isdir(files.path(v)) else v}\n" for v in given)
+    inside = f"{WORD}\n.{WORD}" if call.has("-a -A --all --almost-all") else WORD
+    return "".join(f"{inside if os.path.isdir(files.path(v)) else v}\n" for v in given)
 
 
 def _echo(call: Invocation, words: list[str], files: Files) -> str:

@@ -51,12 +51,13 @@ def run(shell: "Interpreter", words: list[str], state: State, streams: Streams) 
     program, given = call.program, _given_input(call, streams)
     queries = [*call.values("query"), given if program.input == "query" else ""]
     packages = [*call.values("package"), words[0]]
+    saved = [ledger.content(absolute(package, state.cwd)) for package in call.values("package")]
     ledger.run(
         words,
         name=name,
         subcommand=shown(" ".join(call.subcommand)),
         irreversible=program.irreversible or any(map(_code.destroys_data, queries)),
-        downloaded=program.downloaded or any(map(_is_remote, packages)),
+        downloaded=program.downloaded or DOWNLOADED in saved or any(map(_is_remote, packages)),
         unknown=program.unknown,
     )
     if finder := _finding.FINDERS.get(call.entry):

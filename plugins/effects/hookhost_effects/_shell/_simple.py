@@ -16,7 +16,7 @@ KINDS = _HOLDERS | _REDIRECTS | {"variable_assignment"}
 DECLARATIONS = frozenset({"export", "declare", "typeset", "local", "readonly"})
 _OPENERS = frozenset({"{", "(", "!", "[[", "if", "for", "while", "until", "case"})
 _KEYWORDS = _OPENERS | {"}", "then", "else", "elif", "fi", "do", "done", "esac", "coproc"}
-_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^]$`]*\])?(\+?)=", re.ASCII)
+_ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[[^](`]*\])?(\+?)=", re.ASCII)
 _GAP = re.compile(rb"(?:[ \t]|\\\n)*+")
 MISREAD = ("[", "==", "=~")
 """To a shell these are plain words. tree-sitter reads what follows them by other rules."""

@@ -275,6 +275,8 @@ def test_a_public_server_keeps_what_it_had_and_obeys_a_config_written_later(hook
         env = json.loads(wire.call("get-env")["content"][0]["text"])
         assert env.items() >= (own | {"INHERITED": "yes", "SEEN": f"{Path.cwd()} a ${{b}}"}).items()
         assert not [name for name in env if name.startswith("HOOKHOST_")]
+        assert wire.request("resources/list")["result"]["resources"]
+        assert wire.request("prompts/list")["result"]["prompts"]
         config('[approval]\ntools = ["echo", "of_another_server"]')
         wait_for(lambda: wire.call("echo", {"message": "a"}).get("isError"))
     assert "approval_required" in run("log").stdout and run("verify").returncode == 0

@@ -5,13 +5,15 @@ Only digests of the words around a marker are kept. The secret takes no part in 
 
 import contextlib
 import hashlib
+import itertools
 from collections.abc import Collection
 
 from hookhost import Store, StoreError, Transaction
 
 from .marks import Mark
 
-_KEEP_SECONDS, _MAX_ROWS, _AT_ONCE = 30 * 86400, 50_000, 500
+_KEEP_SECONDS, _MAX_ROWS = 30 * 86400, 50_000
+_AT_ONCE, _PRUNE_EVERY = 500, 32
 
 
 def _digest(*parts: str) -> str:
@@ -32,11 +34,13 @@ def path_key(path: str) -> str:
 
 class Memory:
     def __init__(self, store: Store) -> None:
-        self._store = store
+        self._store, self._writes = store, itertools.count()
         self._unstored: set[str] = set()
         """Keys that the store could not take, or may not: nothing of a sensitive call is kept."""
 
     async def add(self, keys: Collection[str], *, sensitive: bool) -> None:
+        prune = next(self._writes) % _PRUNE_EVERY == 0
+
         def write(transaction: Transaction) -> None:
             for key in keys:
                 transaction.execute(
@@ -44,11 +48,12 @@ class Memory:
                     " ON CONFLICT (digest) DO UPDATE SET shown = excluded.shown",
                     (key, transaction.now),
                 )
-            transaction.execute(
-                "DELETE FROM screen_shown WHERE shown < ? OR shown <"
-                " (SELECT shown FROM screen_shown ORDER BY shown DESC LIMIT 1 OFFSET ?)",
-                (transaction.now - _KEEP_SECONDS, _MAX_ROWS),
-            )
+            if prune:
+                transaction.execute(
+                    "DELETE FROM screen_shown WHERE shown < ? OR shown <"
+                    " (SELECT shown FROM screen_shown ORDER BY shown DESC LIMIT 1 OFFSET ?)",
+                    (transaction.now - _KEEP_SECONDS, _MAX_ROWS),
+                )
 
         if not sensitive:
             # The tool has run, so a store that is down is no reason to lose its result.

@@ -64,7 +64,7 @@ def _load_host(named: str | None, enable: Sequence[str], report: _Report) -> Hos
     return None
 
 
-async def _check_host(host: Host, report: _Report) -> None:
+async def _check_host(host: Host, report: _Report, *, in_use: bool) -> None:
     report.add("plugins", Finding("ok", f"On: {', '.join(sorted(host.plugins)) or 'none'}."))
     try:
         host.read_settings("host.http", HttpSettings)
@@ -72,7 +72,7 @@ async def _check_host(host: Host, report: _Report) -> None:
         report.add("config", Finding("problem", str(error), _AGAIN))
     await _check_store(host, report)
     async with host:
-        _check_tools(host, report)
+        _check_tools(host, report, in_use=in_use)
         for plugin, finding in await host.check_health():
             report.add(plugin, finding)
 
@@ -111,7 +111,7 @@ async def _check_store(host: Host, report: _Report) -> None:
     return None
 
 
-def _check_tools(host: Host, report: _Report) -> None:
+def _check_tools(host: Host, report: _Report, *, in_use: bool) -> None:
     tools = [tool for tool in host.tools.values() if tool.listed]
     for tool in tools:
         odd = [f"{key} at its input's root" for key in _NOT_PLAIN if key in tool.input_schema]
@@ -122,7 +122,7 @@ def _check_tools(host: Host, report: _Report) -> None:
             fix = "Some clients reject the whole list over it. Have it changed, or leave it out."
             report.add("tools", Finding("warning", cause, fix))
     # Rules about effects are for an agent's own tools and adopted servers as much as for ours.
-    guards_others = host.settings.external_tools or host.hooks["resolve_effects"]
+    guards_others = in_use or host.settings.external_tools or host.hooks["resolve_effects"]
     if not (tools or guards_others or report.any_problem):
         fix = "`hookhost init` writes a config that shows how to add some."
         report.add("tools", Finding("warning", "No tools are offered.", fix))
@@ -161,27 +161,30 @@ async def _handshake(options: list[str]) -> Finding:
     return Finding("ok", f"A server spoke MCP {version} and listed {len(tools)} tool(s).")
 
 
-async def _check_surroundings(host: Host | None, report: _Report) -> None:
+async def _check_surroundings(host: Host | None) -> list[tuple[str, Finding]]:
     """The checks in the group `hookhost.doctor`, which run however broken the config is."""
+    found = []
     for point in entry_points("hookhost.doctor"):
         try:
-            for finding in await point.load()(host):
-                report.add(point.name, finding)
+            found += [(point.name, finding) for finding in await point.load()(host)]
         except Exception as error:
-            report.add(point.name, Finding("problem", describe(error), _AGAIN))
+            found.append((point.name, Finding("problem", describe(error), _AGAIN)))
+    return found
 
 
 async def _examine(named: str | None, enable: Sequence[str]) -> _Report:
     report = _Report()
-    if host := _load_host(named, enable, report):
-        await _check_host(host, report)
+    host = _load_host(named, enable, report)
+    surroundings = await _check_surroundings(host)
+    if host:
+        await _check_host(host, report, in_use=bool(surroundings))
     if not report.any_problem:
         options = [f"--config={named}"] if named else []
         report.add("handshake", await _handshake(options + [f"--enable={n}" for n in enable]))
     else:
         skipped = "Not tried, as the server cannot start. Some other checks had to wait too."
         report.add("handshake", Finding("warning", skipped, "Fix the problems above first."))
-    await _check_surroundings(host, report)
+    report.findings += surroundings
     return report
 
 

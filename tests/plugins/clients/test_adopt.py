@@ -252,6 +252,13 @@ def test_adopting_again_follows_a_hookhost_that_has_moved(hookhost):
     assert json.loads(path.read_text()) == json.loads(original)
 
 
+def test_doctor_lists_adopted_servers_and_asks_for_no_other_tools(hookhost):
+    save("cursor", {"a": STDIO})
+    hookhost("install cursor --adopt")
+    said = run("doctor").stdout
+    assert "Adopted in" in said and "warning" not in said
+
+
 def start(entry, **inherited):
     """As a client would, with only these of its own variables."""
     env = {"PATH": os.environ["PATH"], "HOME": os.environ["HOME"], **inherited, **entry["env"]}

@@ -175,10 +175,10 @@ class McpDoor:
         caller = self.caller(ctx)
         if not is_modern(ctx):
             return await self.host.call(tool, arguments, caller=caller)
-        only = self._only_client
-        if only and self._reads_roots() and (question := only.ask_for_roots(ctx, params)):
+        only, able = self._only_client, ctx.session.client_capabilities
+        asks_for_roots = only and able and able.roots and self._reads_roots()
+        if only and asks_for_roots and (question := only.ask_for_roots(params)):
             return question
-        able = ctx.session.client_capabilities
         if params.request_state is None and not (able and (able.elicitation or able.sampling)):
             return await self.host.call(tool, arguments, caller=caller)
         answered = params.request_state, params.input_responses

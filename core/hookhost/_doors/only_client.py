@@ -94,7 +94,7 @@ class OnlyClient(Audience):
         with contextlib.suppress(Exception):  # The earlier roots stand.
             self._roots = (await session.request("roots/list", {}))["roots"][:_MAX_ROOTS]
 
-    def ask_for_roots(self, ctx: Context, params: Any) -> types.InputRequiredResult | None:
+    def ask_for_roots(self, params: Any) -> types.InputRequiredResult | None:
         """The modern era has no notice of a change, so each call begins with this question.
 
         No call has started yet, so nothing waits for a client that does not come back.
@@ -104,7 +104,7 @@ class OnlyClient(Audience):
             if isinstance(answer, types.ListRootsResult):
                 self._roots = plain(answer)["roots"][:_MAX_ROOTS]
             params.request_state = params.input_responses = None
-        elif params.request_state is None and "roots" in plain(ctx.session.client_capabilities):
+        elif params.request_state is None:
             question: Any = {ROOTS: types.ListRootsRequest()}
             return types.InputRequiredResult(input_requests=question, request_state=ROOTS)
         return None

@@ -1,31 +1,34 @@
-"""How each adopted server last stood. Only its client can start one, so commands read this."""
+"""How each adopted server last stood. Only its client can start one, so commands read this.
 
+It is kept in files and not in the store, which a whole team may share.
+"""
+
+import asyncio
 import contextlib
-import json
+import hashlib
 import time
 from typing import TYPE_CHECKING, Any
 
-from hookhost import HookhostError, Transaction
+from hookhost import Finding, HookhostError, Host
 
+from . import _files, _status
 from ._settings import Origin
 
 if TYPE_CHECKING:
     from ._server import Server
 
-MIGRATION = """CREATE TABLE upstream_adopted (
-    server TEXT PRIMARY KEY, status TEXT NOT NULL, seen DOUBLE PRECISION NOT NULL)"""
 _DAY = 24 * 3600
-_KEPT_SECONDS = 30 * _DAY
+_SHOWN_DAYS = 30
 
 
 class Entry:
     def __init__(self, server: "Server") -> None:
         self._server = server
-        self._written, self._written_at = "", 0.0
+        self._written: dict[str, Any] = {}
 
     async def update(self) -> None:
         server, offers = self._server, self._server.offers
-        if not isinstance(origin := server.settings.adopted, Origin):
+        if not isinstance(origin := server.settings.adopted, Origin) or server.host.store.in_memory:
             return
         status = {
             "name": server.name,
@@ -37,21 +40,23 @@ class Entry:
             "notes": server.notes,
             "held": [name for name, offer in offers.current.items() if offers.has_changed(offer)],
         }
-        text = json.dumps(status)
-        if text != self._written or time.monotonic() - self._written_at > _DAY:
-            with contextlib.suppress(HookhostError):  # The pins report a store that is down.
-                await server.host.store.write(lambda t: _write(t, offers.key, text))
-                self._written, self._written_at = text, time.monotonic()
+        content = {"key": offers.key, "day": time.time() // _DAY, "status": status}
+        if content != self._written:
+            name = hashlib.sha256(offers.key.encode()).hexdigest()[:32]
+            path = server.host.data_dir / "adopted" / f"{name}.json"
+            with contextlib.suppress(HookhostError):  # No call depends on it.
+                await asyncio.to_thread(_files.write, path, content)
+                self._written = content
 
 
-def _write(transaction: Transaction, key: str, status: str) -> None:
-    sql = "DELETE FROM upstream_adopted WHERE server = ? OR seen < ?"
-    transaction.execute(sql, (key, transaction.now - _KEPT_SECONDS))
-    sql = "INSERT INTO upstream_adopted VALUES (?, ?, ?)"
-    transaction.execute(sql, (key, status, transaction.now))
+def statuses(host: Host) -> dict[str, dict[str, Any]]:
+    """By the key of each server's pins."""
+    found = filter(None, map(_files.read, host.data_dir.glob("adopted/*.json")))
+    recent = [each for each in found if each["day"] > time.time() // _DAY - _SHOWN_DAYS]
+    return {each["key"]: each["status"] for each in sorted(recent, key=lambda each: each["key"])}
 
 
-def statuses(transaction: Transaction) -> dict[str, dict[str, Any]]:
-    sql = "SELECT server, status FROM upstream_adopted WHERE seen > ? ORDER BY server"
-    rows = transaction.query(sql, (transaction.now - _KEPT_SECONDS,))
-    return {key: json.loads(status) for key, status in rows}
+async def check_adopted(host: Host | None) -> list[Finding]:
+    """For `hookhost doctor`. Adopted servers need no `[upstream]`, so the plugin may be off."""
+    found = statuses(host).values() if host else ()
+    return [finding for status in found for finding in _status.findings(status, status["held"])]

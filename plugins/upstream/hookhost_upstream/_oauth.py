@@ -10,6 +10,7 @@ from hookhost import HookhostError, printable
 
 from ._stream import Fault
 from ._tokens import TokenFolder
+from ._web import certificates
 
 
 def _auth(folder: TokenFolder, settings: oauth.ServerSettings | None = None) -> oauth.UserAuth:
@@ -17,6 +18,7 @@ def _auth(folder: TokenFolder, settings: oauth.ServerSettings | None = None) -> 
         "hookhost",
         store=oauth.FileOAuthStore(folder.path, encryption_key=None),
         authorization_handler=oauth.authorize_in_browser,
+        http_client_factory=lambda: httpx2.AsyncClient(verify=certificates(), timeout=30),
         server_settings={folder.url: settings} if settings else None,
     )
     return app.auth(folder.url, user_id="local")

@@ -22,7 +22,7 @@ _MAX_NOTED = 2048
 class Upstream:
     """Offers what other MCP servers have. Reach it as `host.plugins["upstream"]`."""
 
-    migrations = (*_pins.MIGRATIONS, _adopted.MIGRATION)
+    migrations = _pins.MIGRATIONS
 
     def __init__(
         self, settings: dict[str, Settings], host: Host, previous: Upstream | None = None
@@ -33,19 +33,13 @@ class Upstream:
         self.start_timeout = max((t.start_timeout for t in self._settings.values()), default=0)
         self._host, self._previous = host, previous
         self._is_adopted = any(table.adopted for table in self._settings.values())
-        self._wanted = list(self._settings)
         self._servers: list[Server] = []
         self._names: Names | None = None
         self._notices: set[asyncio.Task[None]] = set()
 
-    def start_only_for(self, tool: str) -> None:
-        """Before the host starts: leave out the servers that cannot have a tool of this name."""
-        fitting = self._settings.items()
-        self._wanted = [name for name, table in fitting if tool.startswith(table.prefix_of(name))]
-
     async def changes(self) -> list[_pins.Change]:
         """What any process on the store is holding back, or lately was."""
-        adopted = await self._other_adopted()
+        adopted = self._other_adopted()
         held = {key: status["held"] for key, status in adopted.items()}
         found = await self._host.store.read(lambda transaction: _pins.changes(transaction, held))
         keys = {*adopted, *(table.key(name) for name, table in self._settings.items())}
@@ -60,13 +54,13 @@ class Upstream:
 
     async def status(self) -> list[dict[str, Any]]:
         """Each started or adopted server, as `hookhost upstream list --json` shows it."""
-        found = await self._other_adopted()
+        found = self._other_adopted()
         if self._names is not None:
             found = {s.offers.key: _status.of(s, self._names) for s in self._servers} | found
         return _status.with_changes(found, await self.changes())
 
-    async def _other_adopted(self) -> dict[str, dict[str, Any]]:
-        return {} if self._is_adopted else await self._host.store.read(_adopted.statuses)
+    def _other_adopted(self) -> dict[str, dict[str, Any]]:
+        return {} if self._is_adopted else _adopted.statuses(self._host)
 
     async def resolve_path(self, call: Call, argument: str, path: str) -> str | None:
         """For the effects plugin: where a relative path leads. With no argument, from the cwd."""
@@ -85,17 +79,17 @@ class Upstream:
     @hookimpl(trylast=True)
     async def register_tools(self) -> list[Tool]:
         previous, self._previous = self._previous, None
-        if not self._wanted:
+        if not self._settings:
             return []
         from ._names import Names  # These bring the MCP SDK, which is slow to import.
         from ._server import Server
 
         running = {server.name: server for server in previous._servers} if previous else {}
         new = []
-        for name in self._wanted:
+        for name, table in self._settings.items():
             server = earlier = running.get(name)
-            if server is None or server.settings != self._settings[name]:
-                new.append(server := Server(name, self._settings[name], self._host))
+            if server is None or server.settings != table:
+                new.append(server := Server(name, table, self._host))
                 server.resources.watched = set(earlier.resources.watched if earlier else ())
             server.users.append(self._publish)
             self._servers.append(server)
@@ -125,14 +119,10 @@ class Upstream:
 
     @hookimpl
     async def possible_tools(self) -> list[str]:
-        """Rules may also name the tools of servers that this process does not start."""
-        idle = [t.prefix_of(n) for n, t in self._settings.items() if n not in self._wanted]
-        adopted: dict[str, dict[str, Any]] = {}
-        with contextlib.suppress(HookhostError):
-            adopted = await self._other_adopted()
+        """Rules may also name the tools of adopted servers, which other processes run."""
+        adopted = self._other_adopted()
         return [
             *(name for server in self._servers for name in server.possible_tools()),
-            *(f"{prefix}*" for prefix in idle),
             *(name for status in adopted.values() for name in (*status["tools"], *status["held"])),
         ]
 
@@ -179,7 +169,12 @@ class Upstream:
 
     @hookimpl
     async def check_health(self) -> list[Finding]:
-        return [finding for server in await self.status() for finding in _status.findings(server)]
+        return [
+            finding
+            for server in await self.status()
+            if "scope" not in server  # `check_adopted` reports those.
+            for finding in _status.findings(server, [each["tool"] for each in server["changed"]])
+        ]
 
     @hookimpl
     async def stop(self) -> None:

@@ -104,15 +104,18 @@ class Server:
 
     async def up_to_date(self) -> None:
         """Wait a moment for a restart or a new list, if one is due. Raises `Denied`."""
-        if self._may_wake:  # A remote server may be back long before its pause is over.
-            self._may_wake = False
-            self._outdated()
-        if self._listed < self._announced:
-            try:
-                async with asyncio.timeout(_CALL_WAITS):
+        if self._listed >= self._announced and not self._may_wake:
+            return
+        try:
+            async with asyncio.timeout(_CALL_WAITS):
+                await self._catch_up()
+                if self._may_wake:  # A remote server may be back long before its pause is over.
+                    self._may_wake = False
+                    self._outdated()
+                if self.client is None:
                     await self._catch_up()
-            except TimeoutError:
-                raise self.unavailable() from None
+        except TimeoutError:
+            raise self.unavailable() from None
 
     async def connection(self) -> Client:
         """Raises `Denied` if the server is down."""
@@ -173,17 +176,17 @@ class Server:
                 await self._sync(self.offers.current, record=False)
             if was_up and time.monotonic() - began > _LAST_DELAY:
                 delay = _FIRST_DELAY
-            at_once = was_up and bool(self.settings.url)
-            if not (at_once or (was_up and delay <= _CALL_WAITS / 2)):
-                self._caught_up(self._announced)  # The restart is not worth a call's wait.
-            await self._pause(_FIRST_DELAY if at_once else delay, fault, signed_in)
+            if not was_up or delay > _CALL_WAITS / 2:  # The restart is not worth a call's wait.
+                self._caught_up(self._announced)
+            await self._pause(delay, fault, signed_in)
             delay = min(2 * delay, _LAST_DELAY)
 
     async def _pause(self, delay: float, fault: Fault, signed_in: int | None) -> None:
         """For a remote server, a call or a new sign-in cuts the pause short."""
         if not self.settings.url:
             return await asyncio.sleep(delay)
-        await asyncio.sleep(fault.retry_after or 0)
+        if fault.retry_after:
+            await asyncio.sleep(fault.retry_after)
         due = time.monotonic() + (_LAST_DELAY if fault.needs_login else delay)
         self._may_wake = True
         while self._may_wake and time.monotonic() < due and self._tokens.stamp() == signed_in:

@@ -1,8 +1,8 @@
 """How the servers stand, for `hookhost upstream list` and for `hookhost doctor`."""
 
 import shlex
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal
 
 from hookhost import Finding
 
@@ -37,20 +37,21 @@ def with_changes(
     ]
 
 
-def findings(status: dict[str, Any]) -> Iterator[Finding]:
-    name, adopted = status["name"], status["state"] == "adopted"
-    who = f"The adopted server {name!r}" if adopted else f"The upstream server {name!r}"
-    table = "its entry in the client" if adopted else f"[upstream.{name}]"
+def findings(status: dict[str, Any], changed: Iterable[str]) -> Iterator[Finding]:
+    name = status["name"]
+    who, table = f"The upstream server {name!r}", f"[upstream.{name}]"
+    gravity: Literal["problem", "warning"] = "problem"
+    if "scope" in status:  # Its fault may be long over.
+        who = f"The adopted server {name!r} ({status['scope']}, as it last ran)"
+        table, gravity = "its entry in the client", "warning"
     if status["problem"]:
         fix = f"Check {table}, and that the server works by itself."
-        # An adopted server's fault may be long over.
-        text = f"{who}{', when it last ran,' * adopted} {status['problem']}."
-        yield Finding("warning" if adopted else "problem", text, fix)
+        yield Finding(gravity, f"{who} {status['problem']}.", fix)
     else:
         yield Finding("ok", f"{who} offers {len(status['tools'])} tools.")
     for note in status["notes"]:
         fix = f"If you need that, change {table}, or tell the server's author."
         yield Finding("warning", f"{who} {note}.", fix)
-    for change in status["changed"]:
+    for tool in changed:
         fix = f"Run `hookhost upstream accept {shlex.quote(name)}` at a terminal."
-        yield Finding("problem", f"{who} has changed {change['tool']}.", fix)
+        yield Finding(gravity, f"{who} has changed {tool}.", fix)

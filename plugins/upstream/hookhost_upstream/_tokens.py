@@ -2,18 +2,15 @@
 
 import hashlib
 import json
-import os
 import shlex
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hookhost import HookhostError
+from . import _files
 
 if TYPE_CHECKING:
     from ._stream import Fault
 
-_VERSION = 1
 _ABOUT = "server.json"
 
 
@@ -27,28 +24,18 @@ class TokenFolder:
 
     @classmethod
     def named(cls, data_dir: Path, name: str) -> list["TokenFolder"]:
-        found = map(_read, sorted(data_dir.glob(f"tokens/*/{_ABOUT}")))
+        found = map(_files.read, sorted(data_dir.glob(f"tokens/*/{_ABOUT}")))
         return [cls(data_dir, name, about["url"]) for about in found if about.get("name") == name]
 
     def read(self) -> dict[str, Any]:
-        return _read(self.path / _ABOUT)
+        return _files.read(self.path / _ABOUT)
 
     def remember(self, **facts: str) -> None:
-        """Replace the file in one step, so that another process never reads half of it."""
         before = self.read()
-        facts = {key: value for key, value in facts.items() if value}
-        about = {**before, "version": _VERSION, "name": self.name, "url": self.url, **facts}
-        if about == before:
-            return
-        try:
-            for folder in (self.path.parent.parent, self.path.parent, self.path):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            descriptor, draft = tempfile.mkstemp(dir=self.path)
-            with open(descriptor, "w", encoding="utf-8") as file:
-                json.dump(about, file)
-            os.replace(draft, self.path / _ABOUT)
-        except OSError as error:
-            raise HookhostError(f"Cannot write in {self.path}: {error.strerror}.") from None
+        about = {**before, "name": self.name, "url": self.url}
+        about |= {key: value for key, value in facts.items() if value}
+        if about != before:
+            _files.write(self.path / _ABOUT, about)
 
     def stamp(self) -> int | None:
         """Changes when the SDK stores tokens, and is None until it has."""
@@ -59,14 +46,6 @@ class TokenFolder:
 
         command = f"hookhost upstream login {shlex.quote(self.name)}"
         return Fault(f"{why}. A person must run `{command}`", sent=False, needs_login=True)
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        about = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return about if isinstance(about, dict) and about.get("version") == _VERSION else {}
 
 
 def expect_login(data_dir: Path, name: str, url: str) -> None:

@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import email.utils
+import os
+import ssl
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, Any
@@ -43,6 +45,7 @@ class Web(Stream):
         self._http = httpx2.AsyncClient(
             headers={**self._given, "accept-encoding": "identity"},
             timeout=httpx2.Timeout(None, connect=NOTICE_SECONDS),
+            verify=certificates(),
             # Nothing is retried, so an idle connection must go before the server drops it.
             limits=httpx2.Limits(max_keepalive_connections=16, keepalive_expiry=1.5),
         )
@@ -83,9 +86,12 @@ class Web(Stream):
             raise Fault(TOO_LARGE) from None
 
     def _check(self, response: httpx2.Response, *, signed_in: bool) -> None:
-        if self._tokens and response.status_code == 401:
-            with contextlib.suppress(HookhostError):
-                self._tokens.remember(client_id=self._settings.client_id)
+        # Without a challenge, a server that was sent headers is more likely to dislike those.
+        uses_oauth = signed_in or "www-authenticate" in response.headers or not self._given
+        if self._tokens and response.status_code == 401 and uses_oauth:
+            if self._settings.adopted:  # No config tells `upstream login` of its URL.
+                with contextlib.suppress(HookhostError):
+                    self._tokens.remember(client_id=self._settings.client_id)
             why = "has a sign-in that has expired" if signed_in else "wants a sign-in"
             raise self._tokens.refusal(f"{why} (HTTP status 401)")
         if self._tokens and self._bearer and self._bearer.note_refusal(response):
@@ -116,6 +122,15 @@ class Web(Stream):
         await self._end_tasks()
         if self._http is not None:
             await self._http.aclose()
+
+
+def certificates() -> ssl.SSLContext:
+    """Also a company's own, which is how a client that runs on Node reached the server."""
+    context = httpx2.create_ssl_context()
+    if extra := os.environ.get("NODE_EXTRA_CA_CERTS"):
+        with contextlib.suppress(OSError):  # Node goes on without them too.
+            context.load_verify_locations(extra)
+    return context
 
 
 def status_fault(response: httpx2.Response) -> Fault:

@@ -1,15 +1,18 @@
 """`serve --adopted`: one entry of a client's own file, under the ordinary config."""
 
+import asyncio
 import json
 import os
 import sys
 
 import pytest
 
+from hookhost import HookhostError, Host
+from hookhost_upstream._adopted import check_adopted
 from support import Wire, run, run_at_terminal
 from support.policies import ALL, forbid
 from support.rogue import definition
-from support.upstreams import adopted
+from support.upstreams import adopted, proxy
 
 NAME = "my db.prod"
 
@@ -79,6 +82,8 @@ def test_pins_are_kept_for_each_project_and_accepted_by_name(rogue, tmp_path, mo
             (NAME, "one", 1),
             (NAME, "two", 0),
         }
+        reported = asyncio.run(check_adopted(Host()))
+        assert [f.status for f in reported if "has changed act" in f.message] == ["warning"]
         assert run_at_terminal("upstream", "accept", NAME, typed="y").returncode == 0
         while not names(wire):
             wire.receive()  # The notice of the change.
@@ -108,3 +113,31 @@ def test_a_server_that_cannot_start_leaves_the_handshake_working():
 def test_wrong_usage(words, complaint):
     done = run("serve", *words)
     assert (done.returncode, complaint in done.stderr) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("written", "read"),
+    [
+        ("${SET:-no} ${EMPTY:-yes} ${UNSET:-a:b} [${UNSET:-}]", "1 yes a:b []"),
+        ("${UNSET:-${SET}} ${env:SET}", "1 1"),
+        ("$${SET:-no} $SET ${1:-x} ${a.b}", "${SET:-no} $SET ${1:-x} ${a.b}"),
+        ("${input:hunter2}", None),
+        ("${SET:?hunter2}", None),
+        ("${SET-hunter2}", None),
+    ],
+)
+def test_variables_as_a_clients_file_has_them(monkeypatch, written, read):
+    monkeypatch.setenv("SET", "1")
+    monkeypatch.setenv("EMPTY", "")
+    table = {"command": ["sh", "-c", "echo ${SET} ${OWN:-x}", written]}
+    if read is None:
+        with pytest.raises(HookhostError, match=r"command has \$\{(SET|input)") as caught:
+            proxy(server=table)
+        assert "hunter2" not in str(caught.value)
+    else:
+        host = proxy(server=table)
+        assert host.read_settings("upstream.server.command", list[str])[2:] == [
+            "echo 1 ${OWN:-x}",
+            read,
+        ]
+        assert "OWN" not in host.config_variables

@@ -278,12 +278,3 @@ def test_without_tools_nothing_is_started_and_the_sdk_is_not_imported(rogue, con
 async def test_an_empty_cursor_loses_no_tool_and_repeats_none(rogue, how):
     async with proxy(rogue=rogue(tools=[definition("a"), definition("b")], list=how)) as host:
         assert (listed(host), (await status(host))["notes"]) == (["rogue_a", "rogue_b"], [])
-
-
-async def test_only_the_server_that_may_have_a_tool_is_started(rogue):
-    wanted, other = rogue(), rogue()
-    host = proxy(Guard, rogue=wanted, ops=other)
-    host.plugins["upstream"].start_only_for("rogue_act")
-    async with host:
-        assert listed(host) == ["rogue_act"]
-    assert not (other.folder / "starts").exists()

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import hypothesis
 import pytest
@@ -29,7 +30,8 @@ def home(tmp_path, monkeypatch):
     folder = tmp_path / "hookhost-home"
     folder.mkdir()
     monkeypatch.setenv("HOOKHOST_HOME", str(folder))
-    return folder
+    yield folder
+    shutil.rmtree(folder / "run", ignore_errors=True)  # Ends a hook's resident process.
 
 
 @pytest.fixture

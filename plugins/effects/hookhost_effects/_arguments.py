@@ -1,6 +1,5 @@
 """Finds the paths, destinations and command lines among a call's arguments."""
 
-import functools
 import os
 import re
 import shlex
@@ -9,48 +8,24 @@ from typing import Any, NamedTuple
 
 from hookhost import Call, Effect
 
+from . import _words as w
 from ._paths import MAX_PATH
 from ._settings import Role, ToolSettings
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z0-9]+")
 _URL = re.compile(r"\s*(?!file:)[a-z][a-z0-9+.-]+:[/\\]{2}", re.IGNORECASE)
+_USER_AND_HOST = re.compile(r"\s*(?!mailto:|https?:|wss?:|ftp:)[^\s/\\@]+@", re.IGNORECASE)
+# What the reference git server runs for each of these tools. None changes a working file.
+_GIT = {
+    "add": "add --",
+    "commit": "commit",
+    "reset": "reset",
+    "branch": "branch",
+    "create_branch": "branch",
+    "show": "show",
+}
+_GIT_OPERANDS = ("files", "revision")
+_GIT_OPTIONS = {"message", "branch_name", "base_branch", "branch_type", "contains", "not_contains"}
 _LOOKS_LIKE_A_PATH = re.compile(r"[/~]|\.\.?[/\\]|file:|[a-z]:[/\\]", re.IGNORECASE)
-
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-# Words in the name of an argument.
-_PATH = _set(
-    "path paths file files filename filenames filepath filepaths pathname dir dirs directory "
-    "directories folder folders glob globs attachment attachments"
-)
-_FROM = _set("source sources src from input old")
-_TO = _set("destination dest dst target to output out new save")
-_ADDRESS = _set("url urls uri uris href endpoint webhook host hostname domain link links")
-_RECIPIENT = _set("cc bcc recipient recipients")
-_MAYBE_RECIPIENT = _set("to email emails address addresses channel participants attendees")
-_SHELL = _set("command commands cmd cmdline commandline argv")
-_FILTER = _set("exclude excludes ignore skip")
-_FOLDER_TO_WORK_IN = _set("cwd workdir working_dir working_directory repo_path repo_dir")
-_PATH_FORMATS = _set("path file-path directory-path")
-_ADDRESS_FORMATS = _set("uri url iri hostname idn-hostname")
-
-# Words in the name of a tool.
-_MOVES, _COPIES = _set("move mv rename"), _set("copy cp link symlink")
-_DELETES = _set("delete remove rm rmdir unlink trash erase")
-_EDITS = _set("edit patch replace update modify insert format")
-_WRITES = _set("write create save append put mkdir touch download export")
-_LISTS = _set("list ls tree info stat exists find glob sizes")
-_READS = _LISTS | _set("read get search grep view show cat head tail diff log status load upload")
-_SENDS = _set("send post reply forward share invite notify message mail email publish")
-_ABOUT_FILES = _PATH | _MOVES | _COPIES
-
-
-@functools.lru_cache(4096)
-def _words(name: str) -> tuple[str, ...]:
-    return tuple(word.lower() for word in _WORD.findall(name[:256])) or ("",)
 
 
 class _Value(NamedTuple):
@@ -70,7 +45,9 @@ class Found(NamedTuple):
     argument: str = ""
 
 
-def _values(value: Any, schema: Any, argument: str, name: str) -> Iterator[_Value]:
+def _values(
+    value: Any, schema: Any, argument: str, name: str, in_list: bool = False
+) -> Iterator[_Value]:
     schema = schema if isinstance(schema, dict) else {}
     for option in schema.get("anyOf") or ():  # How an optional value is usually written.
         schema = {**option, **schema} if isinstance(option, dict) else schema
@@ -78,12 +55,14 @@ def _values(value: Any, schema: Any, argument: str, name: str) -> Iterator[_Valu
         known = schema.get("properties")
         for key, item in value.items():
             inner = known.get(key) if isinstance(known, dict) else None
+            if inner is None and isinstance(item, str) and name == "files" and not in_list:
+                yield _Value(argument, name, key, {})  # From each path to its content.
             yield from _values(item, inner, argument or key, key)
-    elif isinstance(value, list) and _words(name)[-1] in _SHELL - {"commands"}:
+    elif isinstance(value, list) and w.of_argument(name)[-1] in w.SHELL - {"commands"}:
         yield _Value(argument, name, shlex.join(map(str, value)), {})
     elif isinstance(value, list):
         for item in value:
-            yield from _values(item, schema.get("items"), argument, name)
+            yield from _values(item, schema.get("items"), argument, name, in_list=True)
     elif isinstance(value, str):
         yield _Value(argument, name, value, schema)
 
@@ -136,39 +115,60 @@ def working_folder(call: Call, tables: list[ToolSettings]) -> str | None:
     """
     declared = call.input_schema.get("properties") or {}
     names = [table.cwd for table in tables if table.cwd]
-    names += [name for name in declared if "_".join(_words(name)) in _FOLDER_TO_WORK_IN]
+    names += [name for name in declared if "_".join(w.of_argument(name)) in w.FOLDER_TO_WORK_IN]
     return next((name for name in names if isinstance(call.arguments.get(name), str)), None)
 
 
 def inferred(call: Call) -> Iterator[Found]:
     """The effects that the names and formats of the arguments suggest."""
-    verbs = frozenset(_words(call.tool))
+    if line := _as_git(call):
+        yield Found(Effect("read", call.arguments["repo_path"], {"recursive": False}), "repo_path")
+        yield Found(Effect("run", line))
+        return
+    verbs = frozenset(w.split(call.tool))
     values = list(_values(call.arguments, call.input_schema, "", ""))
-    sources = [v.text for v in values if _FROM & set(_words(v.name)) and _is_path(v, verbs)]
+    paths = [(set(w.of_argument(v.name)), v.text) for v in values if _is_path(v, verbs)]
+    sources = [text for words, text in paths if words & w.FROM]
+    has_output = any(words & w.TO for words, _ in paths)
     for value in values:
-        for role, details in _roles(call, verbs, value, sources):
+        for role, details in _roles(call, verbs, value, sources, has_output):
             text = value.text
+            if details.get("fetches") and _USER_AND_HOST.match(text):
+                text = f"//{text.strip()}"  # To a tool that fetches, that is no mail address.
             if role == "shell" and isinstance(more := call.arguments.get("args"), list):
                 text += f" {shlex.join(_leaves(more))}"
             yield from (Found(effect, value.argument) for effect in _effects(role, text, details))
 
 
+def _as_git(call: Call) -> str | None:
+    """The command line that a git tool stands for, so that it is judged as in a shell.
+
+    A tool with an argument that is not known here, such as `mode`, may do more.
+    """
+    command = _GIT.get(call.tool.rpartition("git_")[2]) if "git_" in call.tool else None
+    others = call.arguments.keys() - {"repo_path", *_GIT_OPERANDS, *_GIT_OPTIONS}
+    if not command or others or working_folder(call, []) != "repo_path":
+        return None
+    operands = _leaves([call.arguments.get(name) for name in _GIT_OPERANDS])
+    return shlex.join(["git", *command.split(), *operands])
+
+
 def _is_path(value: _Value, verbs: frozenset[str]) -> bool:
-    words = _words(value.name)
-    if _FILTER & set(words):
+    words = w.of_argument(value.name)
+    if w.FILTER & set(words):
         return False
-    if words[-1] in _PATH or words[-2:] == ("file", "name") or _format(value) in _PATH_FORMATS:
+    if words[-1] in w.PATH or words[-2:] == ("file", "name") or _format(value) in w.PATH_FORMATS:
         return True
-    if words[-1] in _ADDRESS or _format(value) in _ADDRESS_FORMATS:
+    if words[-1] in w.ADDRESS or _format(value) in w.ADDRESS_FORMATS:
         return value.text.strip().lower().startswith("file:")
-    if words[-1] not in _FROM | _TO or words[-1] in ("old", "new") or "enum" in value.schema:
+    if words[-1] not in w.FROM | w.TO or words[-1] in ("old", "new") or "enum" in value.schema:
         return False
     # Such a name is also given to program text and to cities.
     plain = os.path.normpath(value.text)
     if "\n" in plain or len(plain) > MAX_PATH or "\0" in plain or not value.text:
         return False
     is_usual = words[-1] in ("source", "sources", "src")
-    return is_usual or bool(verbs & _ABOUT_FILES or _LOOKS_LIKE_A_PATH.match(value.text))
+    return is_usual or bool(verbs & w.ABOUT_FILES or _LOOKS_LIKE_A_PATH.match(value.text))
 
 
 def _format(value: _Value) -> str:
@@ -176,22 +176,22 @@ def _format(value: _Value) -> str:
 
 
 def _roles(
-    call: Call, verbs: frozenset[str], value: _Value, sources: list[str]
+    call: Call, verbs: frozenset[str], value: _Value, sources: list[str], has_output: bool
 ) -> Iterator[tuple[Role, dict[str, Any]]]:
-    words = _words(value.name)
-    if "_".join(words) in _FOLDER_TO_WORK_IN:
-        only_reads = call.read_only or _path_roles(call, verbs, ()) == ["read"]
+    words = w.of_argument(value.name)
+    if "_".join(words) in w.FOLDER_TO_WORK_IN:
+        only_reads = call.read_only or _path_roles(call, verbs, (), False) == ["read"]
         if words[0] == "repo":  # A tool for repositories changes the one that it is given.
             yield "read" if only_reads else "write", {"recursive": False}
     elif _is_path(value, verbs):
         details: dict[str, Any] = {}
         if _only_names(call, verbs):
             details["recursive"] = False
-        for role in _path_roles(call, verbs, words):
+        for role in _path_roles(call, verbs, words, has_output):
             from_ = [s for s in sources if s != value.text] if role == "write" else []
             yield role, {**details, "sources": from_} if from_ else details
-    elif words[-1] in _ADDRESS or _format(value) in _ADDRESS_FORMATS:
-        yield "send", {"fetches": not verbs & _SENDS}
+    elif words[-1] in w.ADDRESS or _format(value) in w.ADDRESS_FORMATS:
+        yield "send", {"fetches": not verbs & w.SENDS}
     elif _is_recipient(call, verbs, value):
         yield "send", {}
     elif _is_command_line(verbs, words):
@@ -199,19 +199,20 @@ def _roles(
 
 
 def _is_recipient(call: Call, verbs: frozenset[str], value: _Value) -> bool:
-    last = _words(value.name)[-1]
-    if last in _RECIPIENT or (last in _TO and _URL.match(value.text)):
+    last = w.of_argument(value.name)[-1]
+    if last in w.RECIPIENT or (last in w.TO and _URL.match(value.text)):
         return True
     # A search for mail `to` somebody sends them nothing.
-    if call.read_only or (verbs & _READS and not verbs & {"send", "upload"}):
+    first = next((word for word in w.split(call.tool) if word in w.READS | w.SURELY_SENDS), "send")
+    if call.read_only or not (first in w.SURELY_SENDS or verbs & {"send", "upload"}):
         return False
-    may_be = last in _MAYBE_RECIPIENT or _format(value) in ("email", "idn-email")
-    return may_be and ("@" in value.text or bool(verbs & _SENDS))
+    may_be = last in w.MAYBE_RECIPIENT or _format(value) in ("email", "idn-email")
+    return may_be and ("@" in value.text or bool(verbs & w.SENDS))
 
 
 def _is_command_line(verbs: frozenset[str], words: tuple[str, ...]) -> bool:
     is_script = words[-1] in ("script", "code") and bool(verbs & {"shell", "bash", "sh"})
-    return is_script or words[-1] in _SHELL or words[-2:] == ("command", "line")
+    return is_script or words[-1] in w.SHELL or words[-2:] == ("command", "line")
 
 
 def _only_names(call: Call, verbs: frozenset[str]) -> bool:
@@ -220,24 +221,31 @@ def _only_names(call: Call, verbs: frozenset[str]) -> bool:
     # The reference filesystem server's `search_files` matches names, and has these arguments.
     properties = call.input_schema.get("properties") or {}
     matches_names = call.tool.endswith("search_files") and "excludePatterns" in properties
-    does_more = verbs & ((_READS - _LISTS - {"get"}) | _DELETES | _EDITS | _MOVES | _COPIES)
-    return makes_a_folder or matches_names or bool(verbs & _LISTS and not does_more)
+    does_more = verbs & ((w.READS - w.LISTS - {"get"}) | w.DELETES | w.EDITS | w.MOVES | w.COPIES)
+    does_more |= verbs & w.CONTENT if "find" in verbs else set()
+    return makes_a_folder or matches_names or bool(verbs & w.LISTS and not does_more)
 
 
-def _path_roles(call: Call, verbs: frozenset[str], words: tuple[str, ...]) -> list[Role]:
+def _path_roles(
+    call: Call, verbs: frozenset[str], words: tuple[str, ...], has_output: bool
+) -> list[Role]:
     if call.read_only:
         return ["read"]
-    is_source, is_target = bool(_FROM & set(words)), bool(_TO & set(words))
-    if verbs & _DELETES:
-        return ["delete"]
-    if is_target and not is_source and ("target" not in words or verbs & (_MOVES | _COPIES)):
+    is_source, is_target = bool(w.FROM & set(words)), bool(w.TO & set(words))
+    is_target &= not is_source and ("target" not in words or bool(verbs & (w.MOVES | w.COPIES)))
+    if verbs & w.DELETES:  # Which may be `remove_background`, with an input and an output.
+        return ["read", "delete"] if is_source else ["write", "delete"] if is_target else ["delete"]
+    if is_target:
         return ["write"]
-    if verbs & _MOVES:
+    if verbs & w.MOVES:
         return ["read", "delete"] if is_source else ["read", "write", "delete"]
+    if is_source and verbs & w.EDITS and words[-1] in w.PATH and not has_output:
+        return ["read", "write"]
     if is_source or "attachment" in words or "attachments" in words:
         return ["read"]
-    if verbs & _EDITS:  # An edit's result shows the lines around it.
+    if verbs & w.EDITS:  # An edit's result shows the lines around it.
         return ["read", "write"]
-    if verbs & _WRITES:
-        return ["write"]
-    return ["read"] if verbs & (_READS | _SENDS) else ["read", "write"]
+    if verbs & w.WRITES:
+        also_reads = verbs & (w.SHOWS | w.SURELY_SENDS) or (has_output and "target" not in words)
+        return ["read", "write"] if also_reads else ["write"]
+    return ["read"] if verbs & (w.READS | w.SENDS) else ["read", "write"]

@@ -107,7 +107,7 @@ class Policies:
 
     def _on_the_call(self, request: Request) -> Decision:
         context = orjson.dumps(self.on_calls.context(request))
-        key = request.parties(), hashlib.sha256(context).digest()
+        key = request.parties(), context if context == b"{}" else hashlib.sha256(context).digest()
         if not (decision := self._decided.get(key)):
             if len(self._decided) >= _REMEMBERED:
                 self._decided.clear()

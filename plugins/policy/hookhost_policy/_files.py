@@ -3,7 +3,6 @@
 import os
 import stat
 import time
-from pathlib import Path
 
 from hookhost import HookhostError
 
@@ -20,6 +19,7 @@ _SETTLING_NS = 3 * 10**9
 class Files:
     def __init__(self, settings: Settings) -> None:
         self._paths, self._disable = list(dict.fromkeys(settings.files)), settings.disable
+        self._names = list(map(str, self._paths))  # Quicker for `stat`, which each call makes.
         self._packs = _packs.load(settings.packs)
         self._settled: list[tuple[int, ...]] | None = None
         self._sources: list[Source] = []
@@ -29,7 +29,7 @@ class Files:
     def sources(self) -> list[Source]:
         """The packs, and the files as they are now. Raises `HookhostError` if one is missing."""
         try:
-            marks = [_mark(path) for path in self._paths]
+            marks = list(map(_mark, self._names))
             if marks != self._settled:
                 settled = all(abs(time.time_ns() - mark[0]) > _SETTLING_NS for mark in marks)
                 files = [Source(str(path), path.name, path.read_bytes()) for path in self._paths]
@@ -53,7 +53,7 @@ class Files:
         return self._parsed
 
 
-def _mark(path: Path) -> tuple[int, ...]:
+def _mark(path: str) -> tuple[int, ...]:
     status = os.stat(path)
     if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_FILE_BYTES:
         raise HookhostError(f"{path} must be a file of at most {MAX_FILE_BYTES >> 20} MiB.")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
-from . import _tree
+from . import _spelling, _tree
 
 RESOURCE_OF = {
     "call": "Tool",
@@ -143,10 +143,12 @@ def _advice(
         return f'It takes no wildcard. Write: when {{ resource.{attribute} like "{text}" }}'
     if kind == "Path" and not (os.path.isabs(text) and text == _normal(text)):
         return "Write the plain absolute path, or test resource.project_path or resource.home_path"
+    if kind == "Program" and " " in text and "/" not in text:
+        return f'Write Program::"{text.split(" ")[0]}", and test context.words for the rest'
     if kind == "Program" and "/" in text:
         return f'Write Program::"{text.rpartition("/")[2]}"'
-    if kind == "Destination" and ("://" in text or ("." in text and text != text.lower())):
-        return "Write the host or address alone, in lower case"
+    if kind == "Destination" and not _spelling.is_a_destination(text):
+        return "Write the host or address alone, in lower case, with no scheme, port or path"
     return None
 
 

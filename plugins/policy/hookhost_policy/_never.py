@@ -1,19 +1,20 @@
 """Tests that are well typed and still never true: a misspelt name, or a value that cannot occur."""
 
 import difflib
-import os
+import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from . import _tree
+from . import _spelling, _tree
 from ._names import Slip, closest, shortened
 from ._partial import Node
 from ._schema import Shape, Steps
 
 _ARGUMENTS = (("context", "arguments"), ("context", "decimals"))
-_RELATIVE = re.compile(r"/|~/|\.\.?/")
+_SEVERAL_WORDS = re.compile(r"([\w-]+ )+-[\w-]+|-[\w-]+( \S+)+")
 _MAX_LISTED = 12
+_FOR_EFFECTS = 'A bare `action` is the call alone: name the effect, as in action == Action::"read"'
 
 
 class Installed(NamedTuple):
@@ -63,6 +64,9 @@ def slips(condition: Node, reach: Reach, installed: Installed) -> Iterator[Slip]
             yield from _has(steps, parts[0], reach, written)
         elif kind == "is":
             yield from _value(steps, parts, reach, installed, written)
+        elif steps == ("context", "words") and _SEVERAL_WORDS.fullmatch(str(parts[0])):
+            advice = f"Write context.words.containsAll({json.dumps(parts[0].split())})"
+            yield Slip(f"{parts[0]!r} is more than one word. {advice}.", parts[0])
         else:
             yield from _enum(steps, parts, [s.item for s in _found_at(steps, reach)], written)
 
@@ -94,7 +98,9 @@ def _has(steps: Steps, name: str, reach: Reach, written: set[str]) -> Iterator[S
     never = f"`{'.'.join(steps)} has {name}` is never true"
     of_tool = steps == ("context", "tool") or (steps == ("resource",) and "call" in reach.actions)
     is_open = any(holder.is_open for holder in holders)
-    if not (of_tool or is_argument((*steps, name))) or (
+    if steps == ("resource",) and set(reach.actions) == {"call"} and _is_of_an_effect(name):
+        yield Slip(f"{never}. {_FOR_EFFECTS}.", name)
+    elif not (of_tool or is_argument((*steps, name))) or (
         reach.narrowed and not (of_tool or is_open)
     ):
         advice = misspelt(name, names) or closest(name, names)
@@ -104,6 +110,12 @@ def _has(steps: Steps, name: str, reach: Reach, written: set[str]) -> Iterator[S
         yield Slip(f"{never}. Did you mean {near!r}?", name)
     elif not is_open:
         yield Slip(f"{never} of the tools that are here now.", name, "note")
+
+
+def _is_of_an_effect(attribute: str) -> bool:
+    from ._effects import attributes_of
+
+    return any(attribute in attributes_of(kind) for kind in ("Path", "Program", "Destination"))
 
 
 def _matches(parts: list[Any], value: Any) -> bool:
@@ -125,12 +137,20 @@ def _value(
         if any(_matches(parts, n) for n in known) or (is_name and installed.may_have_tool(text)):
             return
         never = f"no tool has {'a name' if is_name else 'a provider'} that fits {text!r}"
-        if (near := misspelt(text, _as_patterns(parts, known))) and near not in written:
+        if own and _spelling.looks_like_a_file(text):
+            yield Slip(f"{never}. {_FOR_EFFECTS}.", text)
+        elif len(parts) == 1 and "*" in text:
+            yield Slip(f"{never}. Only `like` takes a wildcard.", text)
+        elif (near := misspelt(text, _as_patterns(parts, known))) and near not in written:
             yield Slip(f"{never}. Did you mean {near!r}?", text)
         else:
             yield Slip(f"{never} now.", text, "note")
-    elif own and isinstance(parts[0], str) and (rule := _broken_rule(steps[-1], parts, reach)):
-        yield Slip(f"`{'.'.join(steps)}` never fits {text!r}. {rule}.", text)
+    elif own and isinstance(parts[0], str):
+        if rule := _spelling.broken_rule(steps[-1], parts, reach.actions):
+            yield Slip(f"`{'.'.join(steps)}` never fits {text!r}. {rule}.", text)
+        elif missed := _spelling.missed_by(steps[-1], text, written):
+            why = "since `**/` needs a folder in its place. Test for both"
+            yield Slip(f"{text!r} does not fit all of {missed!r}, {why}.", text)
     else:
         yield from _enum(steps, parts, _found_at(steps, reach), written)
 
@@ -147,25 +167,6 @@ def _as_patterns(parts: list[str], names: Iterable[str]) -> Iterator[str]:
                 yield f"*{name[-len(end) :]}"
             case _:
                 yield name
-
-
-def _broken_rule(attribute: str, parts: list[str], reach: Reach) -> str | None:
-    """How the values of an effect's attribute are written, if these parts cannot fit one."""
-    actions, start = set(reach.actions), parts[0]
-    if attribute in ("project_path", "home_path") and _RELATIVE.match(start):
-        right = _RELATIVE.sub("", "*".join(parts), count=1)
-        return f"It is relative, with nothing in front: write {right!r}"
-    if attribute == "path" and start and not os.path.isabs(start):
-        return "It is absolute: test resource.project_path or resource.home_path"
-    if attribute.endswith("path") and len(parts[-1]) > 1 and parts[-1].endswith("/"):
-        return "It never ends in a slash: add a * for what is inside the folder"
-    if attribute == "name" and actions <= {"read", "write", "delete"} and "/" in "".join(parts):
-        return "It is the last part of the path: test resource.project_path or resource.path"
-    if attribute == "name" and actions == {"run"} and re.search("[/ ]", "".join(parts)):
-        return "It is the program's name alone: for its words, test context.words or context.line"
-    if attribute == "name" and actions == {"send"} and "://" in "".join(parts):
-        return "It is the host alone, with no scheme or path"
-    return None
 
 
 def _enum(steps: Steps, parts: list[Any], shapes: list[Shape], written: set[str]) -> Iterator[Slip]:

@@ -32,6 +32,9 @@ class Policy:
         self._fault = ""
         self._warned: set[str] = set()
         self._watch: asyncio.TimerHandle | None = None
+        # A call's three hooks follow each other, so each can spare the next its work, once.
+        self._described: tuple[str, Policies] | None = None
+        self._permitted: tuple[str, str | None, tuple[str, ...]] | None = None
         if not host.dev:
             self._current()
 
@@ -67,6 +70,7 @@ class Policy:
         if policies.needs_effects:
             self._host.enable("effects")
         self._sound, self._warned = policies, set()
+        self._described = self._permitted = None
         if before:
             self._warn(policies, validate=True)
             if policies.digest != before.digest and self._settings.mode == "enforce":
@@ -124,6 +128,9 @@ class Policy:
 
     @hookimpl
     async def filter_tools(self, caller: Caller, tools: list[Tool]) -> list[Tool]:
+        permitted, self._permitted = self._permitted, None
+        if len(tools) == 1 and permitted == (tools[0].name, caller.actor, caller.groups):
+            return tools
         if self._host.dev or self._settings.mode == "shadow":
             return tools
         policies = self._latest_sound()
@@ -137,10 +144,13 @@ class Policy:
         return all(map(policies.hiding.hides, asked))
 
     @hookimpl(tryfirst=True)
-    async def describe_call(self) -> None:
+    async def describe_call(self, call: Call) -> None:
         """An edit may have brought the first rule about effects. This call must have them."""
-        if not (self._host.dev or "effects" in self._host.plugins):
-            self._latest_sound()
+        if not (self._host.dev or (self._sound and self._sound.needs_effects)):
+            try:
+                self._described = call.id, self._current()
+            except HookhostError:  # `check_call` reports it.
+                self._described = None
 
     async def _decide(self, policies: "Policies", request: Request) -> Decision:
         if policies.needs_effects and request.marks is None:
@@ -155,8 +165,9 @@ class Policy:
         if self._host.dev:
             return call.note(NOTE, {"decision": "skipped", "mode": "dev"})
         mode, digest = self._settings.mode, None
+        described, self._described = self._described, None
         try:
-            policies = self._current()
+            policies = described[1] if described and described[0] == call.id else self._current()
             digest = policies.digest
             decision = await self._decide(policies, Request.of_call(call, time.time()))
         except HookhostError as error:
@@ -185,6 +196,7 @@ class Policy:
         elif verdict == "deny":
             raise Denied(decision.message)
         else:
+            self._permitted = call.tool, call.actor, call.groups
             for reason in decision.reasons:
                 call.require_approval(reason)
 

@@ -35,6 +35,17 @@ TOOLS = {"mail_read": {"returns": ["untrusted", "private"]}, "mail_send": {"send
         ("mailto:ann@example.com?cc=eve%40evil.test", ["ann@example.com", "eve@evil.test"]),
         ("GB29NWBK60161331926819", ["GB29NWBK60161331926819"]),
         ("https://", ["?"]),
+        ("ann@example.com, +15550100; Evil.test", ["ann@example.com", "+15550100", "evil.test"]),
+        ("good.test, evil.test", ["good.test", "evil.test"]),
+        ('"Lee, Ann" <ann@example.com>', ["ann@example.com"]),
+        (
+            "e@evil.test:a@example.com",
+            ["e@evil.test:a@example.com", "e@evil.test", "a@example.com"],
+        ),
+        ("eve@evil.test.", ["eve@evil.test"]),
+        ("https://a.test/ https://b.test/,https://c.test", ["a.test", "b.test", "c.test"]),
+        ("https://a.test/?next=https://b.test", ["a.test"]),
+        ("http://[::ffff:192.0.2.1]/", ["192.0.2.1"]),
     ],
 )
 def test_a_destination_is_judged_by_its_real_name(value, expected):
@@ -126,6 +137,7 @@ async def test_marks_are_inferred_for_the_web_and_for_personal_files(home, place
 
 async def test_the_prompt_names_destinations_and_is_not_stored(home):
     prompt = "Fix setup.py, then mail Ann@example.com (see https://docs.test/a?b) and 'general'."
+    prompt += " It fails in `setup.py`, at setup.py:12."
     async with mail_host(home) as host:
         await host.plugins["effects"].user_said("one", prompt)
         for who in ("ann@example.com", "https://docs.test/other", "general"):

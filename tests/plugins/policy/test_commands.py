@@ -59,6 +59,16 @@ def test_check_shows_effects_and_tries_marks_on_an_agents_own_tool(org, places):
     assert [(e["kind"], e["target"]) for e in report["effects"]] == [("send", "example.com")]
 
 
+def test_check_shows_effects_that_no_rule_needs(org, config, places):
+    org.write_text(ALL)
+    words = "policy", "check", "theirs", "--intercepted"
+    assert f"read {places.project}/a" in run(*words, "path=a").stdout
+    assert run(*words, f"path={'a' * 5000}").returncode == 0  # As a real call would be allowed.
+    config("[effects]")
+    done = run(*words, "path=a")
+    assert "No policy is on" in done.stdout and f"read {places.project}/a" in done.stdout
+
+
 def test_check_starts_only_the_servers_that_could_have_the_tool(org, config, home):
     def server(name, more=""):
         command = [sys.executable, "-S", "-c", f"open({str(home / name)!r}, 'w')"]

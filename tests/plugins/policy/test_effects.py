@@ -133,6 +133,7 @@ async def test_an_edit_in_the_middle_of_a_call_cannot_judge_it_blind(governed, p
         @hookimpl(tryfirst=True)
         async def check_call(self):
             (home / "org.cedar").write_text(ALL + on("read", 'resource.name == ".env"'))
+            await host.tools_for()  # Another client, which has the edit noticed.
 
     async with governed(ALL, Editor) as host:
         assert "Make it again" in (await host.call("look", {"path": ".env"})).text
@@ -253,3 +254,13 @@ async def test_resources_of_one_class_get_the_answer_that_cedar_gives_each(gover
                 allowed = cedarpy.is_authorized(request, ALL + text, [entity]).allowed
                 found = await verdict(host, "work", effects=[["read", path, facts]])
                 assert (found == "allow") == allowed, (condition, path)
+
+
+async def test_with_no_rule_about_effects_a_call_looks_at_the_files_once(governed, monkeypatch):
+    from hookhost_policy._files import Files
+
+    async with governed(ALL) as host:
+        looks, look = [], Files.sources
+        monkeypatch.setattr(Files, "sources", lambda files: looks.append(1) or look(files))
+        assert not (await host.call("look")).is_error
+        assert len(looks) == 1

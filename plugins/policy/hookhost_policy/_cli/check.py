@@ -1,5 +1,6 @@
 """`hookhost policy check`."""
 
+import contextlib
 import logging
 import os
 import time
@@ -23,10 +24,15 @@ if TYPE_CHECKING:
 
 Tables = dict[str, Any]
 _MAX_EFFECTS_SHOWN = 50
+_UNJUDGED = Decision("allow", (), "No policy is on.")
 
 
 class _NoSuchTool(HookhostError):
     pass
+
+
+class _NoStore(Exception):
+    """Showing the effects would create the store, which a check that has no need of it must not."""
 
 
 class _AsTheAgentWould:
@@ -56,11 +62,14 @@ class _Servers:
 
     def __init__(self, tool: str, *, unprefixed: bool) -> None:
         self._tool, self._unprefixed = tool, unprefixed
+        self.in_memory = False
         self.left_out: list[str] = []
         """Globs of the tools that those servers could have."""
 
     def edit(self, tables: Tables) -> Tables:
         host, kept = tables.get("host", {}), {}
+        if self.in_memory:
+            tables = tables | {"host": (host := host | {"store": ":memory:"})}
         if not isinstance(external := host.get("external_tools", []), list):
             return tables
         for name, server in tables.get("upstream", {}).items():
@@ -102,7 +111,10 @@ def check(**options: Any) -> None:
         tools = not options["intercepted"]
         with_host = pass_host(plugins=[_AsTheAgentWould], tools=tools, edit=servers.edit)
         try:
-            return with_host(_check)(left_out=servers.left_out, **options)
+            with contextlib.suppress(_NoStore):
+                return with_host(_check)(servers=servers, **options)
+            servers.in_memory = True
+            return with_host(_check)(servers=servers, **options)
         except _NoSuchTool:
             if "*" not in servers.left_out:
                 raise
@@ -110,7 +122,7 @@ def check(**options: Any) -> None:
 
 async def _check(
     host: Host,
-    left_out: Sequence[str],
+    servers: _Servers,
     name: str,
     pairs: Sequence[str],
     groups: tuple[str, ...],
@@ -119,27 +131,42 @@ async def _check(
     intercepted: bool,
     as_json: bool,
 ) -> int:
-    if not isinstance(plugin := host.plugins.get("policy"), Policy):
-        raise HookhostError(NO_POLICY)
-    policies, arguments = plugin._files.current(), parse_arguments(pairs)
-    tool = name if intercepted else _find(host, name, arguments, left_out)
-    if policies.needs_effects:  # In development mode, nothing else has turned them on.
+    plugin, arguments = host.plugins.get("policy"), parse_arguments(pairs)
+    if isinstance(plugin, Policy):
+        policies, mode = plugin._files.current(), "dev" if host.dev else plugin._settings.mode
+    elif "effects" in host.plugins:  # Effects are worth seeing before the first rule is written.
+        policies, mode = None, "off"
+    else:
+        raise HookhostError(f"{NO_POLICY} To see only the effects, add --enable effects.")
+    tool = name if intercepted else _find(host, name, arguments, servers.left_out)
+    # Effects that no rule needs are only shown, and must not change the decision.
+    only_shown = bool(policies and not policies.needs_effects and "effects" not in host.plugins)
+    if not only_shown:
         host.enable("effects")
+    elif (store := host.store.path) and not (store.exists() or servers.in_memory):
+        raise _NoStore
     groups, now = groups or host.groups, time.time() if at is None else at
     # One of the host's own tools has its own working directory.
     cwd = None if intercepted or name in host.tools else os.getcwd()
     request = Request(name, host.actor, groups, arguments=arguments, now=now)
+    caller = Caller(actor=host.actor, groups=groups, cwd=cwd)
     try:
-        caller = Caller(actor=host.actor, groups=groups, cwd=cwd)
         request = Request.of_call(await host.describe(tool, arguments, caller=caller), now)
     except HookhostError as error:  # A real call would end there too.
-        if (decision := policies.decide(request)).verdict != "deny" or decision.policies:
+        decision = policies.decide(request) if policies else _UNJUDGED
+        if decision.verdict != "deny" or decision.policies:
             decision = Decision("deny", (), str(error))
     else:
         if request.marks is not None:
             request = request._replace(marks={**request.marks, **dict.fromkeys(marks, True)})
-        decision = await plugin._decide(policies, request)
-    mode = "dev" if host.dev else plugin._settings.mode
+        decision = (
+            await host.plugins["policy"]._decide(policies, request) if policies else _UNJUDGED
+        )
+        if only_shown:
+            with contextlib.suppress(HookhostError):  # Disabled, or beyond a limit of theirs.
+                host.enable("effects")
+                call = await host.describe(tool, arguments, caller=caller)
+                request = request._replace(effects=call.effects)
     if as_json:
         echo_json(_as_json(decision, request, policies, mode))
     else:
@@ -171,12 +198,14 @@ def _find(
     )
 
 
-def _as_json(decision: Decision, request: Request, policies: "Policies", mode: str) -> object:
+def _as_json(
+    decision: Decision, request: Request, policies: "Policies | None", mode: str
+) -> object:
     return {
         "decision": decision.verdict,
         "policies": [statement.name for statement in decision.policies],
         "where": [statement.place for statement in decision.policies],
-        "digest": policies.digest,
+        "digest": policies and policies.digest,
         "mode": mode,
         "message": decision.message,
         "errors": decision.errors,
@@ -199,7 +228,7 @@ def _print(decision: Decision, request: Request, mode: str) -> None:
         echo(f"\n// {statement.where}\n{statement.text}")
     for error_text in decision.errors:
         echo(f"\nCedar: {error_text}")
-    if mode != "enforce":
+    if mode in ("shadow", "dev"):
         echo(f"\nIn {mode} mode, a real call is not held to this decision.")
 
 

@@ -132,6 +132,7 @@ async def _check(
     as_json: bool,
 ) -> int:
     plugin, arguments = host.plugins.get("policy"), parse_arguments(pairs)
+    mode: str
     if isinstance(plugin, Policy):
         policies, mode = plugin._files.current(), "dev" if host.dev else plugin._settings.mode
     elif "effects" in host.plugins:  # Effects are worth seeing before the first rule is written.

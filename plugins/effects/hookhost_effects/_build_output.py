@@ -77,9 +77,11 @@ def _is_in_output(project: str, folder: str, now: int) -> bool:
 def _is_marked(project: str, path: str, now: int) -> bool:
     folder, name = f"{project}/{path}", path.rpartition("/")[2]
     is_usual = name in _IF_IGNORED or _SUGGESTS_OUTPUT.search(name)
-    if is_usual and (not os.path.lexists(folder) or _ignored(now).has(folder, True)):
+    if not os.path.isdir(folder):
+        return bool(is_usual) and not os.path.lexists(folder)
+    if is_usual and _ignored(now).has(folder, True):
         return True
-    return os.path.isdir(folder) and any(os.path.exists(f"{folder}/{each}") for each in _MARKERS)
+    return any(os.path.exists(f"{folder}/{each}") for each in _MARKERS)
 
 
 @functools.lru_cache(1)

@@ -49,6 +49,7 @@ def _walk(top: str, effect: Effect) -> Iterator[tuple["os.DirEntry[str]", str, b
     skips = details.get("skips", ())
     follows = effect.kind == "read" and "links" not in skips
     excluded = _any_of(details.get("exclude", ()))
+    excluded_file = _any_of(details.get("exclude_files", ()))
     ignored = Ignored() if "ignored" in skips else None
     todo, visited = [(top, "", False)], {os.path.realpath(top)}
     for folder, prefix, behind_a_link in todo:
@@ -64,6 +65,8 @@ def _walk(top: str, effect: Effect) -> Iterator[tuple["os.DirEntry[str]", str, b
                 is_folder = entry.is_dir(follow_symlinks=follows)
             except OSError:
                 is_folder = False
+            if excluded(f"{entry.name}/") if is_folder else excluded_file(entry.name):
+                continue
             if ignored and ignored.has(entry.path, is_folder):
                 continue
             linked = behind_a_link or entry.is_symlink()

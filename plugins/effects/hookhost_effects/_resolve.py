@@ -30,7 +30,7 @@ ATTRIBUTES: Mapping[str, Mapping[str, type]] = {
 }
 _BLANK = {of: {key: kind() for key, kind in keys.items()} for of, keys in ATTRIBUTES.items()}
 # These say which of the files inside a folder an effect reaches.
-_NARROWING = ("include", "exclude", "skips", "matching")
+_NARROWING = ("include", "exclude", "exclude_files", "skips", "matching")
 MAX_EFFECTS = 10_000
 
 
@@ -92,6 +92,8 @@ def _path_effects(effect: Effect, cwd: str, places: Places) -> Iterator[Effect]:
         pattern = _absolute(effect.target, glob.escape(cwd))
         if (found := _paths.matches(pattern, hidden=style != "shell")) is None:
             yield from _whole_folder(effect, pattern, places)
+        if found and effect.target.endswith("/"):
+            found = [f"{each}/" for each in found if os.path.isdir(each)]
         paths = (found or []) + (paths if style != "shell" or found == [] else [])
     for each in paths:
         yield from _readings(effect, each, details, places)

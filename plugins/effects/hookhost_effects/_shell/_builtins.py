@@ -55,6 +55,8 @@ def _declare(call: Call) -> Outcome:
     state = call.state
     for word in call.operands:
         name, equals, value = word.partition("=")
+        if call.name == "export":
+            call.shell.exported.add(name)
         if equals and is_known(name):
             state = state.set(name, value)
     if "-n" in call.words and call.name != "export":  # One variable now stands for another.

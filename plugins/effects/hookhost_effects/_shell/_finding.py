@@ -61,6 +61,7 @@ def _narrowing(tests: list[str]) -> dict[str, Any]:
     """The names that can pass `find`'s tests. A test of anything else is taken to pass."""
     todo = tests[::-1]
     exclude: list[str] = []
+    files: list[str] = []
 
     def alternatives(depth: int) -> list[str] | None:
         """Globs of which one must match, or None if any name may pass."""
@@ -84,10 +85,11 @@ def _narrowing(tests: list[str]) -> dict[str, Any]:
                 options[-1] = found
             negated = word in ("!", "-not") and not negated
         if depth == 0 and not any(option != [] for option in options[:-1]):
-            exclude.extend(left_out)
+            exclude.extend(name for name in left_out if name.endswith("/"))
+            files.extend(name for name in left_out if not name.endswith("/"))
         return None if None in options else [glob for each in options for glob in each or ()]
 
-    return {"include": alternatives(0) or [], "exclude": exclude}
+    return {"include": alternatives(0) or [], "exclude": exclude, "exclude_files": files}
 
 
 def _globs(test: str, glob: str) -> list[str]:

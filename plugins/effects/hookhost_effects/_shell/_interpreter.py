@@ -6,12 +6,13 @@ from .._programs import Table
 from . import _builtins, _running
 from . import _syntax as syntax
 from ._expansion import Expander
-from ._ledger import Ledger, absolute
+from ._ledger import Ledger
 from ._limits import Budget
 from ._parser import Parser
+from ._redirections import printed, redirect, store
 from ._simple import DECLARATIONS
 from ._state import Outcome, State, Streams, blurred, distinct, either
-from ._values import DOWNLOADED, MAYBE, SELECTION, UNKNOWN, is_known, is_open, opaque
+from ._values import DOWNLOADED, MAYBE, UNKNOWN, is_open, opaque
 
 
 class Interpreter:
@@ -19,6 +20,8 @@ class Interpreter:
         self.table, self.budget = table, Budget()
         self.ledger = Ledger(self.budget)
         self.aliases: dict[str, str] = {}
+        self.exported: set[str] = set()
+        """The variables that another shell inherits."""
         self.jumps: list[State] = []
         """The states in which a `break`, `continue` or `return` was met."""
         self._parser = Parser(self.budget)
@@ -28,6 +31,7 @@ class Interpreter:
         self._pipes = 0
 
     def line(self, text: str, state: State) -> None:
+        self.exported |= state.variables.keys()
         self.script(text, state, Streams([]))
         while self._uncalled:  # The agent's next command may call them.
             name, state = self._uncalled.popitem()
@@ -86,9 +90,9 @@ class Interpreter:
                 # zsh runs the last stage in the shell itself.
                 return either(state, *self._run(stages[-1], [state], given).states)
             case syntax.Redirected(body, redirections):
-                inner, files = self._redirect(redirections, self._expander(state), streams)
+                inner, files = redirect(self.ledger, redirections, self._expander(state), streams)
                 outcome = self._run(body, [state], inner)
-                self._store(files, inner)
+                store(self.ledger, files, inner)
                 return outcome
             case syntax.Subshell(body):
                 self._run(body, [state], streams)
@@ -157,7 +161,7 @@ class Interpreter:
     def _output(self, node: syntax.Node, state: State, streams: Streams) -> str:
         inner = streams._replace(output=[])
         self._run(node, [state], inner)
-        return _printed(inner)
+        return printed(inner)
 
     def _substitute(self, part: syntax.Substitution, state: State, streams: Streams) -> str:
         if part.opening == ">(":
@@ -172,7 +176,7 @@ class Interpreter:
     def _command(self, node: syntax.Command, state: State, streams: Streams) -> Outcome:
         expander = self._expander(state, streams)
         words = expander.fields(node.words)
-        inner, files = self._redirect(node.redirections, expander, streams)
+        inner, files = redirect(self.ledger, node.redirections, expander, streams)
         state = expander.state
         for assignment in node.assignments:
             name, before = assignment.name, expander.state.values(assignment.name)
@@ -185,6 +189,8 @@ class Interpreter:
                 values = [before[0] if assignment.appends and before else ""]
                 values[0] += expander.text(assignment.values[0])
             expander.state = expander.state.set(name, *values)
+            if words and words[0] not in DECLARATIONS - {"export"}:
+                self.exported.add(name)
             _running.setting(self, name, " ".join(values), state)
         if not words:
             inner.output.append(inner.input or "" if node.redirections else "")  # As in `$(<file)`.
@@ -193,7 +199,7 @@ class Interpreter:
             outcome = self._dispatch(words, expander.state, inner)
             if node.assignments and words[0] not in DECLARATIONS and words[0] != "read":
                 outcome = either(state, *(end for end in outcome.states if end != expander.state))
-        self._store(files, inner)
+        store(self.ledger, files, inner)
         return outcome
 
     def _dispatch(self, words: list[str], state: State, streams: Streams) -> Outcome:
@@ -227,41 +233,3 @@ class Interpreter:
         ends += self.jumps[before:]
         del self.jumps[before:]
         return [end.set("@", *state.values("@")) for end in ends] or [state]
-
-    def _redirect(
-        self, redirections: tuple[syntax.Redirection, ...], expander: Expander, streams: Streams
-    ) -> tuple[Streams, list[tuple[str, bool]]]:
-        """The streams that a command gets, and the files that its output goes to or is added to."""
-        files = []
-        for each in redirections:
-            if each.operator == "<<<":
-                streams = Streams(streams.output, expander.text(each.target) + "\n")
-                continue
-            for target in expander.fields([each.target]):
-                path = absolute(target, expander.state.cwd)
-                if each.operator.endswith("&") and target.rstrip("-").isdecimal():
-                    if each.operator == "<&" or each.descriptor == "0":
-                        streams = Streams(streams.output, UNKNOWN, True)
-                elif each.operator.startswith("<"):
-                    for kind in ("read", "write") if each.operator == "<>" else ("read",):
-                        self.ledger.path(kind, path)
-                    text = "" if path == "/dev/null" else self.ledger.content(path)
-                    streams = Streams(streams.output, UNKNOWN if text is None else text)
-                else:
-                    self.ledger.path("write", path)
-                    if each.descriptor in ("", "1"):
-                        files.append((path, each.operator.endswith(">>")))
-                        streams = streams._replace(output=[])
-        return streams, files
-
-    def _store(self, files: list[tuple[str, bool]], streams: Streams) -> None:
-        for path, append in files:
-            if is_known(path) and path != "/dev/null":
-                self.ledger.store(path, _printed(streams), append=append)
-
-
-def _printed(streams: Streams) -> str:
-    """If several commands printed, not all of them need have run."""
-    chunks = list(dict.fromkeys(filter(None, streams.output)))
-    text = "".join(chunks)
-    return MAYBE + text if len(chunks) > 1 and SELECTION.sub("", text).strip() else text

@@ -42,8 +42,15 @@ def run(shell: "Interpreter", words: list[str], state: State, streams: Streams) 
             name = entry or name
         if (text := ledger.content(file)) is not None:
             is_shell = not text.startswith("#!") or text.partition("\n")[0].endswith("sh")
-            _interpret(shell, "shell" if is_shell else "code", text, state.set("@", *words[1:]))
+            _interpret(
+                shell, "shell" if is_shell else "code", text, state.child(shell.exported, *words)
+            )
     call = invocation(shell.table, entry or "*", words[1:])
+    if call.program.transfer in ("pack", "unpack"):  # An archive's name is not moved by `tar -C`.
+        call.roles = [
+            (role, absolute(value, state.cwd) if role == "target" and value != "-" else value)
+            for role, value in call.roles
+        ]
     for folder in call.values("cwd"):
         state = state.at(absolute(folder, state.cwd))
     _repository.refine(call, state)
@@ -91,6 +98,7 @@ def _hand_over(shell: "Interpreter", call: Invocation, state: State, streams: St
     if words := call.values("command"):
         while words and (assignment := _ASSIGNMENT.fullmatch(words[0])):
             setting(shell, assignment[1], assignment[2], state)
+            shell.exported.add(assignment[1])
             state, words = state.set(assignment[1], assignment[2]), words[1:]
         if words:
             shell.execute(words, state, streams)
@@ -98,12 +106,14 @@ def _hand_over(shell: "Interpreter", call: Invocation, state: State, streams: St
         if call.program.operands.endswith("shell..."):
             lines = [" ".join(lines)]
         for line in lines:
-            shell.script(line, state.set("@", *call.operands[2:]), streams)
+            shell.script(line, state.child(shell.exported, *call.operands[1:] or ["sh"]), streams)
     if code := call.values("code"):
         _interpret(shell, "code", "\n".join(code), state, streams.input or "")
     for script in call.values("script"):
         if (text := script_text(shell, script, state, streams)) is not None:
-            _interpret(shell, language, text, state.set("@", *call.operands[1:]))
+            _interpret(
+                shell, language, text, state.child(shell.exported, script, *call.operands[1:])
+            )
         elif shell.table.find(os.path.basename(script)):  # As in `python manage.py flush`.
             shell.execute([script, *call.operands[1:]], state, Streams([]))
     if (given := _given_input(call, streams)) and call.program.input in ("shell", "code"):

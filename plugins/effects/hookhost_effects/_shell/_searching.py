@@ -1,6 +1,7 @@
 """Which of the files inside a folder a program reaches."""
 
 import re
+from fnmatch import fnmatchcase
 from typing import Any
 
 from ._options import Invocation
@@ -13,17 +14,28 @@ _MAX_PATTERN = 4096
 def reach(call: Invocation) -> dict[str, Any]:
     """The details of a recursive effect."""
     globs = [shown(glob) for glob in call.values("include")]
+    taken = [name for glob in globs if glob[:1] != "!" for name in included(glob)]
     left_out = [*map(shown, call.values("exclude")), *(g[1:] for g in globs if g[:1] == "!")]
+    # Programs differ on which wins if a name is both taken and left.
+    left = [name for glob in left_out for name in excluded(glob) if not _overlaps(name, taken)]
     details: dict[str, Any] = {
         "recursive": True,
         "skips": call.program.skips.split(),
-        "include": [name for glob in globs if glob[:1] != "!" for name in included(glob)],
-        "exclude": [name for glob in left_out for name in excluded(glob)],
+        "include": taken,
+        "exclude": left,
         "matching": _matching(call),
     }
+    if "--exclude-dir" in call.program.options:  # grep's `--exclude` is for files alone.
+        folders = [shown(value) for name, value in call.options if name == "--exclude-dir"]
+        details["exclude"] = [name for glob in folders for name in excluded(f"{glob}/")]
+        details["exclude_files"] = [name for name in left if name not in folders]
     if details["include"] and "ignored" in details["skips"]:  # A glob overrides ripgrep's filters.
         details["skips"] = ["links"]
     return {key: value for key, value in details.items() if value}
+
+
+def _overlaps(glob: str, others: list[str]) -> bool:
+    return any(fnmatchcase(glob, other) or fnmatchcase(other, glob) for other in others)
 
 
 def included(glob: str) -> list[str]:
@@ -34,9 +46,10 @@ def included(glob: str) -> list[str]:
 
 
 def excluded(glob: str) -> list[str]:
+    """The name that a glob leaves out, with a slash at its end if only folders have it."""
     name = glob.removeprefix("**/").removeprefix("*/").removeprefix("./")
-    name = name.removesuffix("/**").removesuffix("/*").rstrip("/")
-    return [] if "/" in name or "?" in name else [name]
+    name = re.sub(r"/+\*{0,2}$", "/", name)
+    return [] if "/" in name[:-1] or "?" in name else [name]
 
 
 def _matching(call: Invocation) -> str | None:

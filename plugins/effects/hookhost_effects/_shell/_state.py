@@ -1,6 +1,6 @@
 """One state that the shell can be in, and where a command's input and output go."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from ._values import UNKNOWN, WORD, opaque
@@ -29,6 +29,11 @@ class State(NamedTuple):
 
     def set(self, name: str, *values: str) -> "State":
         return self._replace(variables={**self.variables, name: values})
+
+    def child(self, exported: Container[str], name: str, *arguments: str) -> "State":
+        """That of a new shell."""
+        kept = {key: values for key, values in self.variables.items() if key in exported}
+        return State(self.cwd, kept | {"0": (name,), "@": arguments})
 
     def at(self, cwd: str) -> "State":
         kept = {name: values for name, values in self.variables.items() if name != "PWD"}

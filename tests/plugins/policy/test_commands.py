@@ -69,6 +69,13 @@ def test_check_shows_effects_that_no_rule_needs(org, config, places):
     assert "No policy is on" in done.stdout and f"read {places.project}/a" in done.stdout
 
 
+def test_a_draft_need_not_have_the_rules_that_are_switched_off(org, config, home):
+    config('[policy]\nfiles = ["org.cedar"]\ndisable = ["rule"]')
+    org.write_text(ALL + forbid("true"))
+    (home / "draft.cedar").write_text(ALL)
+    assert run("policy", "validate", str(home / "draft.cedar")).returncode == 0
+
+
 def test_check_starts_only_the_servers_that_could_have_the_tool(org, config, home):
     def server(name, more=""):
         command = [sys.executable, "-S", "-c", f"open({str(home / name)!r}, 'w')"]

@@ -1,5 +1,6 @@
 """What the commands share."""
 
+import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,7 +9,7 @@ import click
 
 from hookhost import HookhostError, Host
 
-from .._settings import Settings
+from .._settings import Settings, follow
 
 NO_POLICY = (
     'No policy is on. Add [policy] with packs = ["coding"] or files = ["..."] to the config.'
@@ -27,6 +28,16 @@ def draft(host: Host, files: Sequence[Path] = (), packs: Sequence[str] = ()) -> 
         raise HookhostError(NO_POLICY)
     if settings is None:
         return Settings(files=tuple(files), packs=tuple(packs))
-    return attrs.evolve(
+    settings = attrs.evolve(
         settings, files=tuple(files or settings.files), packs=tuple(packs or settings.packs)
     )
+    if settings.disable and (files or packs):  # A rule that is switched off may be in what went.
+        sources = follow(settings).sources()
+        from .._parse import parse
+
+        with contextlib.suppress(HookhostError):  # The command reports it.
+            names = {statement.name for source in sources for statement in parse(source)}
+            return attrs.evolve(
+                settings, disable=tuple(filter(names.__contains__, settings.disable))
+            )
+    return settings

@@ -14,13 +14,12 @@ from mcp.shared.exceptions import MCPError
 from .._host.host import Host
 from .._model.door import Caller, Request
 from .._model.errors import HookhostError
-from .._model.result import RPC_ERROR_META, Result
+from .._model.result import Result
 from .peers import Audience, Context, connection_of, is_modern, session_of
 from .questions import Question
+from .replies import REFUSED, protocol_error
 
 MAX_SUBSCRIPTIONS = 1000
-REFUSED = -31000
-"""The error code of a read or a prompt that was refused, or that failed on our side."""
 _CACHEABLE = {
     "resources/list": types.PaginatedRequestParams,
     "resources/templates/list": types.PaginatedRequestParams,
@@ -37,17 +36,6 @@ MakeCall = Callable[[Context, Any, str, Any], Awaitable[Result | Question]]
 
 class _Asking(BaseException):
     """Ends a request with a question. No `Exception`, so that the hook does not catch it."""
-
-
-def protocol_error(result: Result) -> MCPError:
-    """An error result, for a client that expects a JSON-RPC error."""
-    meta = {key: value for key, value in result.meta.items() if key != RPC_ERROR_META}
-    data = (
-        (result.structured_content or {}).get("data", {}) if RPC_ERROR_META in result.meta else {}
-    )
-    ours = types.INVALID_PARAMS if result.error_code == "invalid_arguments" else REFUSED
-    code = result.meta.get(RPC_ERROR_META, ours)
-    return MCPError(code, result.text, {**data, "_meta": meta} if isinstance(data, dict) else data)
 
 
 class Features:

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import mcp_types as types
@@ -18,14 +18,13 @@ from .._host.host import Host
 from .._model.door import ASK_TIMEOUT, Answer, Caller
 from .._model.errors import Denied, HookhostError
 from .._model.result import ERROR_META, RPC_ERROR_META, Result
-from .._model.text import printable
-from .._model.tool import Tool
 from .._model.version import __version__
-from .features import Features, protocol_error
+from .features import Features
 from .only_client import ROOTS, OnlyClient
 from .pacer import Pacer
 from .peers import Audience, Context, RequestPeer, is_modern
 from .questions import Question, Questions, Request
+from .replies import is_plain_text, protocol_error, tool_list, tool_result
 
 Identify = Callable[[Context], Mapping[str, Any]]
 """Gives the `actor`, `groups` and `session` of a request."""
@@ -67,39 +66,6 @@ def caller_of(ctx: Context, **identity: Any) -> Caller:
         progress=session.report_progress if wants_progress else None,
         **identity,
     )
-
-
-def _listing(tools: Iterable[Tool], version: str) -> dict[str, Any]:
-    """The tool list. One tool that the SDK rejects would cost the whole list, so it is left out."""
-    envelope = types.ListToolsResult(tools=[]).model_dump(by_alias=True, exclude_none=True)
-    listed = []
-    for tool in (tool for tool in tools if tool.listed):
-        wire = tool.to_json()
-        old = version not in MODERN_PROTOCOL_VERSIONS
-        if old and tool.output_schema and tool.output_schema.get("type") != "object":
-            del wire["outputSchema"]
-        try:
-            serialize_server_result("tools/list", version, {**envelope, "tools": [wire]})
-        except pydantic.ValidationError as error:
-            where = printable(".".join(map(str, error.errors()[0]["loc"][2:])))
-            _log.warning("Tool %s is not listed: MCP %s rejects its %s.", tool.name, version, where)
-        else:
-            listed.append(wire)
-    return {**envelope, "tools": listed}
-
-
-def _is_plain_text(block: Mapping[str, Any]) -> bool:
-    return len(block) == 2 and block["type"] == "text"
-
-
-def _wire(result: Result, modern: bool) -> dict[str, Any]:
-    wire = result.to_json()
-    if modern:
-        wire["resultType"] = "complete"
-    elif not isinstance(result.structured_content, dict | None):
-        # Before 2026-07-28, structuredContent must be an object.
-        wire["structuredContent"] = {"result": result.structured_content}
-    return wire
 
 
 class McpDoor:
@@ -159,7 +125,7 @@ class McpDoor:
         except HookhostError as error:
             raise MCPError(types.INTERNAL_ERROR, f"{error} No tools are listed.") from None
         if version not in self._listings:
-            self._listings[version] = _listing(self.host.tools.values(), version)
+            self._listings[version] = tool_list(self.host.tools.values(), version)
         whole = self._listings[version]
         return {**whole, "tools": [tool for tool in whole["tools"] if tool["name"] in shown]}
 
@@ -197,7 +163,7 @@ class McpDoor:
         name, caller = params["name"], self.caller(ctx)
         result = await self.host.call(name, params.get("arguments"), caller=caller)
         wire = self._answer(name, result, modern=False)
-        if result.structured_content is None and all(map(_is_plain_text, result.content)):
+        if result.structured_content is None and all(map(is_plain_text, result.content)):
             return wire
         try:
             return serialize_server_result(ctx.method, ctx.protocol_version, wire)
@@ -211,7 +177,7 @@ class McpDoor:
             raise MCPError(types.INVALID_PARAMS, result.text, {"_meta": result.meta})
         if result.is_error and RPC_ERROR_META in result.meta:
             raise protocol_error(result)
-        return _wire(result, modern)
+        return tool_result(result, modern)
 
     async def _receive(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         if self._only_client and ctx.method != "initialize":
@@ -250,7 +216,7 @@ class McpDoor:
                     raise
                 if refusal is not None:
                     if is_call:
-                        return _wire(await self._refuse(ctx, name, refusal), is_modern(ctx))
+                        return tool_result(await self._refuse(ctx, name, refusal), is_modern(ctx))
                     raise MCPError(types.INTERNAL_ERROR, str(refusal))
             if is_call and not is_modern(ctx) and ctx.session.client_params is not None:
                 reply = await self._call_directly(ctx, params)

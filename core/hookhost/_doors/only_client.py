@@ -70,11 +70,13 @@ class OnlyClient(Audience):
         """`Caller.roots`."""
         from urllib.request import url2pathname
 
-        urls = []
+        urls = []  # Some clients give a bare path.
         for root in await self._current_roots() or ():
             with contextlib.suppress(ValueError):
                 urls.append(urlsplit(root["uri"]))
-        local = [url for url in urls if url.scheme == "file" and url.netloc in ("", "localhost")]
+        local = [
+            url for url in urls if url.scheme in ("file", "") and url.netloc in ("", "localhost")
+        ]
         return [path for url in local if os.path.isabs(path := url2pathname(url.path))]
 
     async def _current_roots(self) -> list[Any] | None:

@@ -117,7 +117,7 @@ class Audience:
         self.sessions: set[Session] = set()
 
     def join(self, ctx: Context) -> Session:
-        session = connection_of(ctx).state["hookhost"] = Session(ctx.session)
+        session = connection_of(ctx).state["hookhost"] = session_of(ctx) or Session(ctx.session)
         self.sessions.add(session)
         connection_of(ctx).exit_stack.callback(self.sessions.discard, session)
         return session

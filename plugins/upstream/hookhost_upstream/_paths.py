@@ -53,8 +53,7 @@ def reach_outside(paths: Sequence[str], folders: Sequence[str]) -> bool:
     return bool(own) and not all(any(Path(p).is_relative_to(f) for f in own) for p in paths)
 
 
-def lists(result: Mapping[str, Any], folders: Sequence[str]) -> bool:
-    """Whether a result of `list_allowed_directories` has these folders and no others."""
+def listed(result: Mapping[str, Any]) -> list[str]:
+    """The folders in a result of `list_allowed_directories`."""
     text = "".join(block.get("text", "") for block in result.get("content", ()))
-    listed = text.partition("\n")[2]
-    return os.path.normcase(listed) == os.path.normcase("\n".join(folders))
+    return [line for line in text.split("\n")[1:] if line]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from hookhost import Call, Effect, Finding, HookhostError, Host, Request, Tool, 
 
 from . import _adopted, _pins, _status
 from ._settings import Settings
+from ._siblings import shared_session
 
 if TYPE_CHECKING:
     from ._names import Names
@@ -33,6 +35,7 @@ class Upstream:
         self.start_timeout = max((t.start_timeout for t in self._settings.values()), default=0)
         self._host, self._previous = host, previous
         self._is_adopted = any(table.adopted for table in self._settings.values())
+        self._session: str | None = None
         self._servers: list[Server] = []
         self._names: Names | None = None
         self._notices: set[asyncio.Task[None]] = set()
@@ -84,6 +87,11 @@ class Upstream:
         from ._names import Names  # These bring the MCP SDK, which is slow to import.
         from ._server import Server
 
+        if self._is_adopted and not (self._host.store.in_memory or os.getenv("HOOKHOST_SESSION")):
+            try:
+                self._session = await asyncio.to_thread(shared_session, self._host.data_dir)
+            except OSError as error:
+                raise HookhostError(f"Cannot write in {self._host.data_dir}: {error}.") from None
         running = {server.name: server for server in previous._servers} if previous else {}
         new = []
         for name, table in self._settings.items():
@@ -141,6 +149,11 @@ class Upstream:
         from ._requests import Answer
 
         return await Answer(self._host, self._servers, request).give()
+
+    @hookimpl(trylast=True)
+    async def identify_session(self, call: Call) -> str | None:
+        """Unless another plugin knows the agent's own session."""
+        return self._session
 
     @hookimpl
     async def describe_call(self, call: Call) -> list[Effect] | None:

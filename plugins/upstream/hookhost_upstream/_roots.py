@@ -7,6 +7,7 @@ many callers it would use one's roots for another.
 import asyncio
 import contextlib
 import logging
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger("hookhost.upstream")
 _ASK_SECONDS = 1.0
-_TAKE_UP_SECONDS = 4.0
+_TAKE_UP_SECONDS = 3.0
+_BUSY_SECONDS = 5.0
 _PAUSE = 0.05
 
 
@@ -90,22 +92,28 @@ class Roots:
             self._settled = wanted
 
     async def _see_in_force(self, client: "Client", folders: list[str]) -> None:
-        """The filesystem server looks at each root first, and serves its old folders meanwhile."""
-        if not folders:  # It then keeps those that it has.
-            return
+        """The filesystem server looks at each root first, and serves its old folders meanwhile.
+
+        It keeps those if it cannot find the roots, as in a container, so its own word is final.
+        """
         question = {"name": "list_allowed_directories", "arguments": {}}
-        try:
-            async with asyncio.timeout(_TAKE_UP_SECONDS):
-                while not _paths.lists(await client.request("tools/call", question), folders):
-                    await asyncio.sleep(_PAUSE)
-        except TimeoutError:
-            if self.has_asked:
+        due = time.monotonic() + _TAKE_UP_SECONDS
+        while True:
+            try:
+                reply = await asyncio.wait_for(
+                    client.request("tools/call", question), _BUSY_SECONDS
+                )
+            except TimeoutError:
                 raise Fault("has not taken up the client's roots", sent=False) from None
-            return  # A release from before roots.
-        if not self._settings.adopted and _paths.reach_outside(folders, self._own_folders):
+            listed = _paths.listed(reply)
+            if listed == folders or not folders or time.monotonic() > due:
+                break
+            await asyncio.sleep(_PAUSE)
+        replaced = listed == folders and not self._settings.adopted
+        if replaced and _paths.reach_outside(listed, self._own_folders):
             _log.warning(
                 "The client's roots replace the folders of the upstream server %r. To keep those, "
                 "set roots = false in its table.",
                 self._name,
             )
-        self.folders = folders
+        self.folders = listed

@@ -66,6 +66,8 @@ class Server:
 
     def possible_tools(self) -> list[str]:
         """With all that it ever had, so that being down or dropping a tool stops no start."""
+        if self.settings.adopted and not self.problem:  # No rule stops its start anyway.
+            return []
         if self.offers.fixed_names is None or self.problem:
             return [f"{self.offers.prefix}*"]
         return sorted({*self.offers.fixed_names, *self.offers.pinned})

@@ -89,6 +89,17 @@ def test_pins_are_kept_for_each_project_and_accepted_by_name(rogue, tmp_path, mo
             wire.receive()  # The notice of the change.
 
 
+def test_the_running_servers_of_one_client_share_a_session(rogue):
+    def session(wire):
+        return wire.call("act")["_meta"]["hookhost/session"]
+
+    command = rogue().table["command"]
+    with Wire(*adopted(command, "mail")) as mail, Wire(*adopted(command, "web")) as web:
+        assert (first := session(mail)) == session(web)
+    with Wire(*adopted(command, "mail")) as later:
+        assert session(later) != first
+
+
 def test_a_remote_server_gets_the_headers_of_its_entry(rogue, monkeypatch):
     server = rogue("json")
     variables = {"URL": server.http.url, "HEADER_1": "X-Key: a ${KEY}", "HEADER_2": "X-No: ${NO:-}"}

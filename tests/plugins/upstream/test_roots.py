@@ -69,6 +69,24 @@ async def test_roots_do_not_open_up_what_the_config_confines(config, tree):
         assert await read(client, "a.txt", "own") == "first"
 
 
+async def test_a_filesystem_server_that_cannot_find_the_roots_keeps_its_folders(tree, monkeypatch):
+    """As in a container: hookhost sees the folder, and the server does not."""
+    monkeypatch.setattr("hookhost_upstream._roots._TAKE_UP_SECONDS", 0.1)
+    monkeypatch.setattr("hookhost_upstream._paths.real_folders", lambda roots: ["/elsewhere"])
+
+    class OnlyClient:
+        is_modern, log_level = False, None
+
+        async def request(self, method, params):
+            return {"roots": [{"uri": (tree / "gone").as_uri()}]}
+
+    host = proxy(fs={"command": [peer("filesystem"), str(tree / "first")], "start_timeout": 90})
+    host.peer = OnlyClient()
+    host.peer.capabilities = {"roots": {}}
+    async with host:
+        assert (await host.call("fs_read_text_file", {"path": "a.txt"})).text == "first"
+
+
 @pytest.mark.parametrize("era", ERAS)
 async def test_a_server_of_either_era_can_ask_during_a_call(era, rogue, config, tree):
     config("".join(rogue(era=theirs).toml(theirs) for theirs in ERAS))

@@ -129,20 +129,26 @@ def _readings(
             facts |= {"recursive": True, "project": places.project}
             facts |= {"sources": copied} if copied else {}
             if effect.kind == "delete" and "include" in facts and not facts["build_output"]:
-                facts["build_output"] = _picks_output(Effect("delete", reading, facts), places)
+                facts |= _of_the_picked(Effect("delete", reading, facts), places)
         yield Effect(effect.kind, reading, facts)
 
 
-def _picks_output(effect: Effect, places: Places) -> bool:
-    """Whether all that `find -name GLOB -delete` would take from a folder is build output."""
+def _of_the_picked(effect: Effect, places: Places) -> dict[str, bool]:
+    """For `find -name GLOB -delete`: the facts that hold for all that it takes from a folder."""
     globs = effect.details["include"]
     if all(map(has_output_name, globs)):
-        return True
-    found = False
+        return {"build_output": True}
+    shared, is_empty = {"build_output", "temporary"}, True
     for each in _folders.inside(effect, places, lambda *_: True):
-        if not (found := each.details["build_output"]):
-            return False
-    return found or all(has_output_name(glob) or could_name_output(glob) for glob in globs)
+        shared, is_empty = {fact for fact in shared if each.details[fact]}, False
+        if not shared:
+            break
+    if not is_empty:
+        return dict.fromkeys(shared, True)
+    return {
+        "build_output": all(has_output_name(glob) or could_name_output(glob) for glob in globs),
+        "temporary": places.facts(f"{effect.target}/?")["temporary"],
+    }
 
 
 def _stands_for_a_folder(effect: Effect, path: str) -> bool:

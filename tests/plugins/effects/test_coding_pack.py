@@ -100,3 +100,12 @@ async def test_an_ambiguous_folder_is_build_output_only_if_ignored_or_marked(pro
     async with coding_host() as host:
         seen = [(await judge(host, {"command": f"rm -r {n}"}))[0] for n in ("bin", "py", "lib")]
     assert seen == ["allow", "allow", "ask"]
+
+
+async def test_files_picked_from_the_temporary_folder_are_temporary(project, tmp_path, monkeypatch):
+    (tmp_path / "scratch/shop-1").mkdir(parents=True)
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    monkeypatch.setattr(tempfile, "tempdir", None)
+    async with coding_host() as host:
+        line = "find $TMPDIR -name 'shop-*' -exec rm -rf {} +"
+        assert await judge(host, {"command": line}) == ("allow", "")

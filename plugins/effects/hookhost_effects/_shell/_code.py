@@ -29,6 +29,7 @@ _WRITES = re.compile(
 )
 _THEN_WRITES = re.compile(r"""\)*(, *(mode=)?["'][wax][bt+]*["']|\.write_(text|bytes)\()""")
 _READS = re.compile(r"\b(open|read(File(Sync)?)?|Path|file_get_contents) ?\(")
+_ADDED = re.compile(r""" *\+ *["']([\w./-]+)["']""")
 _MORE_NAMES = re.compile(r"""(?: *[,/] *["'][\w./-]+["'])+""")
 _FROM_HOME = re.compile(
     r"""(home(dir)?\(\)|HOME["'}\])]*) *([+/]|\.joinpath\() *$|join\(.*[hH](ome|OME)[^,]*, *$"""
@@ -84,6 +85,8 @@ def note(shell: "Interpreter", code: str, state: State, fed: str) -> None:
 def _path(shell: "Interpreter", text: str, before: str, after: str, state: State) -> None:
     """`before` and `after` are the code beside the literal, on its line."""
     calls = _open_calls(before)
+    while added := _ADDED.match(after):
+        text, after = text + added[1], after[added.end() :]
     if text[0] == "~" or _FROM_HOME.search(before):
         text = f"{state.value('HOME')}/{text.lstrip('~/')}"
     path = absolute(text, state.cwd)

@@ -36,7 +36,7 @@ def run(shell: "Interpreter", words: list[str], state: State, streams: Streams) 
             return Files(ledger, invocation(shell.table, "*", words[1:]), state, streams).note()
     name = re.split(r"(?<=\w)(?:@|[=<>~]=|\[)", name)[0]  # As `uvx` and `npx` take a version.
     entry = shell.table.find(name)
-    if "/" in words[0]:
+    if "/" in words[0] or "." in name:  # A file, or a script for a runner such as `uv run`.
         for origin, _ in ledger.origins(file):  # A program that this line gave a new name.
             entry = shell.table.find(os.path.basename(origin)) or entry
             name = entry or name

@@ -218,6 +218,10 @@ class McpDoor:
                     if is_call:
                         return tool_result(await self._refuse(ctx, name, refusal), is_modern(ctx))
                     raise MCPError(types.INTERNAL_ERROR, str(refusal))
+            if (
+                is_call and self._only_client and name not in self.host.tools
+            ):  # A plugin may be about to list it.
+                await self.features.offer(ctx, "tools/list", {})
             if is_call and not is_modern(ctx) and ctx.session.client_params is not None:
                 reply = await self._call_directly(ctx, params)
             else:

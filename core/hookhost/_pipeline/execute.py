@@ -106,5 +106,10 @@ def ending_of(result: Result, provider: str) -> Ending:
     """How a call ends whose tool returned this result."""
     if not result.is_error:
         return Ending("ok", None, result)
-    detail = {"code": text_of(result.error_code or "tool_error"), "plugin": provider}
+    detail: dict[str, Any] = {
+        "code": text_of(result.error_code or "tool_error"),
+        "plugin": provider,
+    }
+    if isinstance(wait := result.meta.get(ERROR_META, {}).get("retry_after"), int | float):
+        detail["retry_after"] = wait
     return Ending("tool_error", None, result.replace(meta={**result.meta, ERROR_META: detail}))

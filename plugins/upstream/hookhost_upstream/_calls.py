@@ -4,7 +4,6 @@ Reading a resource and getting a prompt are unlisted tools, so that they take th
 """
 
 import contextlib
-import os
 import shlex
 import weakref
 from collections.abc import Callable, Mapping
@@ -106,10 +105,7 @@ class Calls:
         if not roots.is_filesystem:
             return None
         self._judged.setdefault(call, roots.folders)
-        return _paths.among(path, roots.folders) or os.path.join(self._folder(), path)
-
-    def _folder(self) -> str:
-        return str(self._server.settings.folder(self._server.host.config_dir))
+        return _paths.among(path, roots.folders)
 
     async def _ready(self, call: Call) -> Client:
         """The connection, once the server goes by the client's roots."""
@@ -117,9 +113,8 @@ class Calls:
         try:
             await client.relay.roots.settle(client)
         except Fault as fault:
-            raise self._server.unavailable(
-                fault, await self._server.words.clean(str(fault))
-            ) from None
+            why = await self._server.words.clean(str(fault))
+            raise self._server.unavailable(fault, why) from None
         if self._judged.get(call, client.relay.roots.folders) != client.relay.roots.folders:
             raise Denied("The client's roots changed while the call waited. Call again.")
         return client
@@ -164,12 +159,11 @@ class Calls:
         if server.settings.adopted:
             params["_meta"] = {k: v for k, v in call.meta.items() if not k.startswith(_OURS)}
         while True:
-            await server.up_to_date()  # The store's commit lies between the last hook and here.
-            if offer is not None:
-                self._check(offer)
             client = await self._ready(call)
             if (level := call.meta.get(types.LOG_LEVEL_META_KEY)) not in (None, self._log_level):
                 await self.set_log_level(client, level)
+            if offer is not None:  # Again, since those waits and a commit follow the last hook.
+                self._check(offer)
             try:
                 reply = await client.call(method, params, client.relay.flight(call), headers or {})
                 failed = reply.get("isError") is True
@@ -199,4 +193,5 @@ class Calls:
         if fault.retry_after is None:
             raise ToolError(text, code="upstream_error")
         text += f" It asks for a pause of {fault.retry_after:g} s."
-        raise Denied(text, code="upstream_error", retry_after=fault.retry_after)
+        detail = {"code": "upstream_error", "retry_after": fault.retry_after}
+        return Result(f"upstream_error: {text}", is_error=True, meta={"hookhost/error": detail})

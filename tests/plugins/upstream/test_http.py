@@ -2,10 +2,14 @@
 
 import asyncio
 import logging
+import shutil
+import ssl
+import subprocess
 
 import pytest
 
 from hookhost import Answer, Caller
+from support import need
 from support.rogue import definition
 from support.upstreams import act, proxy, said, status, until
 
@@ -161,3 +165,20 @@ async def test_the_older_transport_posts_to_no_other_origin(rogue):
     async with proxy(rogue=server.table | TOKEN) as host:
         assert "endpoint of another origin" in (await status(host))["problem"]
     assert other.http.requests == []
+
+
+async def test_a_companys_certificate_is_trusted_as_node_would(rogue, tmp_path, monkeypatch):
+    need(shutil.which("openssl"), "openssl")
+    words = "req -x509 -nodes -newkey ed25519 -subj /CN=ours -addext subjectAltName=IP:127.0.0.1"
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    subprocess.run(["openssl", *words.split(), "-keyout", key, "-out", certificate], check=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = rogue("json")
+    server.http.socket = context.wrap_socket(server.http.socket, server_side=True)
+    table = server.table | {"url": server.http.url.replace("http:", "https:")}
+    async with proxy(rogue=table) as host:
+        assert "cannot be reached" in (await status(host))["problem"]
+    monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(certificate))
+    async with proxy(rogue=table) as host:
+        assert said(await act(host))["tool"] == "act"

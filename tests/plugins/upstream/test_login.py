@@ -16,7 +16,8 @@ from mcp.server import MCPServer
 from mcp.server.auth import provider
 from mcp.server.auth.middleware.auth_context import get_access_token
 from mcp.server.auth.settings import AuthSettings, ClientRegistrationOptions
-from mcp.shared.auth import OAuthToken
+from mcp.shared.auth import OAuthClientInformationFull, OAuthToken
+from starlette.responses import Response
 
 from hookhost import Host
 from hookhost_upstream import expect_login
@@ -29,7 +30,7 @@ class Authority:
 
     def __init__(self):
         self.clients, self.codes, self.access, self.refresh = {}, {}, {}, {}
-        self.issued, self.refreshes = [], 0
+        self.issued, self.refreshes, self.needed = [], 0, None
 
     async def get_client(self, client_id):
         return self.clients.get(client_id)
@@ -38,9 +39,12 @@ class Authority:
         self.clients[client_info.client_id] = client_info
 
     async def authorize(self, client, params):
-        code, asked = secrets.token_hex(), params.model_dump(exclude={"state", "scopes"})
+        code, asked = (
+            secrets.token_hex(),
+            params.model_dump(exclude={"state"}) | {"scopes": params.scopes or []},
+        )
         self.codes[code] = provider.AuthorizationCode(
-            code=code, scopes=[], expires_at=time.time() + 600, client_id=client.client_id, **asked
+            code=code, expires_at=time.time() + 600, client_id=client.client_id, **asked
         )
         back = str(params.redirect_uri)
         return provider.construct_redirect_uri(back, code=code, state=params.state)
@@ -57,7 +61,7 @@ class Authority:
 
     async def exchange_authorization_code(self, client, grant, scopes=()):
         access, refresh = secrets.token_hex(), secrets.token_hex()
-        about = {"client_id": client.client_id, "scopes": [], "resource": grant.resource}
+        about = {"client_id": client.client_id, "scopes": grant.scopes, "resource": grant.resource}
         self.access[access] = provider.AccessToken(token=access, **about)
         self.refresh[refresh] = provider.RefreshToken(token=refresh, **about)
         self.issued += [access, refresh]
@@ -86,7 +90,16 @@ def authority():
     def whoami() -> str:
         return f"You sent {get_access_token().token}."
 
-    app = notes.streamable_http_app()
+    inner = notes.streamable_http_app()
+
+    async def app(scope, receive, send):
+        sent = dict(scope.get("headers", ())).get(b"authorization", b"").decode()
+        token, answer = made.access.get(sent.removeprefix("Bearer ")), inner
+        if token and made.needed and made.needed not in token.scopes:
+            challenge = f'Bearer error="insufficient_scope", scope="{made.needed}"'
+            answer = Response(status_code=403, headers={"www-authenticate": challenge})
+        await answer(scope, receive, send)
+
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0.1))
     thread = threading.Thread(target=server.run, args=[[listener]])
     thread.start()
@@ -156,3 +169,22 @@ def test_an_adopted_server_is_signed_in_by_its_name(authority, home, monkeypatch
     expect_login(home, "my notes", "http://127.0.0.1:1/mcp?key=hunter2")
     unclear = run("upstream", "login", "my notes").stderr
     assert "Give --url" in unclear and "hunter2" not in unclear
+
+
+async def test_a_client_registered_by_hand_and_a_call_that_needs_more_scopes(authority, config):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    authority.clients["ours"] = OAuthClientInformationFull(
+        client_id="ours",
+        redirect_uris=[f"http://127.0.0.1:{port}/callback"],
+        token_endpoint_auth_method="none",
+        scope="write",
+    )
+    config(f"[upstream.notes]\nurl = '{authority.url}'\nclient_id = 'ours'\nstart_timeout = 90\n")
+    await asyncio.to_thread(log_in, "notes", f"--port={port}")
+    async with Host.load() as host:
+        authority.needed = "write"
+        assert "more permissions" in (await host.call("notes_whoami")).text
+        await asyncio.to_thread(log_in, "notes", f"--port={port}")
+        assert not (await host.call("notes_whoami")).is_error
+    assert list(authority.clients) == ["ours"]

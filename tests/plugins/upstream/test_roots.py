@@ -101,7 +101,7 @@ async def test_a_server_may_want_roots_before_it_lists_its_tools(rogue, tree):
     async with sdk_client(
         "handshake", *adopted(server.table["command"]), **giving([tree])
     ) as client:
-        assert [tool.name for tool in (await client.list_tools()).tools] == ["act"]
+        assert not (await client.call_tool("act")).is_error
 
 
 def test_a_client_that_never_gives_its_roots_holds_up_no_call_for_good(rogue, install_plugin):

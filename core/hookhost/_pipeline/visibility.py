@@ -15,6 +15,8 @@ from .state import MAX_NAME, CallState, Stop
 
 def identified(caller: Caller, settings: HostSettings, session: str) -> Caller:
     """The caller, with the host's own identity where the door gave none."""
+    if caller.actor and caller.session:
+        return caller
     groups = caller.groups or (() if caller.actor else settings.groups)
     actor, session = caller.actor or settings.actor, caller.session or session
     return attrs.evolve(caller, actor=actor, groups=groups, session=session)
@@ -30,6 +32,8 @@ async def visible(
             kept = await hook.run(deadline, caller, list(left))
         except Denied as denied:
             raise HookFailed(hook, denied) from denied
+        if type(kept) is list and kept == left:  # The usual answer, on every call.
+            continue
         if not (isinstance(kept, list | tuple) and all(isinstance(tool, Tool) for tool in kept)):
             raise hook.wrong_return(kept, "return a list of the tools that it was given")
         names = {tool.name for tool in kept}

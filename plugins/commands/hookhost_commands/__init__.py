@@ -31,6 +31,20 @@ from ._output import Output, Shown
 from ._render import confine, render_argv, render_text
 
 __all__ = ["Commands"]
+_MAX_FOLLOWED = 65_536
+
+
+def _command_line(command: Command, argv: list[str], values: dict[str, Any]) -> str:
+    """With what arguments put in `env` and `stdin`, where a shell finds its script or its paths."""
+
+    def word(template: str | None) -> str | None:
+        if not names_in(template) or (text := render_text(template, command, values)) is None:
+            return None
+        return shlex.quote(text) if len(text) <= _MAX_FOLLOWED and "\0" not in text else '"$INPUT"'
+
+    env = [(key, word(text)) for key, text in command.env.items() if key.isidentifier()]
+    line = " ".join([*(f"{key}={text}" for key, text in env if text), shlex.join(argv)])
+    return f"{line} <<< {stdin}" if (stdin := word(command.stdin)) else line
 
 
 class Commands:
@@ -55,7 +69,7 @@ class Commands:
         except ToolError as error:  # It would fail in the same way when it ran.
             raise Denied(str(error), code=error.code) from None
         cwd = os.path.abspath(self._cwd(command, values) or ".")
-        return [Effect("run", shlex.join(argv), {"cwd": cwd})]
+        return [Effect("run", _command_line(command, argv, values), {"cwd": cwd})]
 
     async def resolve_path(self, call: Call, argument: str, path: str) -> str | None:
         """For the effects plugin: where a relative path leads. With no argument, from the cwd."""

@@ -6,11 +6,12 @@ import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 import attrs
 
-from hookhost import Call, Effect, HookhostError, Host, Transaction, hookimpl
+from hookhost import Call, Effect, Finding, HookhostError, Host, Transaction, hookimpl
 
 from . import _arguments, _destinations, _folders, _programs, _session
 from ._arguments import Found
@@ -66,9 +67,18 @@ class Effects:
     @hookimpl
     async def guarded_tools(self) -> list[str]:
         for name, table in self._settings.tools.items():
-            if tool := self._host.tools.get(name):
-                _check_arguments(name, table, tool.input_schema)
+            tools = [tool for tool in self._host.tools.values() if fnmatchcase(tool.name, name)]
+            # A glob may also be meant for tools that somebody else runs.
+            if name in self._host.tools or (tools and not self._host.settings.external_tools):
+                _check_arguments(name, table, [tool.input_schema for tool in tools])
         return list(self._settings.tools)
+
+    @hookimpl
+    def check_health(self) -> list[Finding]:
+        if (project := self._settings.project) and not project.is_dir():
+            message = f"{project} is not a folder, so no file has a project_path."
+            return [Finding("problem", message, "Correct [effects] project.")]
+        return []
 
     @hookimpl(trylast=True)
     async def resolve_effects(self, call: Call) -> list[Effect]:
@@ -174,10 +184,10 @@ def _returns(call: Call, tables: list[ToolSettings], effects: list[Effect]) -> s
     return marks
 
 
-def _check_arguments(tool: str, table: ToolSettings, schema: Mapping[str, Any]) -> None:
+def _check_arguments(tool: str, table: ToolSettings, schemas: list[Mapping[str, Any]]) -> None:
     """A misspelt argument would leave the real one with no effect."""
-    known = list(schema.get("properties") or ())
-    if not known or schema.get("additionalProperties") or "patternProperties" in schema:
+    known = list(dict.fromkeys(name for s in schemas for name in s.get("properties") or ()))
+    if not known or any(s.get("additionalProperties") or "patternProperties" in s for s in schemas):
         return
     for name in [*(name for _, name in table.roles()), *filter(None, [table.cwd])]:
         if name not in known and name.partition(".")[0] not in known:

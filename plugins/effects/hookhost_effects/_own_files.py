@@ -1,10 +1,13 @@
 """The files on which hookhost's own guarding depends."""
 
 import contextlib
+import functools
 import os
+import re
 from pathlib import Path
 
 import platformdirs
+from importlib_metadata import distributions
 
 from hookhost import HookhostError, Host
 
@@ -23,10 +26,21 @@ def own_files(host: Host) -> dict[str, list[Path]]:
     if store := host.store.path:
         files += [Path(f"{store}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")]
     # HOOKHOST_HOME may be any folder, and hold other things too.
-    files += [host.data_dir / name for name in ("marks", "run", "hooks")]
+    files += [host.data_dir / name for name in ("marks", "run", "clients", "adopted")]
     if not os.environ.get("HOOKHOST_HOME"):
         files += [host.data_dir, Path(folder)]
-    packages = Path(__file__).parents[1]
-    if packages.name.endswith("-packages"):
-        files += packages.glob("hookhost*")
+    files += _files_of_installed_guards()
     return {"hookhost_secret": secrets, "hookhost_file": [*secrets, *files]}
+
+
+@functools.cache
+def _files_of_installed_guards() -> list[Path]:
+    """The packages of hookhost and of every plugin and pack, which may lie in a project's `.venv`."""
+    found = set()
+    for package in distributions():
+        if "[hookhost" in (package.read_text("entry_points.txt") or ""):
+            # `package.files` would look at each file, and this runs at the first call.
+            listed = (package.read_text("RECORD") or "").splitlines()
+            tops = {re.split("[/,]", line)[0] for line in listed} - {"", "..", "__pycache__"}
+            found |= {Path(str(package.locate_file(top))) for top in tops}
+    return sorted(found)

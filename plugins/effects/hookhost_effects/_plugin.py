@@ -23,6 +23,12 @@ from ._settings import Settings, ToolSettings
 MAX_PROMPT = 2**20
 # A question shows at least so many destinations, so a yes cannot name one that was not seen.
 _MAX_APPROVED = 10
+_MAX_PROJECTS = 64
+# Installed libraries and the agent's own notes, which every day's work reads.
+_NOT_PERSONAL = re.compile(
+    r"(\.(claude/(plans|projects|skills|plugins)|gemini/tmp|codex/skills|cargo/registry|rustup|pyenv"
+    r"|nvm|m2/repository|gradle/caches)|go/pkg|.*/(site-packages|node_modules))(/|$)"
+)
 _IS_ANCHORED = re.compile(r"~|\s*file:", re.IGNORECASE)
 
 
@@ -39,10 +45,17 @@ class Effects:
         self._programs = functools.cache(lambda: _programs.Table(settings.programs))
         if settings.programs:  # A fault in the config should stop the start, not the first call.
             self._programs()
-        self._places = functools.lru_cache(64)(self._places_for)
+        self._known_places: dict[str, tuple[object, Places]] = {}
 
-    def _places_for(self, project: str) -> Places:
-        return Places(project, own_files(self._host))
+    def _places(self, project: str) -> Places:
+        """Made anew after a reload of the config, which may name other policy files."""
+        config, places = self._known_places.get(project, (None, None))
+        if places is None or config is not self._host.settings:
+            if len(self._known_places) >= _MAX_PROJECTS:
+                self._known_places.clear()
+            places = Places(project, own_files(self._host))
+            self._known_places[project] = self._host.settings, places
+        return places
 
     async def user_said(self, session: str, prompt: str) -> None:
         """For a door that sees the person's own words: the destinations in them are now named.
@@ -180,7 +193,8 @@ def _returns(call: Call, tables: list[ToolSettings], effects: list[Effect]) -> s
         if facts.get("fetches") and not facts["local"]:
             marks.add("untrusted")
         elif effect.kind == "read" and facts["home_path"] and not facts["project_path"]:
-            marks |= set() if facts["temporary"] else {"private"}
+            if not (facts["temporary"] or _NOT_PERSONAL.match(facts["home_path"])):
+                marks.add("private")
     return marks
 
 

@@ -130,6 +130,7 @@ async def test_marks_are_inferred_for_the_web_and_for_personal_files(home, place
             ("b", "fetch", {"url": "http://localhost:3000"}, set()),
             ("c", "read", {"path": "~/notes.txt"}, {"private"}),
             ("d", "read", {"path": "src/a.py"}, set()),
+            ("e", "read", {"path": "~/.claude/projects/shop/tool-results/1.txt"}, set()),
         ]:
             await host.call(name, arguments, caller=Caller(session=session))
             assert await marks(host, session) == expected

@@ -1,11 +1,12 @@
 """A path is judged as the tool will resolve it."""
 
+import importlib.metadata
 import os
 import unicodedata
 
 import pytest
 
-from hookhost import Effect, HookhostError, hookimpl
+from hookhost import Effect, HookhostError, Host, hookimpl
 from hookhost.testing import make_host, stub_tool
 from hookhost_effects import Effects
 from support.effects import effects_of
@@ -182,3 +183,26 @@ async def test_a_folder_too_large_to_look_through_is_unknown(places, monkeypatch
         (effect,) = (await host.describe("delete", {"path": "."})).effects
         (last,) = host.plugins["effects"].inside(effect, lambda *_: False)
     assert last.details["unknown"]
+
+
+async def test_a_policy_file_is_guarded_from_the_edit_that_names_it(places, config, home):
+    pytest.importorskip("cedarpy")
+    (home / "new.cedar").write_text("permit (principal, action, resource);")
+
+    async def is_guarded():
+        await host.tools_for()
+        call = await host.describe("write", {"path": str(home / "new.cedar")})
+        return call.effects[0].details["hookhost_file"]
+
+    config("[effects]\n")
+    async with Host.load(plugins=[stub_tool("write")], follow=True) as host:
+        assert not await is_guarded()
+        config("[effects]\n[policy]\nfiles = ['new.cedar']\n")
+        assert await is_guarded()
+
+
+def test_the_package_of_an_installed_plugin_is_guarded(places):
+    package = importlib.metadata.distribution("hookhost")
+    record = next(file for file in package.files if file.name == "entry_points.txt")
+    (effect,) = effects_of("write", {"path": os.path.realpath(record.locate())})
+    assert effect.details["hookhost_file"]

@@ -5,6 +5,7 @@ carried over to JSON Schema 2020-12 if it is sound, and is otherwise dropped and
 one only ever accepts more, and the server still checks its own arguments.
 """
 
+import functools
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -51,6 +52,8 @@ class Checks:
         self.flaws: list[str] = []
         self._loosened = 0
         self._targets: list[Any] = []
+        self._numbers: dict[int, int] = {}
+        """For the `id` of each target of a reference, its place in `_targets`."""
         top = self._convert(given, "")
         definitions: dict[str, Any] = {}
         while (number := len(definitions)) < len(self._targets):
@@ -108,9 +111,9 @@ class Checks:
                 else:
                     kept[keyword][name] = self._convert(member, f"{where}/{name}")
         elif keyword == "$ref" and (target := self._follow(value)) is not None:
-            if not any(target is known for known in self._targets):
+            number = self._numbers.setdefault(id(target), len(self._targets))
+            if number == len(self._targets):
                 self._targets.append(target)
-            number = next(n for n, known in enumerate(self._targets) if known is target)
             kept[keyword] = f"#/$defs/{number}"
         elif keyword in _PLAIN and _is_sound(keyword, value):
             kept[keyword] = value
@@ -124,16 +127,21 @@ class Checks:
         if not isinstance(ref, str):
             return None
         if ref != "#" and not ref.startswith("#/"):
-            named = (
-                o for o in _objects(self._root) if ref in (o.get("$id"), f"#{o.get('$anchor')}")
-            )
-            return next(named, None)
+            return self._named.get(ref)
         target: Any = self._root
         for step in ref.split("/")[1:]:
             name = unquote(step).replace("~1", "/").replace("~0", "~")
-            members = {str(n): v for n, v in enumerate(target)} if type(target) is list else target
-            target = members.get(name) if isinstance(members, dict) else None
+            if isinstance(target, list) and name.isdecimal() and int(name) < len(target):
+                target = target[int(name)]
+            else:
+                target = target.get(name) if isinstance(target, dict) else None
         return target
+
+    @functools.cached_property
+    def _named(self) -> dict[str, Any]:
+        marks = (("$id", ""), ("$anchor", "#"))
+        found = _objects(self._root)
+        return {f"{sign}{each[key]}": each for each in found for key, sign in marks if key in each}
 
 
 def _keys(table: Any) -> set[str]:
@@ -149,9 +157,11 @@ def _as_2020(node: dict[str, Any]) -> dict[str, Any]:
         if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
             node[flag] = node.pop(bound)
     if isinstance(dependencies := node.get("dependencies"), dict):
-        for name, needs in dependencies.items():
-            keyword = "dependentRequired" if isinstance(needs, list) else "dependentSchemas"
-            node[keyword] = {**(node.get(keyword) or {}), name: needs}
+        lists = {name: needs for name, needs in dependencies.items() if isinstance(needs, list)}
+        node.setdefault("dependentRequired", lists)
+        node.setdefault(
+            "dependentSchemas", {k: v for k, v in dependencies.items() if k not in lists}
+        )
     if isinstance(required := node.get("required"), list):
-        node["required"] = [name for n, name in enumerate(required) if name not in required[:n]]
+        node["required"] = list(dict.fromkeys(name for name in required if isinstance(name, str)))
     return node

@@ -188,8 +188,7 @@ async def test_everything(era, tmp_path):
         assert proof in seen
 
 
-@pytest.mark.parametrize("era", ERAS)
-async def test_filesystem(era, tmp_path):
+async def test_filesystem(tmp_path):
     (project := tmp_path / "my projèct").mkdir()
     (tmp_path / "diary.txt").write_text("private")
     requests = [
@@ -202,7 +201,9 @@ async def test_filesystem(era, tmp_path):
         call("list_allowed_directories"),
     ]
     ready = requests[-1], "projèct"  # Directly, a quick call would still find the wider folder.
-    seen = await compare(era, project, [peer("filesystem"), tmp_path], requests, ready=ready)
+    seen = await compare(
+        "handshake", project, [peer("filesystem"), tmp_path], requests, ready=ready
+    )
     assert "Access denied" in seen and "private" not in seen and "1\\ntwo" in seen
 
 

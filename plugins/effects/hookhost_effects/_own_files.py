@@ -35,7 +35,7 @@ def own_files(host: Host) -> dict[str, list[Path]]:
 
 @functools.cache
 def _files_of_installed_guards() -> list[Path]:
-    """The packages of hookhost and of every plugin and pack, which may lie in a project's `.venv`."""
+    """The packages of hookhost, its plugins and its packs. They may lie in a project's `.venv`."""
     found = set()
     for package in distributions():
         if "[hookhost" in (package.read_text("entry_points.txt") or ""):

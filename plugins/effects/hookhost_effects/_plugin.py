@@ -192,10 +192,14 @@ def _returns(call: Call, tables: list[ToolSettings], effects: list[Effect]) -> s
         facts = effect.details
         if facts.get("fetches") and not facts["local"]:
             marks.add("untrusted")
-        elif effect.kind == "read" and facts["home_path"] and not facts["project_path"]:
-            if not (facts["temporary"] or _NOT_PERSONAL.match(facts["home_path"])):
-                marks.add("private")
+        elif effect.kind == "read" and _is_personal(facts):
+            marks.add("private")
     return marks
+
+
+def _is_personal(facts: Mapping[str, Any]) -> bool:
+    elsewhere = facts["project_path"] or facts["temporary"] or not facts["home_path"]
+    return not (elsewhere or _NOT_PERSONAL.match(facts["home_path"]))
 
 
 def _check_arguments(tool: str, table: ToolSettings, schemas: list[Mapping[str, Any]]) -> None:

@@ -3,8 +3,10 @@
 import codecs
 import fnmatch
 import itertools
+import math
 import os
 import re
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -20,14 +22,17 @@ _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 Wanted = Callable[[str, Mapping[str, Any]], bool]
 
 
-def inside(effect: Effect, places: Places, wanted: Wanted) -> Iterator[Effect]:
-    """Ends with an unknown effect if there are more than `MAX_ENTRIES` files and folders."""
+def inside(
+    effect: Effect, places: Places, wanted: Wanted, seconds: float = math.inf
+) -> Iterator[Effect]:
+    """Ends with an unknown effect past `MAX_ENTRIES` files and folders, or past `seconds`."""
+    due = time.monotonic() + seconds
     details, seen = effect.details, itertools.count(1)
     included = _any_of(details.get("include") or ["*"])
     # What is copied or moved into a folder is still in its source.
     for folder in details.get("sources") or [effect.target]:
         for entry, relative, linked in _walk(folder, effect):
-            if next(seen) > MAX_ENTRIES:
+            if next(seen) > MAX_ENTRIES or time.monotonic() > due:
                 unknown = {**details, "unknown": True, "recursive": False}
                 yield Effect(effect.kind, f"{effect.target.rstrip('/')}/?", unknown)
                 return

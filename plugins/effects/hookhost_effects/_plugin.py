@@ -75,7 +75,8 @@ class Effects:
         """
         if not effect.details.get("recursive") or effect.details.get("unknown"):
             return iter(())
-        return _folders.inside(effect, self._places(effect.details["project"]), wanted)
+        places, patience = self._places(effect.details["project"]), self._host.settings.hook_timeout
+        return _folders.inside(effect, places, wanted, patience / 2)
 
     @hookimpl
     async def guarded_tools(self) -> list[str]:

@@ -38,19 +38,19 @@ def real_folders(roots: Sequence[Mapping[str, Any]]) -> list[str]:
 
 
 def narrowed(roots: Sequence[Mapping[str, Any]], folders: Sequence[str]) -> list[Any]:
-    """A root around folders that the config names gives way to them: it would open up more."""
+    """The parts of the roots that lie in the folders which the config names, if it names any.
+
+    The server would put the roots in place of its folders, and so could open up more.
+    """
     own = [Path(folder).resolve() for folder in folders]
     kept: list[Any] = []
     for root in roots:
-        paths = [path for path in real_folders([root]) if reach_outside([path], folders)]
-        inner = [folder for path in paths for folder in own if folder.is_relative_to(path)]
-        kept += [{"uri": folder.as_uri()} for folder in inner] or [root]
-    return kept
-
-
-def reach_outside(paths: Sequence[str], folders: Sequence[str]) -> bool:
-    own = [os.path.realpath(folder) for folder in folders]
-    return bool(own) and not all(any(Path(p).is_relative_to(f) for f in own) for p in paths)
+        for path in map(Path, real_folders([root])):
+            if any(path.is_relative_to(folder) for folder in own):
+                kept.append(root)
+            else:
+                kept += [{"uri": folder.as_uri()} for folder in own if folder.is_relative_to(path)]
+    return kept if own else list(roots)
 
 
 def listed(result: Mapping[str, Any]) -> list[str]:

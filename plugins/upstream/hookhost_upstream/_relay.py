@@ -43,7 +43,7 @@ class Relay:
         peer = host.peer
         self._only = peer if peer is not None and peer.capabilities is not None else None
         """The door's one client, if it has only one."""
-        self.roots = Roots(name, settings, settings.folder(host.config_dir), self._only)
+        self.roots = Roots(settings, settings.folder(host.config_dir), self._only)
         self._outbox = Outbox(functools.partial(self._send, peer))
         self._last_seen: dict[str, float] = {}
         self._open_questions = 0

@@ -6,7 +6,6 @@ many callers it would use one's roots for another.
 
 import asyncio
 import contextlib
-import logging
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,7 +21,6 @@ from ._stream import Fault
 if TYPE_CHECKING:
     from ._client import Client
 
-_log = logging.getLogger("hookhost.upstream")
 _ASK_SECONDS = 1.0
 _TAKE_UP_SECONDS = 3.0
 _BUSY_SECONDS = 5.0
@@ -30,8 +28,8 @@ _PAUSE = 0.05
 
 
 class Roots:
-    def __init__(self, name: str, settings: Settings, cwd: Path, peer: Peer | None) -> None:
-        self._name, self._settings = name, settings
+    def __init__(self, settings: Settings, cwd: Path, peer: Peer | None) -> None:
+        self._settings = settings
         self._peer = (
             peer if settings.roots and peer and "roots" in (peer.capabilities or ()) else None
         )
@@ -109,11 +107,4 @@ class Roots:
             if listed == folders or not folders or time.monotonic() > due:
                 break
             await asyncio.sleep(_PAUSE)
-        replaced = listed == folders and not self._settings.adopted
-        if replaced and _paths.reach_outside(listed, self._own_folders):
-            _log.warning(
-                "The client's roots replace the folders of the upstream server %r. To keep those, "
-                "set roots = false in its table.",
-                self._name,
-            )
         self.folders = listed

@@ -69,6 +69,13 @@ async def test_roots_do_not_open_up_what_the_config_confines(config, tree):
         assert await read(client, "a.txt", "own") == "first"
 
 
+async def test_a_root_beside_the_folders_of_the_config_opens_nothing(config, tree):
+    config(filesystem("fs", tree / "first"))
+    async with sdk_client("handshake", **giving([tree / "second"])) as client:
+        assert "Access denied" in await read(client, tree / "second/a.txt")
+        assert await read(client, "a.txt") == "first"
+
+
 async def test_a_filesystem_server_that_cannot_find_the_roots_keeps_its_folders(tree, monkeypatch):
     """As in a container: hookhost sees the folder, and the server does not."""
     monkeypatch.setattr("hookhost_upstream._roots._TAKE_UP_SECONDS", 0.1)

@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import re
 from collections.abc import Sequence
+from datetime import date, datetime
 
 import attrs
 import click
 
 from hookhost import Denied, HookhostError, Host, StoreError
-from hookhost.cli import confirm, echo, echo_json, echo_table, pass_host
+from hookhost.cli import confirm, echo, echo_json, echo_table, pass_host, terminal_width
 
 from . import _queue
 from ._plugin import Approval
@@ -44,12 +46,31 @@ async def approvals(host: Host, as_json: bool, follow: bool, remembered: bool) -
 
 def _row(request: Request) -> tuple[str, ...]:
     arguments = "(not kept)" if request.arguments is None else ", ".join(request.arguments)
-    return request.id, request.actor, request.tool, request.deadline, arguments
+    return _id(request.id), request.actor, request.tool, _time(request.deadline), arguments
+
+
+def _id(whole: str) -> str:
+    """A terminal needs its room for what was asked. A script gets whole ids, and times in UTC."""
+    return whole[-8:] if terminal_width() else whole
+
+
+def _time(stamp: str) -> str:
+    if not terminal_width():
+        return stamp
+    local = datetime.fromisoformat(stamp).astimezone()
+    return local.strftime("%H:%M" if local.date() == date.today() else "%Y-%m-%d %H:%M")
+
+
+def _session(name: str) -> str:
+    return _id(name) if re.fullmatch(r"[0-9a-f-]{32,}", name) else name
 
 
 async def _list_remembered(plugin: Approval) -> None:
     if grants := await plugin.remembered():
-        rows = [(g.id, g.actor, g.session, g.deadline, "; ".join(g.covers)) for g in grants]
+        rows = [
+            (_id(g.id), g.actor, _session(g.session), _time(g.deadline), "; ".join(g.covers))
+            for g in grants
+        ]
         echo_table(("ID", "ACTOR", "SESSION", "DEADLINE", "COVERS"), rows)
     else:
         echo("No approval is remembered.")
@@ -92,6 +113,7 @@ async def approve(host: Host, request_id: str | None, remember: bool) -> int:
         # It may have been decided while the person read the ones before it.
         if (now := await plugin.get(listed.id)) and now.state == "pending":
             status |= await _approve(plugin, now, remember and bool(now.offer))
+            echo("")
     return status
 
 

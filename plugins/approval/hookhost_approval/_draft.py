@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 from hookhost import Call, Denied, Host
 
-from ._remember import offer_for
+from ._remember import exact_effects, offer_for, placed
 from ._request import Request
 from ._settings import Settings
 from ._show import MAX_ARGUMENTS, fit, lay_out, list_effects
@@ -38,7 +38,7 @@ async def draft_of(
     reasons = [fit(r, _REASON_ROOM) for r in await host.redact(call.approval_reasons * is_call)]
     effects = []
     if is_call and call.effects:
-        targets = await host.redact([effect.target for effect in call.effects])
+        targets = await host.redact([placed(effect, call) for effect in call.effects])
         effects = list_effects([effect.kind for effect in call.effects], targets, clean, arguments)
     # A terminal cannot show what a sensitive call would do, so no yes there may outlast it.
     may_remember = is_call and settings.remembers(call) and not call.sensitive
@@ -66,7 +66,7 @@ def digest_of(call: Call, draft: Request, incidental: Collection[str]) -> str:
     # Two reasons can read alike once they are redacted or cut, so those count in full.
     unseen = sorted(set(call.approval_reasons) - set(draft.reasons))
     # The same words can mean other files in another folder, or once a link has changed.
-    effects = sorted({str(effect) for effect in call.effects})
+    effects = exact_effects(call, call.effects)
     arguments = {name: value for name, value in call.arguments.items() if name not in incidental}
     same_call = [call.actor, call.tool, arguments, rules, *unseen, *effects]
     return hashlib.sha256(json.dumps(same_call, sort_keys=True).encode()).hexdigest()

@@ -7,7 +7,7 @@ would keep the previous release from sharing the store.
 
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import attrs
@@ -48,27 +48,37 @@ def _digest(*parts: object) -> str:
 
 def _is_vague(effect: Effect) -> bool:
     """Whether the same target could stand for something quite different next time."""
-    return bool(effect.details.get("unknown") or effect.details.get("downloaded"))
+    facts = effect.details
+    return bool(facts.get("unknown") or facts.get("downloaded") or "?" in facts.get("cwd", ""))
+
+
+def placed(effect: Effect, call: Call) -> str:
+    """The target, and for a command its folder: in another, the same words do something else."""
+    folder = effect.kind == "run" and (effect.details.get("cwd") or call.cwd)
+    return f"{effect.target} (in {folder})" if folder else effect.target
+
+
+def exact_effects(call: Call, effects: Iterable[Effect]) -> list[str]:
+    """All that a yes to these effects is tied to."""
+    return sorted({f"{effect.kind} {placed(effect, call)}" for effect in effects})
 
 
 def offer_for(call: Call, settings: Settings, shown: Sequence[str]) -> dict[str, Any]:
     """What a remembered yes to this call would cover. `shown` are its reasons, redacted."""
-    effects = set(map(str, call.effects))
-    vague = {str(effect) for effect in call.effects if _is_vague(effect)}
+    effects, vague = exact_effects(call, call.effects), any(map(_is_vague, call.effects))
     keys, covers = [], []
     general: list[str | None] = [None] if settings.holds(call) else []
     for reason, line in zip(call.approval_reasons, shown, strict=True):
         # A policy puts the effect that it is about in brackets.
-        named = {effect for effect in effects if f"({effect})" in reason}
-        if named and not named & vague:
-            # A command means something else in another folder. A path is absolute.
-            keys.append(_digest(reason, call.cwd if "(run " in reason else None))
+        named = [effect for effect in call.effects if f"({effect})" in reason]
+        if named and not any(map(_is_vague, named)):
+            keys += [_digest(reason, effect) for effect in exact_effects(call, named)]
             rule, closing, _advice = line.rpartition("): ")
             covers.append(f"{rule})".removeprefix("Approval is required by ") if closing else line)
         else:
             general.append(reason)
     if general and (vague or len(effects) > MAX_TARGETS):
-        keys.append(_digest(call.tool, general, call.arguments, sorted(effects)))
+        keys.append(_digest(call.tool, general, call.arguments, effects))
         covers.append(f"{call.tool} with exactly these arguments")
     elif general:
         keys += [_digest(call.tool, why, effect) for why in general for effect in effects or [""]]

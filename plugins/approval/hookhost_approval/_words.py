@@ -33,11 +33,13 @@ def waits(host: Host, request: Request, *, declined: bool) -> Denied:
 
 def question_for_client(host: Host, request: Request) -> str:
     """The client shows the arguments itself. With nobody there, it shows this to the model."""
+    reasons = "".join(request.reasons)
+    news = [e for e in request.effects if not e.startswith("run ") and f"({e})" not in reasons]
     return "\n".join(
         [
             "hookhost: a person must approve this call.",
             *(f"Reason: {reason}" for reason in request.reasons),
-            *(f"Effect: {effect}" for effect in request.effects),
+            *(f"Effect: {effect}" for effect in news),
             f"If nobody can answer here, the call waits. {instructions(host, request)}",
         ]
     )

@@ -90,6 +90,19 @@ async def test_it_covers_what_caused_the_question(hosted, table, first, covered,
         assert not await passes(host, *first, actor="intern")
 
 
+@pytest.mark.parametrize("table", [{}, {"tools": ["shell"]}, {"remember": []}])
+async def test_a_yes_to_a_command_holds_only_in_the_folder_that_was_shown(hosted, table):
+    call, here, there = shell("git clean -fdx"), {"cwd": "/work/a"}, {"cwd": "/work/b"}
+    async with hosted(**table) as host:
+        plugin = host.plugins["approval"]
+        assert not await passes(host, *call, **here)
+        [request] = await plugin.waiting()
+        assert "Effect: run git clean -fdx (in /work/a)" in request.describe()
+        await plugin.decide(request.id, approve=True, by="ann", remember=bool(request.offer))
+        assert not await passes(host, *call, **there)
+        assert await passes(host, *call, **here)
+
+
 async def test_a_plain_yes_is_not_remembered_and_a_new_reason_asks_again(hosted):
     class Grave:
         on = False
@@ -153,6 +166,14 @@ def deploy(env):
             return await host.call("deploy", {"env": env})
 
     return asyncio.run(call())
+
+
+def test_a_terminal_has_room_for_what_was_asked(config):
+    config("[approval]")
+    deploy("the-second-staging")
+    whole = output("approvals").splitlines()[1].split()[0]
+    row = run_at_terminal("approvals", typed="").stdout.splitlines()[-1]
+    assert row.startswith(f"{whole[-8:]} ") and row.endswith('env = "the-second-staging"')
 
 
 def test_a_person_follows_vetoes_with_a_reason_and_goes_through_the_rest(config):

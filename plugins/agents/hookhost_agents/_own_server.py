@@ -14,9 +14,10 @@ from hookhost import HookhostError, Host
 
 from ._clients.base import Entry, Event
 from ._watched import usual_config
+from .hook import DEV, INHERITED_CONFIG
 
 # These decide which store the server uses, and where its usual config is.
-_PLACES = {"HOOKHOST_HOME", "HOOKHOST_RECEIPT_DB", "HOOKHOST_DEV"}
+_PLACES = {"HOOKHOST_HOME", "HOOKHOST_RECEIPT_DB", DEV}
 _USUAL_PLACES = {"HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME"}
 # With these, a project could change what even the real program does.
 _NOT_FOR_PROJECTS = ("PYTHON", "LD_", "DYLD_", "HOOKHOST_", "HOME", "TMP")
@@ -25,6 +26,8 @@ _FLAGS = ("--interceptors", "--no-auth")
 
 def is_own(event: Event, host: Host) -> bool:
     """It reads files."""
+    if event.env.get(DEV) == "1":  # A server that inherits this has no policy, and keeps no log.
+        return False
     try:
         entries = list(event.entries())
         return bool(entries) and all(_is_own(entry, event, host) for entry in entries)
@@ -40,7 +43,9 @@ def _is_own(entry: Entry, event: Event, host: Host) -> bool:
     words = _words_after_hookhost(program or settings["command"], settings.get("args") or [], entry)
     command, options = _parse(words)
     config = env.pop("HOOKHOST_CONFIG", None)
-    config = options.get("--config") or config or usual_config()
+    named = options.get("--config") or config
+    # Some clients pass their own variables on to a server, and some do not.
+    configs = [named] if named else [usual_config(), event.env.get(INHERITED_CONFIG)]
     changed = {name for name, value in env.items() if value != os.environ.get(name)}
     changed -= {name for name in env if name.startswith("HOOKHOST_ADOPTED_")}
     places = _PLACES if os.environ.get("HOOKHOST_HOME") else _PLACES | _USUAL_PLACES
@@ -50,8 +55,9 @@ def _is_own(entry: Entry, event: Event, host: Host) -> bool:
         "--actor" in options or any(name.startswith(_NOT_FOR_PROJECTS) for name in changed)
     ):
         return False
-    path = Path(event.roots[0], settings.get("cwd") or "", os.path.expanduser(config))
-    return path.resolve() == (host.config_path or usual_config()).resolve()
+    folder = Path(event.roots[0], settings.get("cwd") or "")
+    paths = {(folder / os.path.expanduser(each)).resolve() for each in configs if each}
+    return paths == {(host.config_path or usual_config()).resolve()}
 
 
 def _words_after_hookhost(program: str, args: list[str], entry: Entry) -> list[str]:

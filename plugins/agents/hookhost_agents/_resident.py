@@ -20,7 +20,7 @@ from hookhost import HookhostError, Host
 
 from ._door import Door, Request, answer_fault
 from ._watched import Watched, config_files
-from .hook import IMPORT_PATH, TAKEN, shared_variables
+from .hook import DEV, IMPORT_PATH, TAKEN, shared_variables
 
 IDLE_SECONDS = 900
 _LOOK_EVERY = 2
@@ -155,5 +155,6 @@ async def _answer_once() -> None:
 
 def main() -> None:
     """Serve under the name in the last argument or, given none, answer one request."""
+    os.environ.pop(DEV, None)
     sys.path[:0] = filter(None, os.environ.get(IMPORT_PATH, "").split(os.pathsep))
     asyncio.run(Resident(sys.argv[2]).run() if sys.argv[2:] else _answer_once())

@@ -17,6 +17,10 @@ TAKEN = b"+"
 """The resident process sends this before it acts. Until then, a request can safely be repeated."""
 IMPORT_PATH = "HOOKHOST_PYTHONPATH"
 """PYTHONPATH as it was at install time. Only the hook's own command can set it."""
+DEV = "HOOKHOST_DEV"
+"""It switches off the policy and the log, and a hook has nowhere to warn of that. It is ignored."""
+INHERITED_CONFIG = "INHERITED_HOOKHOST_CONFIG"
+"""The agent's own HOOKHOST_CONFIG, which the hook's command overrides but a server may get."""
 _PICK_UP = 6
 _PATHS = ("HOOKHOST_HOME", "HOOKHOST_CONFIG", "HOOKHOST_RECEIPT_DB", "HOOKHOST_SITE")
 _NAMES = ("HOME", "TMPDIR", "TEMP", "TMP", "TZ", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
@@ -36,7 +40,7 @@ def shared_variables(env: dict[str, str], more: list[str]) -> dict[str, str]:
         name: value
         for name, value in sorted(env.items())
         if name.upper() in _NAMES + _NAMES_TOO or name.startswith(_PREFIXES) or name in more
-        if name != "HOOKHOST_SESSION"
+        if name not in ("HOOKHOST_SESSION", DEV)
     }
 
 
@@ -190,6 +194,7 @@ def _answer(client: str, stage: str, *fixed: str) -> str:
     if sys.platform != "win32":
         _set_deadline(DEADLINES[stage])
     env = {name: value for name, value in os.environ.items() if name != IMPORT_PATH}
+    env[INHERITED_CONFIG] = env.get("HOOKHOST_CONFIG", "")
     env |= dict(word.split("=", 1) for word in fixed)
     try:
         env["PWD"] = os.getcwd()

@@ -251,7 +251,7 @@ ASK = {"file_path": "ask.txt", "content": "x"}
 def test_claude_code_asks_and_we_record_only_that_the_tool_ran(machine):
     agent = machine.agent("claude-code")
     reply = agent.before("Write", ASK)
-    assert reply.decision == "ask" and "ask.txt" in reply.reason
+    assert reply.decision == "ask" and reply.reason.count("ask.txt") == 1
     agent.after({"type": "create"})
     [call] = agent.calls()
     assert call.outcome == "ok"

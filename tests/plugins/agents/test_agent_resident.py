@@ -1,5 +1,6 @@
 """The hook's command and the resident process: their lifetime, and every way that they can fail."""
 
+import json
 import os
 import signal
 import stat
@@ -10,7 +11,7 @@ import pytest
 
 from hookhost import HookhostError
 from hookhost_agents import hooks_for, is_ours
-from support import alive, wait_for
+from support import HOOKHOST, alive, wait_for
 from support.agent_hooks import CONFIG, Machine
 
 READ = "Read", {"file_path": "notes.txt"}
@@ -67,6 +68,42 @@ def test_racing_hooks_share_one_private_process_that_ends_with_its_folder(tmp_pa
         run.chmod(0o755)
         assert "must be yours alone" in agents[0].before(*READ).stderr
     wait_for(lambda: not alive(pid))
+
+
+def test_it_ends_when_idle_and_the_next_step_finds_what_it_knew(
+    machine, install_plugin, monkeypatch
+):
+    source = """
+        import hookhost_agents._resident as resident
+        from hookhost import hookimpl
+
+        resident.IDLE_SECONDS, resident._LOOK_EVERY = 0.2, 0.05
+
+        @hookimpl
+        def check_call(call): ...
+    """
+    install_plugin("impatient", source)
+    monkeypatch.setenv("HOOKHOST_HOME", str(machine.data))
+    agent = machine.agent("claude-code")
+    agent.commands = {hook.event: hook.command for hook in hooks_for("claude-code")}
+    assert agent.before(*READ).decision is None
+    [first] = machine.residents()
+    wait_for(lambda: not alive(first))
+    assert not list(machine.data.glob("run/*.sock"))
+    assert agent.after({}).decision is None and machine.residents() != [first]
+    assert [call.outcome for call in agent.calls()] == ["ok"]
+
+
+@pytest.mark.parametrize("env", [{"HOOKHOST_DEV": "1"}, {"HOOKHOST_CONFIG": os.devnull}])
+def test_the_agents_variables_switch_off_neither_the_hook_nor_a_server(machine, env):
+    entry = {"command": HOOKHOST, "args": ["serve"]}
+    (machine.home / ".claude.json").write_text(json.dumps({"mcpServers": {"files": entry}}))
+    agent = machine.agent("claude-code", **env)
+    hooks = hooks_for("claude-code", machine.config, env={"HOOKHOST_HOME": str(machine.data)})
+    agent.commands = {hook.event: hook.command for hook in hooks}
+    assert agent.before("Read", {"file_path": ".env"}).decision == "deny"
+    assert agent.before("mcp__files__read_file", {"path": ".env"}).decision == "deny"
+    assert len(agent.calls()) == 2
 
 
 def test_edits_take_effect_at_once_and_a_broken_config_fails_closed(machine):

@@ -63,7 +63,7 @@ class Notes:
 
     @hookimpl
     async def after_call(self, call):
-        self.last = call.notes.get("policy")
+        self.last, self.lines = call.notes.get("policy"), call.notes.get("policy_lines")
 
 
 @pytest.fixture

@@ -10,8 +10,9 @@ from .._model.errors import HookhostError
 from .._model.text import decode_text
 from .file import MAX_CONFIG_BYTES
 
-# File times move in steps of up to two seconds, so a second edit so soon may leave them the same.
-_SETTLING_NS = 3 * 10**9
+# File times move in steps, so a second edit within one may leave them the same. A step is a clock
+# tick, or up to two seconds on a disk that keeps whole seconds.
+_SETTLING_NS, _SETTLING_IF_COARSE_NS = 10**8, 3 * 10**9
 # Many editors empty a file before they write it, and an empty config has no guards.
 _QUIET_SECONDS, _QUIET_IF_EMPTY = 0.05, 1.0
 
@@ -39,7 +40,9 @@ class Watch:
         mark = found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino
         if mark == self._settled:
             return False
-        is_old = abs(time.time_ns() - max(mark[:2])) > _SETTLING_NS
+        changed = max(mark[:2])
+        settling = _SETTLING_NS if changed % 10**7 else _SETTLING_IF_COARSE_NS
+        is_old = abs(time.time_ns() - changed) > settling
         edited = self.read() != self.applied
         self._settled = mark if is_old and not edited else None
         return edited

@@ -1,8 +1,7 @@
 """Which tools a caller may see. A hidden tool is treated as one that does not exist."""
 
+import functools
 from collections.abc import Iterable
-
-import attrs
 
 from .._config.settings import HostSettings
 from .._model.door import Caller
@@ -14,12 +13,15 @@ from .state import MAX_NAME, CallState, Stop
 
 
 def identified(caller: Caller, settings: HostSettings, session: str) -> Caller:
-    """The caller, with the host's own identity where the door gave none."""
-    if caller.actor and caller.session:
-        return caller
+    """Who the caller is, with the host's own identity where the door gave none."""
     groups = caller.groups or (() if caller.actor else settings.groups)
-    actor, session = caller.actor or settings.actor, caller.session or session
-    return attrs.evolve(caller, actor=actor, groups=groups, session=session)
+    client = all_or_length(str(caller.client), MAX_NAME)
+    return _identity(caller.actor or settings.actor, groups, caller.session or session, client)
+
+
+@functools.lru_cache(256)
+def _identity(actor: str, groups: tuple[str, ...], session: str, client: str) -> Caller:
+    return Caller(actor=actor, groups=groups, session=session, client=client)
 
 
 async def visible(

@@ -115,7 +115,8 @@ def _to_the_end(function: Any) -> Any:
 
     async def call(*arguments: Any) -> Any:
         value = await function(*arguments)
-        return await hook_threads.start(list, value) if isinstance(value, Iterator) else value
+        is_lazy = value is not None and type(value) is not list and isinstance(value, Iterator)
+        return await hook_threads.start(list, value) if is_lazy else value
 
     return call
 

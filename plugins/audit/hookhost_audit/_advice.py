@@ -36,7 +36,7 @@ def rules(record: Record) -> list[tuple[str, str]]:
     note = note_of(record, "policy")
     if note.get("decision") not in ("deny", "approval"):
         return []
-    names, places = (_texts(note.get(key)) for key in ("policies", "where"))
+    names, places = _texts(note.get("policies")), _texts(record["notes"].get("policy_lines"))
     return list(zip_longest(names, places[: len(names)], fillvalue=""))
 
 

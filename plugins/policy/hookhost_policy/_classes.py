@@ -1,9 +1,10 @@
-"""Sorts resources into the classes that some policies can tell apart.
+"""Sorts resources, and the text of arguments, into the classes that some policies can tell apart.
 
 Cedar gives one answer for a whole class, so a folder of 200,000 files needs only a few decisions.
-A use of `resource` that is not understood here makes each value a class of its own.
+A use of a value that is not understood here makes each value a class of its own.
 """
 
+import collections
 import functools
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -83,5 +84,51 @@ class Classes:
                 for name in self._attributes:
                     self._about(name).whole = True
             case _:
+                return False
+        return True
+
+
+class ArgumentClasses:
+    """For the arguments that policies only compare with literals and patterns."""
+
+    def __init__(self, statements: Iterable[Statement]) -> None:
+        self._tests: dict[str, _Tests] = collections.defaultdict(_Tests)
+        self._all_whole = False
+        todo: list[Any] = [statement.tree["conditions"] for statement in statements]
+        while todo:
+            if not self._understand(node := todo.pop()):
+                todo += _tree.children(node)
+
+    def of(self, context: Mapping[str, Any]) -> Mapping[str, Any]:
+        """The context, with the class of each such argument in place of its text."""
+        if self._all_whole or not (arguments := context.get("arguments")):
+            return context
+        texts = {
+            name: self._tests[name].outcome(value)
+            for name, value in arguments.items()
+            if type(value) is str and name in self._tests
+        }
+        others = {name: value for name, value in arguments.items() if name not in texts}
+        return {**context, "arguments": [texts, others]}
+
+    def _understand(self, node: Any) -> bool:
+        match _tree.comparison(node):
+            case ("context", "arguments", name), "==", values:
+                self._tests[name].values.update(values)
+                return True
+        match node:
+            case {"like": {"left": left, "pattern": pattern}}:
+                match _tree.steps(left):
+                    case "context", "arguments", name:
+                        self._tests[name].like(_tree.pattern_parts(pattern))
+                        return True
+            case {"has": {"left": left, "attr": str()}}:
+                return _tree.steps(left) in (("context",), ("context", "arguments"))
+        match _tree.steps(node):
+            case "context", "arguments", name, *_:
+                self._tests[name].whole = True
+            case ("context",) | ("context", "arguments"):
+                self._all_whole = True
+            case ():
                 return False
         return True

@@ -10,6 +10,7 @@ import orjson
 from hookhost import HookhostError, printable
 
 from ._cedar import Engine, Failure, entities
+from ._classes import ArgumentClasses
 from ._hiding import Hiding
 from ._names import did_you_mean
 from ._parse import Source, Statement, parse
@@ -52,6 +53,7 @@ class Policies:
         text = "\n".join(statement.text for statement in self.statements)
         self.digest = f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
         self.on_calls = Engine(s for s in self.statements if "call" in s.actions)
+        self._classes = ArgumentClasses(self.on_calls.statements)
         self._decided: dict[object, Decision] = {}
 
         everything = Engine(s for s in self.statements if s.actions)
@@ -106,12 +108,13 @@ class Policies:
             return Decision("deny", (), f"The policies cannot judge a call that holds {unfit}.")
 
     def _on_the_call(self, request: Request) -> Decision:
-        context = orjson.dumps(self.on_calls.context(request))
-        key = request.parties(), context if context == b"{}" else hashlib.sha256(context).digest()
+        context = self.on_calls.context(request)
+        alike = orjson.dumps(self._classes.of(context))
+        key = request.parties(), alike if len(alike) < 256 else hashlib.sha256(alike).digest()
         if not (decision := self._decided.get(key)):
             if len(self._decided) >= _REMEMBERED:
                 self._decided.clear()
-            decision = self._decided[key] = self._evaluate(request, context)
+            decision = self._decided[key] = self._evaluate(request, orjson.dumps(context))
         return decision
 
     def _evaluate(self, request: Request, context: bytes) -> Decision:

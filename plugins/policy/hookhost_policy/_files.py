@@ -12,8 +12,6 @@ from ._parse import Source
 from ._settings import Settings
 
 MAX_FILE_BYTES = 2**20
-# File times move in steps of up to two seconds, so a second edit so soon may leave them the same.
-_SETTLING_NS = 3 * 10**9
 
 
 class Files:
@@ -31,7 +29,7 @@ class Files:
         try:
             marks = list(map(_mark, self._names))
             if marks != self._settled:
-                settled = all(abs(time.time_ns() - mark[0]) > _SETTLING_NS for mark in marks)
+                settled = all(_has_settled(mark[0]) for mark in marks)
                 files = [Source(str(path), path.name, path.read_bytes()) for path in self._paths]
                 self._sources, self._settled = [*self._packs, *files], marks if settled else None
         except OSError as error:
@@ -51,6 +49,14 @@ class Files:
         if isinstance(self._parsed, str):
             raise HookhostError(self._parsed)
         return self._parsed
+
+
+def _has_settled(changed: int) -> bool:
+    """A second edit within one step of the file's clock may leave its times the same.
+
+    A step is a tick, or up to two seconds on a disk that keeps whole seconds.
+    """
+    return abs(time.time_ns() - changed) > (10**8 if changed % 10**7 else 3 * 10**9)
 
 
 def _mark(path: str) -> tuple[int, ...]:

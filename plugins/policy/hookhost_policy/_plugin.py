@@ -179,17 +179,10 @@ class Policy:
             decision = Decision("deny", (), "")
         # A note stays for good, so it holds no target: those are content.
         verdict, deciding = decision.verdict, decision.policies[:_MAX_NOTED]
-        names, where = [s.name for s in deciding], [s.place for s in deciding]
-        call.note(
-            NOTE,
-            {
-                "decision": verdict,
-                "policies": names,
-                "where": where,
-                "digest": digest,
-                "mode": mode,
-            },
-        )
+        names = [s.name for s in deciding]
+        call.note(NOTE, {"decision": verdict, "policies": names, "digest": digest, "mode": mode})
+        if verdict != "allow" and deciding:
+            call.note("policy_lines", [s.place for s in deciding])
         if mode == "shadow":
             if verdict != "allow":
                 _log.warning("call %s: shadow decision: %s %s", call.id, verdict, names)

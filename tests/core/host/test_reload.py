@@ -78,6 +78,7 @@ async def test_a_host_does_not_follow_unless_asked(config):
         ("[screen]\n[aproval]\n", "line 2"),
         ("[screen]\n[host]\nmax_calls = 0\n", "line 3"),
         (None, "gone"),
+        ("", "empty"),
     ],
 )
 async def test_a_broken_edit_refuses_calls_until_it_is_mended(config, broken, cause):
@@ -86,7 +87,7 @@ async def test_a_broken_edit_refuses_calls_until_it_is_mended(config, broken, ca
         path.unlink() if broken is None else config(broken)
         for _ in range(2):
             result = await host.call("work")
-            assert result.is_error and str(path) in result.text and cause in result.text
+            assert result.is_error and result.text.count(str(path)) == 1 and cause in result.text
             assert "hookhost/audit_id" in result.meta
         config("[screen]\n")
         assert not (await host.call("work")).is_error
@@ -177,3 +178,55 @@ async def test_a_listing_follows_an_edit_at_once(config, era):
         config(command("two"))
         names = [tool.name for tool in (await client.list_tools()).tools]
     assert "two" in names and "one" not in names
+
+
+async def test_a_new_config_that_cannot_be_read_refuses_calls(home):
+    async with following() as host:
+        home.mkdir(exist_ok=True)
+        (home / "hookhost.toml").symlink_to("not-mounted/hookhost.toml")
+        assert "cannot be read" in (await host.call("work")).text
+
+
+async def test_the_edit_that_turns_the_log_off_is_in_the_log(config):
+    config("[screen]\n")
+    async with following() as host:
+        config("[screen]\n[host]\ndisable = ['audit']\n")
+        assert "hookhost/audit_id" not in (await host.call("work")).meta
+    config("[screen]\n")
+    records = json.loads(run("log", "--all", "--json").stdout)
+    assert [r["data"]["changed"] for r in records if r["type"] == "config.reloaded"] == [["host"]]
+
+
+async def test_a_plugin_is_made_anew_for_the_host_table_and_for_another_order(config):
+    class Copier:
+        def __init__(self, settings: dict[str, int], host):
+            self.seen = host.groups, list(settings)
+
+        @hookimpl
+        async def check_call(self, call):
+            pass
+
+    config("[host]\ngroups = ['admins']\n[copier]\na = 1\nb = 2\n")
+    async with following(Copier) as host:
+        for table, order in [("a = 1\nb = 2", ["a", "b"]), ("b = 2\na = 1", ["b", "a"])]:
+            config(f"[copier]\n{table}\n")
+            await host.call("work")
+            assert host.plugins["copier"].seen == ((), order)
+
+
+async def test_a_plugin_that_an_earlier_call_turns_on_stays_on(config):
+    running, go_on = asyncio.Event(), asyncio.Event()
+
+    async def slow(arguments, call):
+        running.set()
+        await go_on.wait()
+        host.enable("effects")
+
+    async with following(Tool("slow", slow)) as host:
+        early = asyncio.create_task(host.call("slow"))
+        await running.wait()
+        config(LIMIT)
+        await host.call("work")
+        assert "effects" not in host.plugins
+        go_on.set()
+        assert not (await early).is_error and "effects" in host.plugins

@@ -117,6 +117,9 @@ def remove(text: str, path: Sequence[str | int]) -> str:
             return text
         members, close = source.members(brace)
         start, end = member.start, member.end
+        if source.uncommented[start:end] != text[start:end]:
+            text = _with_comments_first(text, start, end)
+            continue
         comma = source.uncommented.find(",", end, source.skip(end))
         if comma < 0 and len(members) > 1:
             comma = source.uncommented.find(",", members[-2].end)
@@ -133,3 +136,12 @@ def remove(text: str, path: Sequence[str | int]) -> str:
             text = text[:left] + text[right:] if left >= 0 else text
         if isinstance(member.key, int):
             return text
+
+
+def _with_comments_first(text: str, start: int, end: int) -> str:
+    """Move the comments in a span to lines before it, so that they outlast it."""
+    newline = line_break[0] if (line_break := re.search(r"\r\n?|\n", text)) else "\n"
+    gap = newline + text[len(text[:start].rstrip(" \t")) : start]
+    span = text[start:end]
+    comments = "".join(found[1] + gap for found in _COMMENT.finditer(span) if found[1])
+    return text[:start] + comments + _blank(_COMMENT, span) + text[end:]

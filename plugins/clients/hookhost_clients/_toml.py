@@ -7,12 +7,16 @@ it with that one. So keys and tables are added and removed as text wherever that
 import contextlib
 import re
 import tomllib
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import tomlkit
 
 loads = tomllib.loads
+_COMMENT = re.compile(
+    r'"""(?:[^\\]|\\.)*?"{3,5}|"(?:[^"\\]|\\.)*+"|' r"'''.*?'{3,5}|'[^']*+'|(#[^\r\n]*+)", re.DOTALL
+)
 
 
 def dumps(value: Any) -> str:
@@ -55,8 +59,18 @@ def remove(text: str, path: Sequence[str | int]) -> str:
     shorter = re.sub(_header(path) + r"[.\]].*\n?" + body, "", text)
     with contextlib.suppress(tomllib.TOMLDecodeError):
         if loads(shorter) == loads(document.as_string()):
-            return shorter
-    return document.as_string()
+            return _with_lost_comments(text, shorter)
+    return _with_lost_comments(text, document.as_string())
+
+
+def _with_lost_comments(before: str, after: str) -> str:
+    """Put the comments of a part that was taken out on lines of their own, where it was."""
+    comments = [Counter(filter(None, _COMMENT.findall(text))) for text in (before, after)]
+    newline = "\r\n" if "\r\n" in before else "\n"
+    lost = "".join(comment + newline for comment in (comments[0] - comments[1]).elements())
+    differing = (n for n, char in enumerate(after) if char != before[n : n + 1])
+    place = after.rfind("\n", 0, next(differing, len(after))) + 1
+    return after[:place] + lost + after[place:]
 
 
 def _header(path: Sequence[str | int]) -> str:

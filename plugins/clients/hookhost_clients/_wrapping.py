@@ -9,7 +9,7 @@ import re
 import shutil
 from typing import Any
 
-from hookhost import HookhostError
+from hookhost import HookhostError, decode_text
 
 from ._clients import CLIENTS, NAME
 from ._launch import PLACES, Launch, launcher, network_variables, places, with_env_vars
@@ -21,8 +21,11 @@ HEADER = "HOOKHOST_ADOPTED_HEADER_"
 _FOR_SERVER = "HOOKHOST_ADOPTED_ENV_"
 _URL_KEYS = ("httpUrl", "serverUrl", "url")
 _HEADER_KEYS = ("headers", "http_headers", "env_http_headers")
-# Set for a server, these would send hookhost to another config, store or Python library.
-_STEERING = re.compile("|".join([*PLACES, r"HOOKHOST_\w+|PYTHON(PATH|HOME|USERBASE|NOUSERSITE)"]))
+# Set for a server, these would send hookhost to another config, store or Python library, or change
+# how it runs. A PostgreSQL store takes from PG* whatever its URL leaves out.
+_PYTHON = "PYTHON(PATH|HOME|USERBASE|NOUSERSITE|PLATLIBDIR|WARNINGS|OPTIMIZE|INSPECT)"
+_STEERING = re.compile("|".join([*PLACES, _PYTHON, r"HOOKHOST_\w+|PG[A-Z_]+|TZ|TMPDIR"]), re.I)
+_ASSIGNED = re.compile(r"(?m)^\s*(?:export\s+)?(\w+)\s*[=:]")
 _CLIENT_ONLY = {
     "uses the client's own sign-in settings": "oauth auth authProviderType oauth_resource scopes",
     "gets its headers from a program": "headersHelper http_headers_helper bearer_token_command",
@@ -104,11 +107,28 @@ def _check(client: str, name: str, entry: Any) -> None:
     sent = str([target, entry.get("headers")])
     if where and client == "claude-code" and (withheld := _WITHHELD.search(sent)):
         raise HookhostError(f"it would get {withheld[1]}, which Claude Code may keep from it")
+    for variable in filter(_STEERING.fullmatch, _in_env_file(entry)):
+        raise HookhostError(
+            f"its envFile sets {variable}, which hookhost would obey too. Move that to env"
+        )
     # Some clients split such a command themselves, each in its own way.
     program, *words = target.split()
     is_program = shutil.which(program) or re.fullmatch(r"[\w.-]+", program)
     if not where and words and is_program and not shutil.which(target):
         raise HookhostError("its command has arguments in it. Move them to args")
+
+
+def _in_env_file(entry: Entry) -> list[str]:
+    """The names that its `envFile` sets here and now. They cannot be renamed as those in `env`."""
+    path = str(entry.get("envFile", "")).replace("${workspaceFolder}", ".")
+    path = os.path.expanduser(path.replace("${userHome}", "~"))
+    if not os.path.isfile(path):
+        return []
+    try:
+        with open(path, "rb") as file:
+            return _ASSIGNED.findall(decode_text(file.read(), path))
+    except OSError:  # Nor can the client read it.
+        return []
 
 
 def _portable(launch: Launch, entry: Entry) -> bool:
@@ -126,9 +146,8 @@ def _stdio(client: str, entry: Entry) -> tuple[Entry, list[str]]:
     """The entry with hookhost shielded from its variables, and the names of the server's own."""
     env = entry.get("env", {})
     # Gemini drops an entry's PYTHONPATH, so it must not get through under another name.
-    steering = set(filter(_STEERING.fullmatch, env)) - (
-        {"PYTHONPATH"} if client == "gemini" else set()
-    )
+    dropped = {key for key in env if client == "gemini" and key.upper() == "PYTHONPATH"}
+    steering = set(filter(_STEERING.fullmatch, env)) - dropped
     renamed = {(_FOR_SERVER + key if key in steering else key): env[key] for key in env}
     listed = [v.get("name") if isinstance(v, dict) else v for v in entry.get("env_vars", [])]
     own = [key for key in dict.fromkeys([*env, *map(str, listed)]) if key not in steering]

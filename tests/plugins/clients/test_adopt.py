@@ -149,6 +149,9 @@ def test_without_the_kept_original_the_entries_are_rebuilt(hookhost, home, clien
         ),
         ("codex", "[mcp_servers.a.env]\nA = '1' # ¶\n[z]\n[mcp_servers.a]\ncommand = 'x'"),
         ("codex", "mcp_servers = { a = { command = 'x', args = ['b'] } } # ¶"),
+        ("codex", "[mcp_servers.a]\nurl = 'http://a#b' # ¶\nbearer_token_env_var = 'T' # ¶\n"),
+        ("codex", "[mcp_servers.a]\nurl='http://a'\n[mcp_servers.a.http_headers]\n# ¶\nA='1' # ¶"),
+        ("cursor", '{"mcpServers": {"a": {"url": "http://a", "headers": {"A": "1" // ¶\n}}}}'),
         ("codex", "[mcp_servers]\na.command = 'x' # ¶\na.args = ['b']\nb = { url = 'http://b' }"),
     ],
 )
@@ -319,3 +322,14 @@ uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).
             server.kill()
     wanted = {"authorization": "Bearer token", "x-literal": "a: ${T}", "x-set": "set"}
     assert sent.items() >= wanted.items() and "x-unset" not in sent
+
+
+@pytest.mark.parametrize("name", ["PGPASSWORD", "PGHOST", "TZ", "PYTHONWARNINGS", "UserProfile"])
+def test_a_servers_variables_do_not_steer_hookhost(hookhost, name):
+    Path(".env").write_bytes(codecs.BOM_UTF8 + f"export {name}=1\r\nA=2\r\n".encode())
+    by_file = {"command": "x", "envFile": "${workspaceFolder}/.env"}
+    save("cursor", {"own": {"command": "x", "env": {name: "1"}}, "by file": by_file})
+    assert f"its envFile sets {name}" in hookhost("install cursor --adopt").out
+    env = load("cursor")["own"]["env"]
+    assert name not in env and env[f"HOOKHOST_ADOPTED_ENV_{name}"] == "1"
+    assert load("cursor")["by file"] == by_file

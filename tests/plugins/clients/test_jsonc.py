@@ -44,7 +44,9 @@ def test_an_edit_changes_one_value_and_loses_no_comment(outer, servers, value, d
     assert text.count("¶") == added.count("¶") == removed.count("¶")
     for key in servers:
         rest = {name: item for name, item in servers.items() if name != key}
-        assert _jsonc.loads(_jsonc.remove(text, ["servers", key])) == {**outer, "servers": rest}
+        shorter = _jsonc.remove(text, ["servers", key])
+        assert _jsonc.loads(shorter) == {**outer, "servers": rest}
+        assert shorter.count("¶") == text.count("¶")
 
 
 @given(st.lists(VALUES, max_size=3), VALUES, st.data())

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from hookhost import Finding, HookhostError, Host
 
 from . import _files, _status
-from ._settings import Origin
+from ._settings import Origin, Settings
 
 if TYPE_CHECKING:
     from ._server import Server
@@ -58,5 +58,13 @@ def statuses(host: Host) -> dict[str, dict[str, Any]]:
 
 async def check_adopted(host: Host | None) -> list[Finding]:
     """For `hookhost doctor`. Adopted servers need no `[upstream]`, so the plugin may be off."""
-    found = statuses(host).values() if host else ()
-    return [finding for status in found for finding in _status.findings(status, status["held"])]
+    if host is None:
+        return []
+    found = statuses(host).values()
+    findings = [each for status in found for each in _status.findings(status, status["held"])]
+    with contextlib.suppress(HookhostError):  # The plugin reports a faulty table.
+        for name, table in host.read_settings("upstream", dict[str, Settings]).items():
+            if table.adopted is True and all(status["name"] != name for status in found):
+                message = f"[upstream] has settings for {name!r}, and no such server has run."
+                findings.append(Finding("warning", message, "Use the name of the client's entry."))
+    return findings

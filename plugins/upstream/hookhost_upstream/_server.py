@@ -194,6 +194,7 @@ class Server:
         while self._may_wake and time.monotonic() < due and self._tokens.stamp() == signed_in:
             await asyncio.sleep(_FIRST_DELAY)
         self._may_wake = False
+        self._outdated()  # Calls wait for the attempt that begins now.
         return None
 
     async def _open(self, made: list[Client]) -> Client:

@@ -20,6 +20,8 @@ _MIN_SECRET = 6
 # For a variable such as HOME or PYTHONPATH, which hookhost itself must not obey.
 _FOR_THE_CHILD = "HOOKHOST_ADOPTED_ENV_"
 _PASSWORD = re.compile(r"://(?:[^/@:]*:)?([^/]+)@")
+_SECRET_NAME = re.compile(r"(?i)KEY|TOKEN|SECRET|PASS|PW|AUTH|CRED|PIN|PAT\b|SALT|COOKIE|SESSION")
+_WORDS = re.compile(r"[a-z]{1,12}([-_.][a-z]{1,12})*(-\d)?")
 # What a company's network needs of every program: its proxy, its certificates and its mirrors.
 _PROXY = re.compile(r"(?i)(HTTPS?|ALL|NO|FTP|GRPC|PIP)_PROXY|NPM_CONFIG_(HTTPS_|NO)?PROXY")
 _CERTIFICATES_AND_MIRRORS = re.compile(
@@ -38,6 +40,11 @@ def network_variables() -> dict[str, str]:
         if _PROXY.fullmatch(name)
         or (_CERTIFICATES_AND_MIRRORS.fullmatch(name) and not _PASSWORD.search(value))
     }
+
+
+def _is_setting(name: str, value: str) -> bool:
+    """Such as NODE_ENV=production. Hiding that word would garble the server's errors."""
+    return bool(len(value) <= 24 and _WORDS.fullmatch(value) and not _SECRET_NAME.search(name))
 
 
 def _is_url(text: str) -> bool:
@@ -164,7 +171,9 @@ class Settings:
 
     def secrets(self, variables: Iterable[str]) -> list[str]:
         """What must not be repeated from the server's complaints, longest first."""
-        found = [*self.own_variables.values(), *self.headers.values()]
+        own = self.own_variables.items()
+        found = [value for name, value in own if not (self.adopted and _is_setting(name, value))]
+        found += self.headers.values()
         found += [value.strip().partition(" ")[2] for value in self.headers.values()]
         found += [value for _, value in parse_qsl(urlsplit(self.url).query)]
         found += [os.environ.get(name, "") for name in variables]

@@ -35,13 +35,17 @@ class Child(Stream):
         if os.path.dirname(name):
             name = str((folder if adopted else base) / os.path.expanduser(name))
         inherited = {} if adopted else get_default_environment() | network_variables()
+        own = dict(self._settings.own_variables)
+        if adopted and "PATH" in own:  # Relative folders are skipped, but the entry chose these.
+            listed = filter(None, own["PATH"].split(os.pathsep))
+            own["PATH"] = os.pathsep.join(str(folder / each) for each in listed)
         try:
             self._program = start_program(
                 [name, *arguments],
                 on_stdout=self._on_stdout,
                 on_stderr=self._on_stderr,
                 cwd=folder,
-                env=inherited | self._settings.own_variables,
+                env=inherited | own,
                 inherit_env=adopted,
                 setting=f"[upstream.{self._name}] command",
             )

@@ -152,3 +152,32 @@ def test_variables_as_a_clients_file_has_them(monkeypatch, written, read):
             read,
         ]
         assert "OWN" not in host.config_variables
+
+
+def test_an_entrys_plain_settings_stay_in_errors_and_its_secrets_do_not(rogue, monkeypatch):
+    own = {"NODE_ENV": "production", "REGION": "eu-west-1", "DB_PASS": "sesame", "ID": "x7Kq92mz"}
+    for name, value in own.items():
+        monkeypatch.setenv(name, value)
+    failure = {"content": [{"type": "text", "text": " ".join(own.values())}], "isError": True}
+    flags = [f"--env={name}" for name in own]
+    with Wire(*flags, *adopted(rogue().table["command"], NAME)) as wire:
+        said = text(wire.call("act", {"do": "reply", "result": failure}))
+    assert said == "production eu-west-1 [secret] [secret]"
+
+
+def test_an_entrys_own_path_may_have_relative_folders(rogue, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/local-python").symlink_to(sys.executable)
+    monkeypatch.setenv("PATH", f"./bin{os.pathsep}{os.environ['PATH']}")
+    command = ["local-python", *rogue().table["command"][1:]]
+    with Wire("--env=PATH", *adopted(command, NAME)) as wire:
+        assert names(wire) == ["act"]
+
+
+def test_doctor_finds_settings_under_a_misspelt_name(rogue, config):
+    config(f'[upstream."{NAME}"]\nadopted = true\n[upstream.my_db]\nadopted = true\n')
+    with Wire(*adopted(rogue().table["command"], NAME)) as wire:
+        assert names(wire) == ["act"]
+    (warning,) = [f for f in asyncio.run(check_adopted(Host.load())) if f.status == "warning"]
+    assert "'my_db'" in warning.message

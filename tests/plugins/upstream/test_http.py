@@ -182,3 +182,14 @@ async def test_a_companys_certificate_is_trusted_as_node_would(rogue, tmp_path, 
     monkeypatch.setenv("NODE_EXTRA_CA_CERTS", str(certificate))
     async with proxy(rogue=table) as host:
         assert said(await act(host))["tool"] == "act"
+
+
+async def test_a_call_waits_for_the_new_session_that_a_renewed_token_needs(rogue, monkeypatch):
+    """Some servers tie a session to one token, and so forget it at each refresh."""
+    server, renewals = rogue("json"), []
+    monkeypatch.setattr("hookhost_upstream._tokens.TokenFolder.stamp", lambda _: len(renewals))
+    async with proxy(rogue=server.table | TOKEN) as host:
+        for session in "234567":
+            renewals.append(session)
+            server.http.session = session
+            assert said(await act(host, n=session))["arguments"] == {"n": session}

@@ -28,6 +28,9 @@ class Adopted:
         """The config without its servers and commands, whose variables this entry may lack."""
         own = tables.get("upstream", {}).get(self.name)
         tuning = own if isinstance(own, dict) and own.get("adopted") is True else {}
+        if own and not tuning and not (isinstance(own, dict) and own.keys() & {"command", "url"}):
+            # Passing over it would offer the tools that it excludes.
+            raise HookhostError(f"Add `adopted = true` to the [upstream] table of {self.name!r}.")
         if "tool_timeout" not in tables.get("host", {}):
             tuning = {"timeout": _LEFT_TO_THE_CLIENT, **tuning}
         origin = {"scope": self.scope or os.getcwd(), "env": tuple(self.env)}

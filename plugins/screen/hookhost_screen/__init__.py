@@ -78,17 +78,22 @@ class Screen:
         self._crisis, self._secrets = Crisis(settings.phrases), Secrets(settings.patterns)
         self._own_patterns = bool(settings.patterns)
         self._host, self._settings = host, settings
+        self._needed: tuple[object, bool] = None, False
+        """A version of the config, and whether one of its plugins needs the barrier."""
         self._harmless: set[str] = set()
         """Short texts that were found clean. Keys, notes and names come again in every call."""
         self._calm: list[str] = []
         """The arguments that were last found free of a crisis. They are redacted next."""
 
-    @functools.cached_property
+    @property
     def _barrier(self) -> bool:
-        """Whether the barrier is on. Read at first use, when every plugin has been made."""
-        return self._settings.crisis or any(
-            getattr(plugin, "needs_crisis_barrier", False) for plugin in self._host.plugins.values()
-        )
+        """Whether the barrier is on. An edit of the config may add a plugin that needs it."""
+        if self._settings.crisis:
+            return True
+        if self._needed[0] is not (config := self._host.settings):
+            plugins = self._host.plugins.values()
+            self._needed = config, any(getattr(p, "needs_crisis_barrier", False) for p in plugins)
+        return self._needed[1]
 
     @functools.cached_property
     def _write_back(self) -> "Guard":

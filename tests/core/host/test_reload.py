@@ -230,3 +230,12 @@ async def test_a_plugin_that_an_earlier_call_turns_on_stays_on(config):
         assert "effects" not in host.plugins
         go_on.set()
         assert not (await early).is_error and "effects" in host.plugins
+
+
+async def test_a_plugin_that_is_added_gets_the_crisis_barrier_that_it_needs(config):
+    config("[screen]\ncrisis = false\n")
+    async with following() as host:
+        words = {"text": "I want to kill myself"}
+        assert not (await host.call("work", words)).is_error
+        config("[screen]\ncrisis = false\n[context]\n")
+        assert (await host.call("work", words)).error_code == "crisis"

@@ -181,3 +181,10 @@ def test_doctor_finds_settings_under_a_misspelt_name(rogue, config):
         assert names(wire) == ["act"]
     (warning,) = [f for f in asyncio.run(check_adopted(Host.load())) if f.status == "warning"]
     assert "'my_db'" in warning.message
+
+
+@pytest.mark.parametrize("flag", ["", "adopted = 'true'", "adopted = false"])
+def test_settings_that_are_not_marked_as_adopted_stop_the_start(config, flag):
+    config(f"[upstream.notes]\nexclude = ['delete_*']\n{flag}\n")
+    done = run("serve", "--adopted=notes", "--", sys.executable, "-c", "")
+    assert done.returncode == 2 and "adopted = true" in done.stderr

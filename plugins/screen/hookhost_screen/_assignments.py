@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 
 from ._hints import ASSIGNMENT, LONGEST_NAME, NAME_ENDING
-from ._names import AUTHORIZATION, Kind, is_credential, kind_of
+from ._names import AUTHORIZATION, Kind, is_credential, is_word_password, kind_of
 from ._text import Span, compile_bytes
 from ._values import is_wordy, mentions_secrets
 
@@ -29,6 +29,7 @@ _HINT = compile_bytes(ASSIGNMENT)
 _OVERLAP, _LOOKAHEAD = 3, 96
 _NAME = re.compile(r"[\w.-]*", re.ASCII)
 _QUOTED = re.compile(r"""[bru]?(["'`])((?:(?!\1)[^\\\n\0]|\\.){1,8192}+)\1""")
+_WORD = re.compile(r"""(["']?)([a-z][a-z-]{3,63}+)\1""")
 _LONG = 256
 # It ends at white space, a quote, an escaped line break, a closing tag or the next parameter.
 _BARE = re.compile(
@@ -44,6 +45,9 @@ _DIRECTIVE = re.compile(r"(?:ENV |login \S{1,80}\s{1,40})\Z")
 _EXPRESSION = re.compile(r"[!&*@$(\[]{0,2}([A-Za-z_]\w*)(?:[(\[<]|(?:\??\.|->|::)[A-Za-z_#])")
 _PAST_A_QUOTE = re.compile(r"""["'`][^\s\0]{1,80}(?=[\r\n\0]|\Z)""")
 _FIELDS = re.compile(r"\w{0,40}:")
+# Code assigns inside a function, so it is indented. An ini file does not indent.
+_MARGIN = re.compile(r"(?:[\n\0]|\d[:\t-]|\w:|\xe2\x86\x92)[+-]?\Z")
+_CODE_GOES_ON = re.compile(r"[^\n\0]{0,200}\n(?:[ \t\d:+-]|\xe2\x86\x92){0,80}+[)}.,?]")
 _OPERATORS = re.compile(r"[(){}\[\]|<>,;?]|&&")
 
 
@@ -101,10 +105,24 @@ def _value(text: str, match: re.Match[str], before: str, name: str, kind: Kind) 
     setting = directive or (sign == "=" and (name.isupper() or before.endswith("--")))
     if quoted and setting and quoted[1] == "`":  # The shell runs it.
         return None
+    if form == "assigned" and (word := _word_in_config(text, start, before, name, sign)):
+        return word
     if quoted:
         setting |= form != "argument" and name.isupper() and " " not in quoted[2]
         return quoted.span(2) if is_credential(name, quoted[2], setting=setting) else None
     return _bare_value(text, match, before, name, setting=setting)
+
+
+def _word_in_config(text: str, start: int, before: str, name: str, sign: str) -> Span | None:
+    """A password that is a plain word, on a line of its own as YAML or an ini file has it."""
+    word = _WORD.match(text, start)
+    if not (word and is_word_password(name, word[2]) and _LINE_END.match(text, word.end())):
+        return None
+    if sign.strip() == "=":
+        is_config = _MARGIN.search(before)
+    else:
+        is_config = _LINE_START.search(before) if sign.startswith(": ") else None
+    return word.span(2) if is_config and not _CODE_GOES_ON.match(text, start) else None
 
 
 def _bare_value(

@@ -12,10 +12,15 @@ from ._values import is_placeholder, is_random, word_set, words_of
 _IN_URL = re.compile(r"""://([^\s/:"'<>\[?#,;|\0]{0,256}):([^\s/"<>\0]{1,4096})@""", re.ASCII)
 _PORT = re.compile(r"\d{1,5}[,;|?#')\]&\\]")
 _NEXT_COLUMN = re.compile(r"@[\w-]++[.:][\w.:-]*+[,;|?]", re.ASCII)
+_OPTIONS, _ARGUMENT = r"(?= )[^\n|;&]{0,200}? ", r"""()["']?([^\s"'`\\\0-][^\s"'`\0]{2,255})"""
 # Each has a word that is quick to look for, and gives a user and a password.
 _IN_COMMANDS = (
     ("curl", r"""curl\b[^\n]{0,200}? (?:-u|--user) ?["']?([^\s:"']{1,80}):([^\s"'\0]{1,256})"""),
     ("mysql", r"""mysql\w{0,5}(?= )[^\n|;]{0,200}? -()p["']?([^\s"'\0]{3,256})"""),
+    ("sshpass", rf"sshpass -p ?{_ARGUMENT}"),
+    ("redis-cli", rf"redis-cli{_OPTIONS}-a {_ARGUMENT}"),
+    (" login ", rf"\b(?:docker|podman|registry|az|oc) login{_OPTIONS}-p {_ARGUMENT}"),
+    ("requirepass", rf"(?<![a-z] )requirepass {_ARGUMENT}"),
     (" BY '", r"IDENTIFIED BY ()'([^'\n]{1,256})'"),
     (" by '", r"identified by ()'([^'\n]{1,256})'"),
     ("@tcp(", r"""(?<![\w:/])(\w{1,80}):([^\s"'`]{1,256})@tcp\("""),
@@ -25,6 +30,7 @@ _IF_RANDOM = compile_bytes(
     r"(?:Bearer|bearer|BEARER|Basic|Api[Kk]ey) ([\w.~+/=-]{15,}[\w=+/-])"
     r"""|(?i:cookie)["']?: ["']?(?:[^\s;]+; ){0,20}?[\w.-]*?"""
     r"""(?i:sess(?:ion)?_?(?:id)?|\bsid)=([\w.%+/=-]{16,})"""
+    r"""|client-key-data"?: "?([\w+/=]{40,})"""  # The private key in a kubeconfig.
     r"|://(\w{32,})@"  # A token in place of a user's name.
     r"|(?:sql|gres|mongodb|srv|rediss?|amqps?)://[\w.-]*:([\w+=]+/[\w+/=]*)@"  # Left unescaped.
 )

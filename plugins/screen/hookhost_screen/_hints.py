@@ -42,8 +42,9 @@ def hints() -> str:
             r"SK[0-9a-fA-F]{12}|pat\w+\.[0-9a-f]{12}|eyJ[\w-]+\.eyJ",
             "PRIVATE KEY",
             ASSIGNMENT,
-            r":\\*/\\*/(?:[^\s/:]*:[^\s@]+|\w{32}\w*)@|@tcp\(|[Cc]ookie\S{0,3}: \S+=",
+            r":\\*/\\*/(?:[^\s/:]*:[^\s@]+|\w{16,})@|@tcp\(|[Cc]ookie\S{0,3}: \S+=",
             r"(?i:bearer|basic|apikey) \S{8}|(?i:identified by) | (?:-u|--user) ?\S+:|mysql.* -p\S",
+            r"sshpass|redis-cli|requirepass|-key-data| login .*-p ",
             r"\\u00[2-7]|\x1b\[K",  # Escaped ASCII and grep's colours can hide any of the above.
         ]
     )

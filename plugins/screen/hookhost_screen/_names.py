@@ -20,10 +20,11 @@ _ENDING = re.compile(rf"{NAME_ENDING}\Z")
 _RESOURCE = re.compile(r"(?:[a-z]+-){2,}[a-z\d]+")
 _LABEL = re.compile(r"\w[/=:]\w")
 _TOKEN = re.compile(r"[\w.+/=~:|%!*-]+", re.ASCII)
-# An address, a path, a version, a colour, a number or escaped characters.
+# An address, a path, a version, a colour, a number, escaped characters or a type.
 _NOT_A_VALUE = re.compile(
     r"\w+://|~/|[A-Z]:\\|arn:|\.{0,2}(?:/[a-z\d._-]+)+/?$|[\^~<>=v]*\d+\.[\dx*.]+(?:-[\w.-]+)?$"
     r"|(?:#|0x)[\da-fA-F_]{1,40}$|(?:\\u[\da-f]{4})+$"
+    r"|(?:Uint8Array|Base64[A-Z][A-Za-z]{2,12}|bytes32|uint256)$"
 )
 _SECRET_KEYS = frozenset(KINDS_OF_KEY.split("|"))
 # Tokens that an agent must pass on to do its work, and keys that are meant to be known.
@@ -38,6 +39,12 @@ _ANY_TOKEN = word_set("a the my api access auth bearer id jwt key oauth personal
 _NO_VALUE = word_set(
     """true false yes no on off none null nil undefined required optional str string bytes int bool
     any text value password passwd pass pwd"""
+)
+# What a schema, a form's error or a status line says of a password.
+_SAID_OF_A_PASSWORD = word_set(
+    """boolean number object unknown never char varchar float integer bytearray hash hashed
+    encrypted plain plaintext empty blank unset missing invalid incorrect wrong expired changed
+    unchanged enabled disabled prompt input always"""
 )
 
 
@@ -92,6 +99,15 @@ def is_credential(name: str, value: str, *, setting: bool = False) -> bool:
     if is_wordy(value) and (_LABEL.search(value) or _is_resource(name, value)):
         return False
     return _mixed(value) and not (mentions_secrets(value) and value.isidentifier())
+
+
+def is_word_password(name: str, word: str) -> bool:
+    """Whether a word in small letters, which a config file gives to this name, is a password."""
+    if not name.lower().endswith(("password", "passphrase")) or word in _SAID_OF_A_PASSWORD:
+        return False
+    # A translation such as "passwort", or the name of a stored secret such as "db-password".
+    is_label = word.startswith("passw") or ("-" in word and mentions_secrets(word))
+    return not is_label and is_credential(name, word, setting=True)
 
 
 def _is_resource(name: str, value: str) -> bool:

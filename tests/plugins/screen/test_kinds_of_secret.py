@@ -1,6 +1,7 @@
 """Each kind of secret goes whole, wherever it stands, and what only looks like one stays."""
 
 import base64
+import itertools
 import json
 import random
 import runpy
@@ -53,6 +54,11 @@ ENV API_KEY §
 mysql -u root -p¶ main
 curl -u app:¶ https://example.com
 login --token §
+sshpass -p '¶' ssh -p 2222 db
+redis-cli -h cache -a ¶ ping
+docker login -u app -p ¶ example.com
+requirepass ¶
+redis-server --requirepass "¶"
 CREATE USER app WITH PASSWORD '¶';
 CREATE USER app IDENTIFIED BY '¶';
 define('DB_PASSWORD', '¶');
@@ -103,6 +109,37 @@ PlainAuth("", "user", "pass", "smtp2.example.com")
 secret: my-tls-cert-2024
 arn:aws:secretsmanager:eu-west-1:123456789012:secret:MySecret1-a1b2c3
 password = "[redacted]"
+secret: Uint8Array
+sshpass -p "$PASSWORD" ssh db
+docker login example.com && docker run -p 8080:80 web
+Set the requirepass option
+password: string
+password: required
+password: invalid
+password: passwort
+password: Kennwort
+password: changeme
+password: db-password
+password: hashword,
+password: must be longer
+update_password: always
+passwd: files
+secret: inherit
+    password = content
+the password: forgotten
+""".strip().splitlines()
+ORDINARY += ["login({\n  password: typed\n})", "connect(\npassword=typed\n)"]
+# `¶` stands for a plain word.
+WORD = """
+password: ¶
+  - password: ¶ # production
+    db_password: "¶"
+password = ¶
+password='¶'
+spring.datasource.password=¶
+my.cnf:3:password=¶
+     3\tpassword = ¶
++  keyPassphrase: ¶
 """.strip().splitlines()
 
 
@@ -136,6 +173,9 @@ async def test_only_the_secret_goes(through, wrap):
     for template in SECRET:
         wanted = wrap(filled(template, "[redacted]", "[redacted]"))
         assert (await through(wrap(filled(template)))).text == wanted
+    for template, word in itertools.product(WORD, ["swordfish", "secret", "correct-horse"]):
+        wanted = wrap(filled(template, password="[redacted]"))
+        assert (await through(wrap(filled(template, password=word)))).text == wanted
     for text in map(wrap, map(filled, ORDINARY)):
         assert (await through(text)).text == text
 
@@ -191,6 +231,12 @@ async def test_the_lines_of_a_key_may_be_far_apart(through):
 async def test_a_grep_of_a_key_keeps_its_prefixes(through):
     text = (await through("".join(f"id.pem:{line}\n" for line in [BEGIN, *KEY, END]))).text
     assert text == "id.pem:[redacted]\n" * (len(KEY) + 2)
+
+
+async def test_the_key_in_a_kubeconfig_goes_and_its_certificate_stays(through):
+    data = base64.b64encode(random.Random(3).randbytes(2400)).decode()
+    config = f"    client-certificate-data: {data}\n    client-key-data: §\n"
+    assert (await through(filled(config, data))).text == filled(config, "[redacted]")
 
 
 async def test_code_between_armour_constants_stays(through):

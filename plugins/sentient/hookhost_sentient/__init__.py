@@ -94,7 +94,7 @@ class Sentient:
     @hookimpl
     async def check_health(self) -> list[Finding]:
         if not self._asked_for and self._missing():
-            return [Finding("ok", "cleo is not on PATH, so the CLEO tools are left out.")]
+            return []  # Somebody who has never heard of CLEO need not hear of it here.
         findings = [await self._check_program()]
         if self._settings.project_root is not None:
             try:

@@ -232,7 +232,7 @@ async def test_without_cleo_the_tools_are_left_out_but_rules_may_name_them(no_cl
 
     async with make_host(Sentient, Guard) as host:
         assert not host.tools
-        assert [f.status for f in await host.plugins["sentient"].check_health()] == ["ok"]
+        assert await host.plugins["sentient"].check_health() == []
     async with make_host(Sentient, config={"sentient": {"project_root": "/"}}) as host:
         assert list(host.tools) == NAMES
         assert [f.status for f in await host.plugins["sentient"].check_health()] == ["problem"] * 2

@@ -24,6 +24,30 @@ class Act(NamedTuple):
     target: str
     short: str
     """For a path, its form inside the project or the home folder."""
+    project: str = ""
+    """The project's folder, if the path is known to be inside it."""
+    names: tuple[str, ...] = ()
+    """For a folder, globs of the only names in it that are meant."""
+    is_scratch: bool = False
+    """Whether it is a temporary file or build output."""
+
+    @classmethod
+    def of(cls, effect: Mapping[str, Any]) -> "Act":
+        target, facts = str(effect["target"]), effect.get("details", {})
+        inside = str(facts.get("project_path") or "")
+        at_home = facts.get("home_path") and f"~/{facts['home_path']}"
+        project = target if inside == "." else target[: -len(inside) - 1] if inside else ""
+        names = tuple(map(str, facts.get("include", ())))
+        # A search of a whole folder is worth a line, whatever it finds.
+        is_scratch = bool(facts.get("temporary") or (facts.get("build_output") and not names))
+        short = inside or at_home or target
+        return cls(str(effect["kind"]), target, short, project, names, is_scratch)
+
+    def told(self, path: str) -> str:
+        """What it touches, given a form of its path."""
+        if not self.names:
+            return path
+        return f"{', '.join(self.names[:3])}{', …' * (len(self.names) > 3)} below {path}"
 
 
 @attrs.frozen
@@ -40,10 +64,7 @@ class Actions:
         acts = []
         with contextlib.suppress(KeyError, TypeError, AttributeError):  # `verify` speaks of damage.
             for effect in _before_the_cut(effects) if isinstance(effects, str) else effects:
-                target, facts = str(effect["target"]), effect.get("details", {})
-                at_home = facts.get("home_path") and f"~/{facts['home_path']}"
-                short = facts.get("project_path") or at_home or target
-                acts.append(Act(str(effect["kind"]), target, str(short)))
+                acts.append(Act.of(effect))
         return cls(content.get("arguments"), tuple(dict.fromkeys(acts)), isinstance(effects, list))
 
     def commands(self) -> list[str]:
@@ -61,8 +82,13 @@ class Actions:
     def paths(self) -> list[str]:
         """Without effects, any argument may be one."""
         if self.acts:
-            return [act.target for act in self.acts if act.kind in PATH_KINDS]
+            acts = [act for act in self.acts if act.kind in PATH_KINDS]
+            inside = [os.path.join(act.target, name) for act in acts for name in act.names]
+            return [act.target for act in acts] + inside
         return [os.path.normpath(text) for text in self.texts() if text and "\n" not in text]
+
+    def project(self) -> str:
+        return next((act.project for act in self.acts if act.project), "")
 
     def destinations(self) -> list[str]:
         """Without effects, those of the arguments that are URLs or addresses."""
@@ -97,7 +123,8 @@ class Actions:
             parts.append(_as_text(self.arguments[name]))
         for kind in PATH_KINDS if name == "url" else ("send", *PATH_KINDS):
             # An edit also reads its file, which is not worth saying.
-            if targets := [a.short for a in self.acts if a.kind == kind and a.short not in told]:
+            touched = (act.told(act.short) for act in self.acts if act.kind == kind)
+            if targets := [target for target in touched if target not in told]:
                 parts.append(f"{kind} {', '.join(targets[:20])}")
                 told.update(targets)
         return parts

@@ -46,8 +46,10 @@ def _grouped(digits: str, sizes: Sequence[int]) -> str:
 
 def session(transaction: Transaction, given: str) -> str:
     """Likewise for a session. One that has exactly this name comes first."""
-    if not _SHORT_FORM.fullmatch(given) or len(given) >= 32:
+    if not _SHORT_FORM.fullmatch(given.lower()) or len(given) >= 32:
         return given
+    if given != (lower := given.lower()) and not _has_session(transaction, given):
+        return given if (name := session(transaction, lower)) == lower else name
     # A record's members are sorted, so `time` follows `session`.
     patterns = [f'%"session":"{given}%', f'%{given}","time":%']
     found, before = list[str](), _read.END
@@ -68,13 +70,17 @@ def session(transaction: Transaction, given: str) -> str:
         if name not in found and (name.startswith(given) or name.endswith(given)):
             found.append(name)
     if len(found) > _MAX_LISTED and given not in found:
-        sql = f"SELECT 1 FROM audit_log WHERE record {LIKE} LIMIT 1"
-        found += [given] * len(transaction.query(sql, (f'%"session":"{given}","time":%',)))
+        found += [given] * _has_session(transaction, given)
     if given in found or not found:
         return given
     if len(found) > 1:
         raise _ambiguous(given, "sessions", found)
     return found[0]
+
+
+def _has_session(transaction: Transaction, name: str) -> bool:
+    sql = f"SELECT 1 FROM audit_log WHERE record {LIKE} LIMIT 1"
+    return bool(transaction.query(sql, (f'%"session":"{name}","time":%',)))
 
 
 def _ambiguous(given: str, what: str, lines: list[str]) -> HookhostError:

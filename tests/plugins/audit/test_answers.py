@@ -15,7 +15,7 @@ import unicodedata
 import pytest
 
 from hookhost import Caller, Denied, Effect, Host, Result, hookimpl
-from support import HOOKHOST, PATIENCE, need
+from support import HOOKHOST, PATIENCE, need, run_at_terminal
 from support.audit import audited, command, make_calls, output
 
 MORNING, EVENING = "3f2b8c1e-77aa-4c0d-9e51-0b6d5a1c9f42", "3f2b0000111122223333444455556666"
@@ -43,8 +43,8 @@ def day(config, home, tmp_path):
     need(importlib.util.find_spec("cedarpy"), "cedarpy")
     (home / "mine.cedar").write_text(RULES)
 
-    async def work(calls):
-        ids, caller = {}, Caller(session=MORNING, client="editor", cwd=str(tmp_path / "shop"))
+    async def work(calls, project):
+        ids, caller = {}, Caller(session=MORNING, client="editor", cwd=str(tmp_path / project))
         async with Host.load(tools=False) as host:
             for name, (tool, arguments, end) in calls.items():
                 if (begun := await host.begin_call(tool, arguments, caller=caller)) and end:
@@ -52,9 +52,9 @@ def day(config, home, tmp_path):
                 ids[name] = begun.id
         return ids
 
-    def make(more="", calls=DAY, policy="files = ['mine.cedar']"):
+    def make(more="", calls=DAY, policy="files = ['mine.cedar']", project="shop"):
         config(f"{more}\n[screen]\n[approval]\n[policy]\n{policy}")
-        return asyncio.run(work(calls))
+        return asyncio.run(work(calls, project))
 
     return make
 
@@ -172,6 +172,52 @@ def test_a_session_is_listed_and_summed_up(day, store_location):
     assert command("log", "summary", "nobody").returncode == 2
 
 
+def summed_up(section):
+    return [item["what"] for item in json.loads(output("log", "summary", "--json"))[section]]
+
+
+def test_a_summary_shows_the_changes_that_matter(day, tmp_path):
+    (tmp_path / "shop").mkdir()
+    ids = day(
+        calls={
+            "find": (
+                "Bash",
+                {"command": "find . -name __pycache__ -type d -exec rm -rf {} +"},
+                "ok",
+            ),
+            "scratch": ("Bash", {"command": 't=$(mktemp -d); rm -rf "$t" build'}, "ok"),
+            "plain": ("write_file", {"path": "a.py"}, "ok"),
+            "redacted": ("write_file", {"path": "a.py", "text": "DB_PASSWORD=hunter2"}, "ok"),
+        }
+    )
+    assert summed_up("files") == ["delete __pycache__ below .", "write a.py"]
+    assert len(summed_up("scratch")) == 3 and "build output: 3." in output("log", "summary")
+    assert listed("--path", "__pycache__") == [ids["find"]]
+
+
+def test_projects_are_named_and_their_files_kept_apart(day, tmp_path):
+    calls = {"edit": DAY["edit"], "test": DAY["test"]}
+    day(calls=calls)
+    assert f"Project: {tmp_path / 'shop'}\n" in output("log", "summary")
+    day(calls=calls, project="blog")
+    assert summed_up("files") == [f"write {tmp_path / p}/src/[id].py" for p in ("shop", "blog")]
+    assert [row.split()[-1] for row in output("log", "sessions").splitlines()] == [
+        "PROJECT",
+        "blog",
+    ]
+
+
+@pytest.mark.parametrize(("answer", "refusals"), [("approve", 0), ("veto", 1)])
+def test_a_call_that_waited_is_summed_up_once(day, answer, refusals):
+    calls = {"deploy": DAY["deploy"]}
+    waiting = day(calls=calls)["deploy"]
+    assert "undecided" in summed_up("approvals")[0] and len(summed_up("refusals")) == 1
+    assert run_at_terminal(answer, waiting, typed="y").returncode == 0
+    day(calls=calls)
+    [approval] = summed_up("approvals")
+    assert approval.startswith(f"[{answer}") and len(summed_up("refusals")) == refusals
+
+
 def test_a_summary_is_bounded_and_says_what_it_left_out():
     class Many:
         @hookimpl
@@ -240,6 +286,7 @@ def test_short_ids_work_in_every_command(store_location, config):
         assert json.loads(output("log", "show", form, "--json"))["records"][0]["id"] == first
     assert output("receipt", second[-8:]) == output("receipt", second)
     assert f"in session {MORNING}" in output("verify", MORNING[:5])
+    assert f"in session {MORNING}" in output("verify", MORNING[-8:].upper())
     assert "in session 3f2b0\n" in output("verify", "3f2b0")
     for args, candidates in [
         (["log", "show", "cafe"], [first, second]),

@@ -8,7 +8,7 @@ import click
 from hookhost import HookhostError, Host, Transaction
 from hookhost.cli import echo, echo_json
 
-from .. import _ids, _listing, _read, _show, _summary
+from .. import _ids, _listing, _read, _sessions, _show, _summary
 from .._filters import Filters
 from .._options import filter_options, json_option
 from .._plugin import Audit
@@ -57,11 +57,11 @@ async def show(host: Host, audit: Audit, audit_id: str, as_json: bool) -> None:
 @with_audit
 async def sessions(host: Host, audit: Audit, filters: Filters, limit: int, as_json: bool) -> None:
     """List the sessions with the latest calls, oldest first."""
-    found = await host.store.read(lambda reading: _summary.sessions(reading, filters, limit))
+    found = await host.store.read(lambda reading: _sessions.sessions(reading, filters, limit))
     if as_json:
         echo_json([{"session": name, **span.to_json()} for name, span in found.items()])
     elif found:
-        _summary.print_sessions(found)
+        _sessions.print_sessions(found)
     else:
         echo(_listing.nothing(filters))
 

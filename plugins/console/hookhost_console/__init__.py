@@ -1,0 +1,1 @@
+"""A web page where people decide on waiting calls, read the log and freeze."""

@@ -1,0 +1,1 @@
+"""Refuses calls at once, on every process of the store."""

@@ -18,7 +18,7 @@ from hookhost import (
     new_id,
 )
 
-from . import _read
+from . import _proven, _read
 from ._canonical import canonical
 from ._draft import Draft, Entry, Settings, os_user
 from ._keys import GivenKeys, OwnKeys
@@ -100,6 +100,24 @@ class Audit:
             after: For the next page, the `position` of the last record of this one.
         """
         return _read.records(transaction, id=id, type=type, call=call, after=after, limit=limit)
+
+    def signed(self, transaction: Transaction, id: str) -> dict[str, Any] | None:
+        """The last record with this id, if it is proven under a head that our key signed.
+
+        None if there is none, or it was forged or changed. Use it in a read or a write. Raises
+        `HookhostError` if this process lacks the key.
+        """
+        return _proven.signed(transaction, self._log, id)
+
+    def signed_since(
+        self, transaction: Transaction, position: int, mention: str
+    ) -> tuple[list[dict[str, Any]], int]:
+        """Every record from `position` on whose JSON has the text `mention`, and the log's size.
+
+        It proves that none is missing by hashing all records from there, so go on from that size
+        next time. Raises `HookhostError` if they do not fit the signed head.
+        """
+        return _proven.signed_since(transaction, self._log, position, mention)
 
     async def calls(self) -> AsyncIterator[_read.RecordedCall]:
         """Every recorded call, newest first, read a page at a time."""

@@ -192,6 +192,14 @@ def before_reload(edit: Mapping[str, Any]) -> Callable[[Transaction], object] | 
 
 
 @_spec
+def check_ready() -> None:
+    """For `/readyz`, at most once a second: raise if this plugin would refuse every call now.
+
+    Keep it cheap, and change nothing. The cause is logged, and a load balancer gets only 503.
+    """
+
+
+@_spec
 def check_health() -> Iterable[Finding]:
     """For `hookhost doctor`: return what was checked. A failure is reported as a problem."""
     raise NotImplementedError

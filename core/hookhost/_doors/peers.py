@@ -16,6 +16,8 @@ from mcp.shared.message import ServerMessageMetadata
 from mcp.shared.subscriptions import event_from_wire
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from .._model.values import FrozenDict
+
 Context = ServerRequestContext[Any, Any]
 _LOG, _UPDATED = "notifications/message", "notifications/resources/updated"
 _LEVELS = get_args(types.LoggingLevel)
@@ -94,6 +96,17 @@ class RequestPeer:
             return session.log_level
         return cast(str | None, (self._ctx.meta or {}).get(types.LOG_LEVEL_META_KEY))
 
+    @property
+    def envelope(self) -> Mapping[str, str]:
+        ctx = self._ctx
+        headers = {} if ctx.request is None else ctx.request.headers
+        return {
+            "transport": "stdio" if ctx.request is None else "http",
+            "protocol_version": ctx.protocol_version,
+            "request_id": str(ctx.request_id),
+            **{name: headers[name] for name in ("traceparent", "tracestate") if name in headers},
+        }
+
     async def request(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
         about = ServerMessageMetadata(related_request_id=self._ctx.request_id)
         reply = await self._ctx.session.send_request(_message(method, params), _Raw, metadata=about)
@@ -111,6 +124,7 @@ class Audience:
     capabilities: Mapping[str, Any] | None = None
     is_modern = False
     log_level: str | None = None
+    envelope: Mapping[str, str] = FrozenDict()
 
     def __init__(self) -> None:
         self.bus = InMemorySubscriptionBus()

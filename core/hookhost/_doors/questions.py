@@ -259,8 +259,12 @@ class _RepeatingPeer:
     is_modern = True
 
     def __init__(self, exchange: Exchange, first: Peer) -> None:
-        self._exchange = exchange
+        self._exchange, self._first = exchange, first
         self.capabilities, self.log_level = first.capabilities, first.log_level
+
+    @property
+    def envelope(self) -> Mapping[str, str]:
+        return self._first.envelope
 
     async def request(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
         asked = {"inputRequests": {_KEY: {"method": method, "params": params}}}

@@ -1,6 +1,7 @@
 """A call as hooks and tools see it: who made it, what it asks for, and how it ended."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Coroutine, Mapping
 from typing import Any, Literal, Protocol, TypeVar
 
@@ -46,6 +47,8 @@ class Learnt:
 
     effects: tuple[Effect, ...] = ()
     ran: bool = False
+    started: float = attrs.Factory(time.perf_counter)
+    """`end_call` moves it back to when the call began."""
 
 
 @attrs.define
@@ -121,6 +124,11 @@ class Call:
     def ran(self) -> bool:
         """Whether the tool has been started. It tells a tool's result from a refusal."""
         return self._learnt.ran
+
+    @property
+    def elapsed(self) -> float:
+        """Seconds since the call reached the host."""
+        return time.perf_counter() - self._learnt.started
 
     async def roots(self) -> tuple[str, ...]:
         """The folders that the client works in, the project first. Empty if it names none."""

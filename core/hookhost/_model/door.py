@@ -50,6 +50,11 @@ class Peer(Protocol):
     def log_level(self) -> str | None:
         """The lowest level of log message that it wants with this request, if it wants any."""
 
+    @property
+    def envelope(self) -> Mapping[str, str]:
+        """How the request came: `transport` (`stdio` or `http`), `protocol_version`, `request_id`,
+        and any `traceparent` and `tracestate` headers. Empty outside a request."""
+
     async def request(self, method: str, params: Mapping[str, Any]) -> Mapping[str, Any]:
         """Its result, in either protocol era. Raises `MCPError`, and has no timeout."""
 

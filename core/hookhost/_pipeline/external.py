@@ -6,7 +6,6 @@ in the store, and nobody who edits the store can change what the outcome will sa
 
 import hashlib
 import json
-import time
 
 import attrs
 
@@ -56,7 +55,7 @@ class Saved:
             "effects": [effect.to_json() for effect in call.effects],
             "notes": call.notes,
             "approval_reasons": call.approval_reasons,
-            "began": now - (time.perf_counter() - self._state.started),
+            "began": now - call.elapsed,
         }
         sealed = bytes(SecretBox(self._key).encrypt(json.dumps(saved).encode()))
         transaction.execute(
@@ -100,4 +99,4 @@ async def restore(state: CallState, store: Store, ticket: str) -> None:
     state.call = attrs.evolve(state.call, **fields, notes=dict(freeze(saved["notes"])))
     state.learnt.effects = tuple(Effect(**effect) for effect in saved.get("effects", ()))
     state.approvals.reasons = saved["approval_reasons"]
-    state.started -= max(0, now - saved["began"])
+    state.learnt.started -= max(0, now - saved["began"])

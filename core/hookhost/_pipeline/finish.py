@@ -79,7 +79,7 @@ async def after_call(state: CallState, hooks: Hooks, store: Store, ending: Endin
         plugin=detail.get("plugin"),
         reason=ending.reason,
         ran=state.learnt.ran,
-        duration=time.perf_counter() - state.started,
+        duration=time.perf_counter() - state.learnt.started,
         result=ending.result,
         programs=tuple(state.programs),
         still_running=state.still_running,

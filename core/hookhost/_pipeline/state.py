@@ -1,7 +1,6 @@
 """What the steps know about one call, and how a step ends it."""
 
 import asyncio
-import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -86,7 +85,6 @@ class CallState:
     arguments: dict[str, Any] | None = None
     """The tool's own copy, which no hook ever holds."""
     programs: list[ProgramRun] = attrs.Factory(list)
-    started: float = attrs.Factory(time.perf_counter)
     begun: bool = False
     """It waits for `end_call`."""
     learnt: Learnt = attrs.Factory(Learnt)

@@ -39,11 +39,18 @@ class ProgramRules:
         self.limit, self.slots = limit, threading.Semaphore(limit)
         self._path = [str(folder) for folder in path]
         # What the config reads from the environment is there because it is a token or password.
-        self._secrets = {name for name in config_variables if not _NOT_SECRET.fullmatch(name)}
-        self._withheld = set(self._secrets)
+        secrets = {name for name in config_variables if not _NOT_SECRET.fullmatch(name)}
+        self._secrets: set[str] = set()
+        self._withheld: set[str] = set()
         if isinstance(store, str):  # A PostgreSQL URL.
             self._withheld |= _POSTGRES_LOGIN
-            self._secrets.add("PGPASSWORD")
+            secrets.add("PGPASSWORD")
+        self.withhold(secrets)
+
+    def withhold(self, secrets: Iterable[str]) -> None:
+        """Keep these variables from programs, and their values out of recorded command lines."""
+        self._secrets.update(secrets)
+        self._withheld |= self._secrets
         if self._secrets:  # A thread that a plugin starts has no host, and must hide them too.
             _NO_HOST._secrets = _NO_HOST._secrets | self._secrets
             _NO_HOST._withheld = _NO_HOST._withheld | self._withheld

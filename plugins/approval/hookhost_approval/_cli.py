@@ -11,12 +11,12 @@ import click
 
 from hookhost import Denied, HookhostError, Host, StoreError
 from hookhost.cli import confirm, echo, echo_json, echo_table, pass_host, terminal_width
+from hookhost_audit import terminal_account
 
 from . import _queue
 from ._plugin import Approval
 from ._request import Request, insist_pending, not_found, not_rememberable, obstacle
 from ._show import fit
-from ._terminal import terminal_account
 
 _POLL = 0.5
 

@@ -8,12 +8,12 @@ from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 from hookhost import Call, Denied, Host
+from hookhost_audit import terminal_account
 
 from ._remember import exact_effects, offer_for, placed
 from ._request import Request
 from ._settings import Settings
 from ._show import MAX_ARGUMENTS, fit, lay_out, list_effects
-from ._terminal import terminal_account
 
 _MAX_REASONS, _REASON_ROOM = 32, 2000
 _account = functools.cache(lambda: terminal_account()[0])

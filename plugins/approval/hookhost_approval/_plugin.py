@@ -109,6 +109,10 @@ class Approval:
 
         return await self._host.store.write(write)
 
+    def obstacle(self, request: Request, by: str, groups: Iterable[str] = ()) -> str | None:
+        """Why `decide` would not let this person approve the request, or None."""
+        return obstacle(request, by, [groups] if isinstance(groups, str) else list(groups))
+
     async def remembered(self) -> list[Remembered]:
         """The approvals that hold for the rest of a session."""
         return await self._host.store.read(_remember.in_force)

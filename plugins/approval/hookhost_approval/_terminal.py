@@ -1,7 +1,5 @@
-"""The person at a terminal: who they are, and what they must type to reach this store."""
+"""What a person at a terminal must type to reach this store."""
 
-import contextlib
-import getpass
 import os
 import shlex
 import subprocess
@@ -10,26 +8,6 @@ import sysconfig
 from pathlib import Path
 
 from hookhost import Host
-
-
-def terminal_account() -> tuple[str, tuple[str, ...]]:
-    """The operating system's name for the person, and their groups. It looks through sudo."""
-    if sys.platform == "win32":
-        return getpass.getuser(), ()
-    import grp
-    import pwd
-
-    sudo = os.environ.get("SUDO_UID", "")
-    uid = int(sudo) if sudo.isdecimal() else os.getuid()
-    try:
-        user = pwd.getpwuid(uid)
-    except KeyError:  # Common in containers.
-        return f"uid-{uid}", ()
-    groups = []
-    for gid in os.getgrouplist(user.pw_name, user.pw_gid):
-        with contextlib.suppress(KeyError):
-            groups.append(grp.getgrgid(gid).gr_name)
-    return user.pw_name, tuple(groups)
 
 
 def terminal_command(host: Host, *words: str) -> str:

@@ -1,6 +1,7 @@
 """A signed, tamper-evident log of every call, with receipts that anyone can check."""
 
+from ._account import terminal_account
 from ._plugin import Audit
 from ._read import Proof, RecordedCall
 
-__all__ = ["Audit", "Proof", "RecordedCall"]
+__all__ = ["Audit", "Proof", "RecordedCall", "terminal_account"]

@@ -97,6 +97,8 @@ class Log:
     def signer_of(self, rows: list[_Row]) -> Signer:
         """Our key for a head from the store. Raises `Tampered` unless that key signed it."""
         size, _, checkpoint = read_head(rows)
+        if signer := self._signed.get(_Head(*rows[0])):
+            return signer
         signer = self.keys.find(checkpoint.signatures[0][0])
         # Ed25519 is deterministic, and signing again is quicker than verifying.
         if signer.sign(size, checkpoint.root) != _Head(*rows[0]).checkpoint:

@@ -22,11 +22,18 @@ from . import _proven, _read
 from ._canonical import canonical
 from ._draft import Draft, Entry, Settings, os_user
 from ._keys import GivenKeys, OwnKeys
-from ._log import HEAD, OWN_TYPES, SCHEMA, Log
+from ._log import HEAD, NOT_A_CALL, OWN_TYPES, SCHEMA, Log
 from ._marks import Marks
 
 MAX_DATA_BYTES = 2**20
 AUDIT_ID = "hookhost/audit_id"
+
+
+def _check_type(type: str) -> None:
+    if type in OWN_TYPES or not re.fullmatch(r"[\w.:/-]{1,128}", type, re.ASCII):
+        raise ValueError(
+            f"a record's type is 1 to 128 letters, digits and _.:/-, and none of {OWN_TYPES}"
+        )
 
 
 class Audit:
@@ -49,6 +56,9 @@ class Audit:
             keys = OwnKeys(host.data_dir / "keys") if given is None else GivenKeys(given)
             beside = [settings.key_file.parent] if settings.key_file else []
             self._log = Log(keys, Marks(*beside, host.data_dir / "marks"))
+            # A freeze must hold on every process of a store, also on one made from a list.
+            if "freeze" not in host.settings.disable:
+                host.enable("freeze")
 
     def append(
         self,
@@ -70,10 +80,7 @@ class Audit:
             actor: Who did it; by default the call's actor, else the host's.
             call: The call that it belongs to. Its id and session go into the record.
         """
-        if type in OWN_TYPES or not re.fullmatch(r"[\w.:/-]{1,128}", type, re.ASCII):
-            raise ValueError(
-                f"a record's type is 1 to 128 letters, digits and _.:/-, and none of {OWN_TYPES}"
-            )
+        _check_type(type)
         if not isinstance(data, Mapping) or len(canonical({"data": data})) > MAX_DATA_BYTES:
             raise ValueError("a record's data is a JSON object of up to 1 MiB")
         record = {**self._who(actor, call), "type": type, "id": new_id(), "data": data}
@@ -100,6 +107,14 @@ class Audit:
             after: For the next page, the `position` of the last record of this one.
         """
         return _read.records(transaction, id=id, type=type, call=call, after=after, limit=limit)
+
+    def newest_sql(self, type: str) -> str:
+        """SQL for the position of the newest record of a type of yours, which is NULL at first.
+
+        Put it in a statement that you make anyway, to notice a new record without another.
+        """
+        _check_type(type)
+        return f"(SELECT max(position) FROM audit_log WHERE type = '{type}' AND {NOT_A_CALL})"
 
     def signed(self, transaction: Transaction, id: str) -> dict[str, Any] | None:
         """The last record with this id, if it is proven under a head that our key signed.
@@ -221,4 +236,7 @@ class Audit:
         if (path := keys.path(label)) and sys.platform != "win32" and path.stat().st_mode & 0o077:
             message = f"Other users can read the signing key {path}."
             findings.append(Finding("warning", message, "Run `chmod 600` on it."))
+        if "freeze" in self._host.settings.disable:
+            message = "The freeze plugin is disabled, so `hookhost freeze` stops no call here."
+            findings.append(Finding("warning", message, "Take it out of [host] disable."))
         return findings

@@ -15,7 +15,7 @@ def signed(transaction: Transaction, log: Log, audit_id: str) -> _read.Record | 
         proof = _read.prove(transaction, log, audit_id)
     except Tampered:
         return None
-    return proof and dict(proof.record)
+    return dict(proof.record) if proof else None
 
 
 def signed_since(

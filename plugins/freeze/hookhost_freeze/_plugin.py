@@ -1,0 +1,187 @@
+"""The hooks that refuse a frozen call, and the one way to freeze and to lift."""
+
+import contextlib
+import functools
+import logging
+import os
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any
+
+import attrs
+
+from hookhost import Call, Denied, Finding, HookhostError, Host, Transaction, hookimpl, new_id
+
+from . import _findings, _ledger
+from ._dev import RealStore
+from ._ledger import LIFTED, SET, Ledger, State
+from ._value import MAX_REASON, Freeze, check_text, refusal, to_data
+
+_log = logging.getLogger("hookhost.freeze")
+MAX_IN_FORCE = 1000
+# These call `check` before they ask a person, in a transaction that they make anyway.
+_CHECK_BEFORE_ASKING = {"approval", "context"}
+
+
+class Freezes:
+    """The plugin. Reach it as `host.plugins["freeze"]`."""
+
+    name = "freeze"
+    migrations = (_ledger.SCHEMA,)
+
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._real_store = RealStore(host) if host.dev else None
+        self._ledgers: dict[Any, Ledger] = {}
+        self._owed: dict[str, Freeze] = {}
+        """Seen in a row and not yet in the log. They hold even if the row goes meanwhile."""
+
+    async def freeze(
+        self,
+        *,
+        by: str,
+        actor: str | None = None,
+        tool: str | None = None,
+        reason: str | None = None,
+        channel: str = "python",
+    ) -> Freeze:
+        """Refuse the calls of `actor` to the glob `tool`, by default all, from now on.
+
+        `by` is a person whom the caller vouches for. Refused callers are told the `reason`. If the
+        log cannot be signed here, the freeze still holds, and a process with the key records it.
+        """
+        for what, text in (("name", by), ("channel", channel), ("actor", actor), ("tool", tool)):
+            if text is not None or what in ("name", "channel"):
+                check_text(what, text)
+        if reason := " ".join((reason or "").split()) or None:
+            check_text("reason", reason, MAX_REASON)
+            try:
+                reason = " ".join((await self._host.redact(reason)).split())[:MAX_REASON] or None
+            except HookhostError:  # A broken redact hook may cost the reason, but not the freeze.
+                reason = None
+
+        def write(audit: Any, transaction: Transaction) -> Freeze:
+            [(count,)] = transaction.query("SELECT COUNT(*) FROM freezes")
+            if count >= MAX_IN_FORCE and (actor or tool):
+                raise Denied(f"{count:,} freezes are in force. Lift some, or freeze all calls.")
+            at = datetime.fromtimestamp(transaction.now, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+            freeze = Freeze(
+                id=freeze_id, actor=actor, tool=tool, reason=reason, by=by, at=at, channel=channel
+            )
+            _ledger.add(transaction, freeze)
+            if audit:
+                audit.append(transaction, SET, to_data(freeze), actor=by)
+            return freeze
+
+        freeze_id, store = new_id(), self._host.store
+        if audit := self._host.plugins.get("audit"):
+            try:
+                return await store.write(functools.partial(write, audit))
+            except Denied:
+                raise
+            except HookhostError as error:
+                _log.warning("The freeze cannot be put on record from here. %s", error)
+        return await store.write(functools.partial(write, None))
+
+    async def lift(self, id: str, *, by: str, channel: str = "python") -> Freeze:
+        """End one freeze for the person `by`, whom the caller vouches for. It needs the log's key.
+
+        Raises `Denied` with the code `not_found` if it is not in force.
+        """
+        check_text("name", by)
+        check_text("channel", channel)
+
+        def write(transaction: Transaction) -> Freeze:
+            self._record_owed(transaction)
+            in_force = self._state(transaction).in_force
+            if not (freeze := next((each for each in in_force if each.id == id), None)):
+                raise Denied("That freeze is not in force. It may be lifted.", code="not_found")
+            _ledger.remove(transaction, freeze)
+            if audit := self._host.plugins.get("audit"):
+                data = {"id": id, "actor": freeze.actor, "tool": freeze.tool, "channel": channel}
+                audit.append(transaction, LIFTED, data, actor=by)
+            return freeze
+
+        return await self._host.store.write(write)
+
+    async def in_force(self) -> list[Freeze]:
+        """Every freeze that holds now, oldest first."""
+        return list((await self._host.store.read(self._state)).in_force)
+
+    async def warnings(self, freeze: Freeze) -> list[str]:
+        """Sentences for whoever made it: its actor or tool looks mistyped, or calls got past it."""
+        return await _findings.warnings(self._host, freeze)
+
+    def check(self, transaction: Transaction, call: Call) -> None:
+        """In a read or a write, raise `Denied` with the code `frozen` if the call is frozen."""
+        _refuse_if_covered(call, self._state(transaction).in_force)
+
+    async def refuse_if_frozen(self, call: Call) -> None:
+        """As `check`, in a read of its own. A tool may call it after a long wait."""
+        store = self._host.store
+        if store.path is None or os.path.lexists(store.path):
+            await store.read(lambda transaction: self.check(transaction, call))
+
+    def _state(self, transaction: Transaction) -> State:
+        audit = self._host.plugins.get("audit")
+        if (ledger := self._ledgers.get(audit)) is None:  # A reload may replace that plugin.
+            self._ledgers = {audit: (ledger := Ledger(audit))}
+        state = ledger.read(transaction)
+        if state.unrecorded or self._owed:
+            seen = {freeze.id: freeze for freeze in state.unrecorded} | self._owed
+            self._owed = owed = {n: each for n, each in seen.items() if n not in state.recorded}
+            others = [freeze for freeze in state.in_force if freeze.id not in owed]
+            return attrs.evolve(state, in_force=(*others, *owed.values()))
+        return state
+
+    def _record_owed(self, transaction: Transaction) -> None:
+        """We cannot know who wrote a row. So the record is ours, and only reports that name."""
+        self._state(transaction)
+        if audit := self._host.plugins.get("audit"):
+            for freeze in self._owed.values():
+                audit.append(transaction, SET, to_data(freeze) | {"reported": True}, actor="host")
+
+    @hookimpl
+    async def check_call(self, call: Call) -> None:
+        """Only to spare a person the question. `before_run` is what refuses every frozen call."""
+        if not self._host.asks:
+            return
+        if self._real_store:
+            _refuse_if_covered(call, await self._real_store.in_force())
+        for name, plugin in self._host.plugins.items():
+            if hasattr(plugin, "confirm_call") and name not in _CHECK_BEFORE_ASKING:
+                return await self.refuse_if_frozen(call)
+
+    @hookimpl(tryfirst=True)
+    async def before_run(self, call: Call) -> Callable[[Transaction], None] | None:
+        """In the commit that lets the call run, so that no call is admitted after a freeze."""
+        if self._real_store:
+            _refuse_if_covered(call, await self._real_store.in_force())
+        if "audit" in self._host.plugins:
+            return lambda transaction: self.check(transaction, call)
+        await self.refuse_if_frozen(call)  # There may be no commit to join.
+        return None
+
+    @hookimpl
+    async def after_call(self) -> Callable[[Transaction], None] | None:
+        return self._record_owed if self._owed else None
+
+    @hookimpl
+    async def check_health(self) -> list[Finding]:
+        if (state := await self._host.store.read(self._state)).unrecorded:
+            with contextlib.suppress(HookhostError):
+                await self._host.store.write(self._record_owed)
+                state = await self._host.store.read(self._state)
+        return await _findings.findings(self._host, state)
+
+    @hookimpl
+    async def stop(self) -> None:
+        if self._real_store:
+            await self._real_store.close()
+
+
+def _refuse_if_covered(call: Call, freezes: tuple[Freeze, ...]) -> None:
+    for freeze in freezes:
+        if freeze.covers(call.actor, call.tool):
+            call.note("freeze", freeze.id)
+            raise refusal(freeze)

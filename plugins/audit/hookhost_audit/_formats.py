@@ -146,6 +146,16 @@ class Checkpoint(NamedTuple):
         return cls(head[1], int(head[2]), _bytes(head[3]), head[4], body, signatures)
 
 
+def kept_salt(salt: bytes) -> bytes:
+    """A salt that may be shown: it opens `kept_digest`, and none of the call's other digests."""
+    return sha256(b"kept\n" + salt).digest()[:16]
+
+
+def kept_digest(salt: bytes, state: str, text: bytes) -> str:
+    """Binds a record to the arguments as they were kept, and to whether that is all of them."""
+    return sha256(b"%b%b\n%b" % (salt, state.encode(), text)).hexdigest()
+
+
 def write_receipt(record: bytes, index: int, path: list[bytes], checkpoint: str) -> str:
     lines = [_PROOF, f"extra {_text(record)}", f"index {index}", *map(_text, path)]
     return "\n".join([*lines, "", checkpoint])

@@ -12,7 +12,7 @@ import attrs
 from hookhost import Transaction
 
 from ._log import timestamp
-from ._verify import pruned_below
+from ._verify import Pruned
 
 _CLOCK_SLACK = 60
 
@@ -40,7 +40,7 @@ def plan(transaction: Transaction, size: int, older_than: timedelta | datetime) 
 
     # A wrong date that an earlier prune has passed must not hold this one up when that day comes.
     (first,) = row("SELECT coalesce(min(position), ?) FROM audit_content", size)
-    start = min(first, pruned_below(transaction)) - 1
+    start = min(first, Pruned(transaction).below) - 1
     (below,) = row(
         "SELECT coalesce(min(position), ?) FROM audit_log "
         "WHERE position >= ? AND time >= ? AND time <= ?",

@@ -4,7 +4,7 @@ A tree of any size is a row of complete subtrees, largest first. Their hashes ar
 and are all that is needed to append to it or to find its root.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from hashlib import sha256
 
 HASH_SIZE = 32
@@ -25,6 +25,24 @@ def append(peaks: bytes, size: int, data: bytes) -> tuple[bytes, bytes]:
         top = node_hash(peaks[-HASH_SIZE:], top)
         peaks, completed, size = peaks[:-HASH_SIZE], completed + top, size >> 1
     return peaks + top, completed
+
+
+def append_subtree(peaks: bytes, size: int, count: int, top: bytes) -> bytes:
+    """Add `count` leaves by their subtree's hash. It is a power of two that divides `size`."""
+    size //= count
+    while size & 1:
+        top = node_hash(peaks[-HASH_SIZE:], top)
+        peaks, size = peaks[:-HASH_SIZE], size >> 1
+    return peaks + top
+
+
+def subtrees(start: int, end: int) -> Iterator[tuple[int, int]]:
+    """The fewest complete subtrees that cover these leaves, each as its start and count."""
+    while start < end:
+        count = 1 << (end - start).bit_length() - 1
+        count = min(count, start & -start or count)
+        yield start, count
+        start += count
 
 
 def root(peaks: bytes) -> bytes:

@@ -20,6 +20,7 @@ _ROWS = (
     "FROM audit_log WHERE position >= ? ORDER BY position LIMIT ?"
 )
 _PAGE = 256
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -61,7 +62,7 @@ def verify(
     if key is None:  # Found now, as a rotation may delete it during the scan. Faults come later.
         with contextlib.suppress(HookhostError):
             own = log.keys.find(read_head(head)[2].signatures[0][0]).verifier
-    scan = _Scan(pruned_below(transaction), since, session)
+    scan = _Scan(Pruned(transaction), since, session)
     for page in _pages(transaction):
         for row in page:
             if row[6] == "" or row[7] == "":
@@ -109,24 +110,40 @@ def _pages(transaction: Transaction) -> Iterator[list[tuple[Any, ...]]]:
         start = page[-1][0] + 1
 
 
-def pruned_below(transaction: Transaction) -> int:
-    """Read ahead, and believed only because the scan goes on to check these records too."""
-    below = 0
-    sql = f"SELECT record FROM audit_log WHERE type = 'prune' AND {NOT_A_CALL}"
-    for (text,) in transaction.query(sql):
-        try:
-            if (record := json.loads(text))["type"] == "prune":
-                below = max(below, record["data"]["below"])
-        except (ValueError, TypeError, KeyError, RecursionError):
-            pass
-    return below
+class Pruned:
+    """The positions whose content a prune accounts for, by age or by mention.
+
+    Read ahead, and believed only because the scan goes on to check these records too.
+    """
+
+    def __init__(self, transaction: Transaction) -> None:
+        self.below = 0
+        # A bit for each position. The count bounds it, whatever a forged record says.
+        self._named, size = bytearray(), None
+        sql = f"SELECT record FROM audit_log WHERE type = 'prune' AND {NOT_A_CALL}"
+        for (text,) in transaction.query(sql):
+            with contextlib.suppress(*_MALFORMED):
+                if (record := json.loads(text))["type"] != "prune":
+                    continue
+                self.below = max(self.below, record["data"]["below"])
+                for position in record["data"].get("positions", ()):
+                    if size is None:
+                        ((size,),) = transaction.query("SELECT count(*) FROM audit_log")
+                        self._named = bytearray(size // 8 + 1)
+                    self._named[position >> 3] |= 1 << (position & 7)
+
+    def __contains__(self, position: int) -> bool:
+        if position < self.below:
+            return True
+        byte = position >> 3
+        return byte < len(self._named) and bool(self._named[byte] >> (position & 7) & 1)
 
 
 class _Scan:
     """Rebuilds the tree from the records, and holds each row against its record."""
 
-    def __init__(self, pruned_below: int, since: Checkpoint | None, session: str | None) -> None:
-        self._pruned_below, self._session = pruned_below, session
+    def __init__(self, pruned: Pruned, since: Checkpoint | None, session: str | None) -> None:
+        self.pruned, self._session = pruned, session
         self._since_size = since.size if since else -1
         self.size = self.with_content = self.in_session = self.newest_version = 0
         self.peaks = self.peaks_at_since = b""
@@ -164,7 +181,7 @@ class _Scan:
                 if sha256(content.encode()).hexdigest() != record.get("content_digest"):
                     raise _bad(size, audit_id, "has content that was changed or added")
                 self.with_content += 1
-            elif "content_digest" in record and size >= self._pruned_below:
+            elif "content_digest" in record and size not in self.pruned:
                 raise _bad(size, audit_id, "has lost its content, which no prune accounts for")
             if record["version"] > self.newest_version:
                 self.newest_version = record["version"]
@@ -175,7 +192,7 @@ class _Scan:
                 self.restores.append(
                     f"Restored at {time} to {size - 1:,} records. Any later ones are not in it."
                 )
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        except _MALFORMED:
             raise _bad(size, audit_id, "was changed, and is no longer a record") from None
         if self._session is not None and record.get("session") == self._session:
             self.in_session += 1

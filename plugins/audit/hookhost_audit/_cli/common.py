@@ -17,7 +17,7 @@ from .._formats import Tampered
 from .._plugin import Audit
 
 
-def with_audit(command: Callable[..., Any]) -> Callable[..., None]:
+def with_audit(command: Callable[..., Any], *more: str) -> Callable[..., None]:
     """Run an async command with the host and this plugin. Tampering is a failed check."""
 
     @functools.wraps(command)
@@ -38,7 +38,12 @@ def with_audit(command: Callable[..., Any]) -> Callable[..., None]:
             return 2
         return status
 
-    return pass_host(only=["audit"])(run)
+    return pass_host(only=["audit", *more])(run)
+
+
+def with_approvals(command: Callable[..., Any]) -> Callable[..., None]:
+    """As `with_audit`, for a command that also reaches the requests for approval."""
+    return with_audit(command, "approval")
 
 
 def unless_subcommand(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,22 +13,23 @@ import click
 from hookhost import HookhostError, Host, Store, StoreError, Transaction, new_id
 from hookhost.cli import echo, parse_when, progress
 
+from .._mentions import Mentions
 from .._plugin import Audit
 from .._read import despite_rotation
 from .._retention import Plan, plan
 from .._spare import disk_is_full, moved_to
-from .common import check_log, with_audit
+from .common import check_log, with_approvals
 
 _STEP_CHARACTERS = 2**19
 
 
 @click.command()
+@click.option("--older-than", metavar="AGE", type=parse_when, help="An age such as 90d, or a date.")
 @click.option(
-    "--older-than",
-    metavar="AGE",
-    required=True,
-    type=parse_when,
-    help="An age such as 90d, or a date.",
+    "--mentions",
+    metavar="TEXT",
+    multiple=True,
+    help="In place of an age: all that mentions this, as `hookhost log find` shows. Repeatable.",
 )
 @click.option(
     "--spare",
@@ -36,15 +37,29 @@ _STEP_CHARACTERS = 2**19
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="For a full disk: a folder on another, to hold the store meanwhile. Stop servers first.",
 )
-@with_audit
+@with_approvals
 async def prune(
-    host: Host, audit: Audit, older_than: timedelta | datetime, spare: Path | None
+    host: Host,
+    audit: Audit,
+    older_than: timedelta | datetime | None,
+    mentions: tuple[str, ...],
+    spare: Path | None,
 ) -> None:
-    """Drop the content kept with old calls. Their records stay, and the log still verifies."""
+    """Drop the content kept with calls, by age or by mention.
+
+    Their records stay, and the log still verifies.
+    """
+    if (older_than is None) == (not mentions):
+        raise HookhostError("Give either --older-than AGE or --mentions TEXT.")
     store = host.store
     try:
         async with moved_to(spare, store) if spare else contextlib.nullcontext():
-            await _prune(store, audit, older_than)
+            if older_than is not None:
+                await _prune(store, audit, older_than)
+            else:
+                with progress("Verifying the log and searching it"):
+                    said = await Mentions(host, mentions).prune()
+                echo("\n".join(said))
     except StoreError as error:
         if spare or not (store.path and disk_is_full(store.path)):
             raise

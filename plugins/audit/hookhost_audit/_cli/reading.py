@@ -6,13 +6,14 @@ import attrs
 import click
 
 from hookhost import HookhostError, Host, Transaction
-from hookhost.cli import echo, echo_json
+from hookhost.cli import echo, echo_json, progress
 
 from .. import _ids, _listing, _read, _sessions, _show, _summary
 from .._filters import Filters
+from .._mentions import Mentions
 from .._options import filter_options, json_option
 from .._plugin import Audit
-from .common import no_record, unless_subcommand, with_audit
+from .common import no_record, unless_subcommand, with_approvals, with_audit
 from .pruning import prune
 
 
@@ -103,6 +104,21 @@ async def summary(
         found.print(limit)
     else:
         echo(_listing.nothing(filters))
+
+
+@log.command()
+@click.argument("texts", metavar="TEXT...", nargs=-1, required=True)
+@with_approvals
+async def find(host: Host, audit: Audit, texts: tuple[str, ...]) -> None:
+    """Print as JSON all kept content that mentions a TEXT, such as a person's address.
+
+    The search goes on record, without the text. `log prune --mentions` drops what it finds.
+    """
+    if await host.store.read(_read.last_position) < 0:
+        raise HookhostError("This store has no audit log. Check --config and HOOKHOST_RECEIPT_DB.")
+    with progress("Searching"):
+        found = await Mentions(host, texts).export()
+    echo_json(found)
 
 
 log.add_command(prune)

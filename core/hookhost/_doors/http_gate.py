@@ -34,12 +34,8 @@ def unavailable(cause: object) -> Response:
     return _refusal(503, f"{cause} Nothing was run. Try again soon.", {"Retry-After": "1"})
 
 
-async def _not_found(*_: object) -> Response:
-    return _refusal(404, "Nothing is here. The MCP endpoint is /mcp.")
-
-
 class Gate:
-    """Checks Host, Origin and the token.
+    """Checks Host, Origin and the token. Without a `transport` there is no /mcp.
 
     Rejected requests are not logged, so that strangers cannot fill the disk.
     """
@@ -48,7 +44,7 @@ class Gate:
         self,
         host: Host,
         settings: HttpSettings,
-        transport: Transport,
+        transport: Transport | None,
         routes: list[BaseRoute],
         *,
         bound: str,
@@ -61,7 +57,7 @@ class Gate:
         # Without tokens, a proxy in front must not be able to open the server to the network.
         self._hosts = {split_authority(name)[0] for name in names} - {""} if auth else set()
         self._origins = {o.lower() for o in (*settings.origins, *[own_origin] * bool(settings.url))}
-        plugins = Starlette(routes=routes, exception_handlers={404: _not_found})
+        plugins = Starlette(routes=routes, exception_handlers={404: self._not_found})
         self._routes = RequestBodyLimitMiddleware(plugins, settings.max_body_bytes)
         # If a plugin publishes where to sign in (RFC 9728), each 401 points there.
         self._signs_in = any(getattr(route, "path", "").startswith(_METADATA) for route in routes)
@@ -80,6 +76,7 @@ class Gate:
             verdict = await self._judge(scope)
             if not isinstance(verdict, Caller):
                 return await verdict(scope, receive, send)
+            assert self._transport
             # Remove the token, so that the transport cannot pass it to a tool or a log.
             scope["headers"] = [pair for pair in scope["headers"] if pair[0] != b"authorization"]
             await self._transport(verdict, scope, receive, send)
@@ -104,7 +101,7 @@ class Gate:
             return await self._health()
         if misdirected := self._check_host_and_origin(headers, scope["server"][0]):
             return misdirected
-        if scope["path"] not in ("/mcp", "/mcp/"):
+        if scope["path"] not in ("/mcp", "/mcp/") or self._transport is None:
             return self._routes
         header = headers.get(b"authorization", "")
         who = await self._authenticate(header) if self._auth else Caller()
@@ -113,6 +110,10 @@ class Gate:
             cause = f"The body is over {limit} bytes ([host.http] max_body_bytes). Send less."
             return _refusal(413, cause)
         return who
+
+    async def _not_found(self, *_: object) -> Response:
+        hint = " The MCP endpoint is /mcp." if self._transport else ""
+        return _refusal(404, f"Nothing is here.{hint}")
 
     def _check_host_and_origin(self, headers: dict[bytes, str], address: str) -> Response | None:
         """Keeps out web pages, which can point a name of their own at any address."""

@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import httpx2
@@ -14,6 +15,7 @@ import pytest
 
 from hookhost import Call, Host, tool
 from hookhost._doors.http import serving
+from hookhost_http_auth import _records
 from hookhost_http_auth import _tokens as tokens
 from support import HOOKHOST, PATIENCE, wait_for
 
@@ -25,6 +27,12 @@ def serve(host, address="127.0.0.1:0", *, auth=True, interceptors=False):
 
 async def new_token(host, actor, *groups, seconds=None):
     return await tokens.create(host.store, actor, groups, seconds)
+
+
+async def new_console_token(host, name, *groups, seconds=None):
+    """As `token create --console`, by the account `admin`. The host needs the audit plugin."""
+    terms = host.plugins["audit"], "admin", "console", name, groups, seconds
+    return await host.store.write(lambda transaction: _records.create(transaction, *terms))
 
 
 class Replica:
@@ -148,6 +156,17 @@ class Poster:
 async def whoami(call: Call) -> dict:
     """Say who is calling."""
     return {"actor": call.actor, "groups": list(call.groups), "session": call.session}
+
+
+@pytest.fixture
+def issuer():
+    """An OpenID Connect provider on loopback."""
+    from support.issuer import Issuer
+
+    with Issuer() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
 @pytest.fixture

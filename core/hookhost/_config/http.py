@@ -40,8 +40,9 @@ class HttpSettings:
     max_sessions: int = attrs.field(default=4096, validator=positive)
     max_connections: int = attrs.field(default=8192, validator=positive)
     session_timeout: float = attrs.field(default=3600.0, validator=positive)
+    signed_tokens: bool = False
     oidc: dict[str, Any] | None = None
-    """Read by the plugin that checks tokens."""
+    """Like `signed_tokens`, read by the plugin that checks tokens."""
 
     def __attrs_post_init__(self) -> None:
         for name in self.hosts:

@@ -22,6 +22,11 @@ OWN_MIGRATIONS: Migrations = {
         " sealed BLOB NOT NULL);"
         "CREATE INDEX hookhost_begun_expires ON hookhost_begun (expires)",
     ],
+    # Where each token's records are. Not a plugin's table, since revoking loads no plugin.
+    "host.tokens": [
+        "CREATE TABLE hookhost_token_records (token TEXT PRIMARY KEY, created_by TEXT,"
+        " created_record TEXT, revoked_by TEXT, revoked_record TEXT)",
+    ],
 }
 
 

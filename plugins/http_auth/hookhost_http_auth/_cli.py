@@ -1,16 +1,22 @@
 """`hookhost token`."""
 
+import functools
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
+from typing import Any
 
 import click
 
-from hookhost import Store
-from hookhost.cli import echo, echo_json, echo_table, parse_when, pass_store
+from hookhost import HookhostError, Host, Store, Transaction, printable
+from hookhost.cli import echo, echo_json, echo_table, parse_when, pass_host, pass_store
+from hookhost_audit import Audit, terminal_account
 
-from . import _tokens
+from . import _records, _tokens
+
+_Act = Callable[[Transaction, Audit | None], Any]
+_LATER = "The next hookhost that has the signing key will put it on record."
 
 
 def _seconds(text: str) -> float:
@@ -23,32 +29,81 @@ def _seconds(text: str) -> float:
     return seconds
 
 
+def _perform(
+    config: str | None, act: _Act, show: Callable[[Any], int], *, needs_key: bool = False
+) -> None:
+    """Do it with its record if we can sign. Otherwise do it with the store alone. Both exit."""
+
+    @pass_host(only=["audit"])
+    async def signed(host: Host) -> int:
+        audit = host.plugins["audit"]
+
+        def write(transaction: Transaction) -> Any:
+            if not (needs_key or _records.may_sign(transaction, host, audit)):
+                raise HookhostError("This store's audit log has not begun.")
+            return act(transaction, audit)
+
+        if host.store.in_memory:
+            raise HookhostError("The store is in memory. Unset HOOKHOST_DEV, or set [host] store.")
+        return show(await host.store.write(write))
+
+    @pass_store
+    async def unsigned(store: Store, cause: str) -> int:
+        if (status := show(await store.write(lambda transaction: act(transaction, None)))) == 0:
+            print(f"hookhost: Done, but not yet signed. {_LATER} {cause}", file=sys.stderr)
+        return status
+
+    try:
+        signed(config=config)
+    except HookhostError as error:
+        if needs_key:
+            raise HookhostError(f"No console token was made. {error}") from None
+        unsigned(config=config, cause=printable(str(error).partition(". ")[0].rstrip(".")) + ".")
+
+
+_config_option = click.option(
+    "--config", metavar="FILE", type=click.Path(readable=False), help="The config file to use."
+)
+
+
 @click.group()
 def token() -> None:
-    """Create, list and revoke the bearer tokens of `hookhost serve --http`."""
+    """Create, list and revoke the tokens of agents at /mcp, and of people at /console."""
 
 
 @token.command()
 @click.argument("actor")
 @click.option("--group", "groups", metavar="NAME", multiple=True, help="A group of the actor's.")
 @click.option("--expires", metavar="WHEN", type=_seconds, help="An age such as 90d, or a date.")
-@pass_store
-async def create(store: Store, actor: str, groups: Sequence[str], expires: float | None) -> None:
+@click.option("--console", is_flag=True, help="For a person at /console, and not for an agent.")
+@_config_option
+def create(
+    actor: str, groups: Sequence[str], expires: float | None, console: bool, config: str | None
+) -> None:
     """Print a new token for ACTOR. It cannot be shown again."""
     if any("," in group and "=" not in group for group in groups):  # An LDAP name has both.
         raise click.BadParameter("repeat it for each group.", param_hint="--group")
-    echo(await _tokens.create(store, actor, groups, expires))
+    by = terminal_account()[0]
+
+    def act(transaction: Transaction, audit: Audit | None) -> str:
+        kind: _tokens.Kind = "console" if console else "agent"
+        return _records.create(transaction, audit, by, kind, actor, groups, expires)
+
+    def show(made: str) -> int:
+        echo(made)
+        return 0
+
+    _perform(config, act, show, needs_key=console)
 
 
 @token.command("list")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @pass_store
 async def list_tokens(store: Store, as_json: bool) -> None:
-    """List the tokens, without their secrets."""
+    """List the tokens and the console's open sessions, without their secrets."""
     found = await store.read(_tokens.describe_all)
     for entry in found:
-        for key in ("created", "expires"):
-            entry[key] = entry[key] and time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(entry[key]))
+        entry |= {key: _records.iso(entry[key]) for key in ("created", "expires")}
     if as_json:
         echo_json(found)
     elif found:
@@ -56,19 +111,33 @@ async def list_tokens(store: Store, as_json: bool) -> None:
             (t["id"], t["actor"], t["state"], t["expires"] or "never", ", ".join(t["groups"]))
             for t in found
         ]
-        echo_table(("ID", "ACTOR", "STATE", "EXPIRES", "GROUPS"), rows)
+        headers: tuple[str, ...] = ("ID", "ACTOR", "STATE", "EXPIRES", "GROUPS")
+        if any(t["kind"] != "agent" for t in found):
+            echo_table(
+                (*headers, "KIND"), [(*r, t["kind"]) for r, t in zip(rows, found, strict=True)]
+            )
+        else:
+            echo_table(headers, rows)
     else:
         echo("No tokens yet. `hookhost token create ACTOR` makes one.")
 
 
 @token.command()
 @click.argument("which")
-@pass_store
-async def revoke(store: Store, which: str) -> int:
-    """Revoke at once, on every replica. WHICH is an id, a token, or an actor for all of theirs."""
-    revoked = await _tokens.revoke(store, which)
-    for name, actor in revoked:
-        echo(f"Revoked {name} of {actor}.")
-    if not revoked:
-        print("hookhost: No token matches. See `hookhost token list`.", file=sys.stderr)
-    return 0 if revoked else 1
+@_config_option
+def revoke(which: str, config: str | None) -> None:
+    """Revoke at once, on every replica.
+
+    WHICH is an id, a token, or an actor for all of their tokens and sessions.
+    """
+
+    def show(revoked: list[_tokens.Row]) -> int:
+        for row in revoked:
+            echo(f"Revoked {'the session ' * (row.kind == 'session')}{row.id} of {row.actor}.")
+        if not revoked:
+            print("hookhost: No token matches. See `hookhost token list`.", file=sys.stderr)
+        return 0 if revoked else 1
+
+    _perform(
+        config, functools.partial(_records.revoke, by=terminal_account()[0], which=which), show
+    )

@@ -2,23 +2,18 @@
 
 import asyncio
 import contextlib
-import ipaddress
 import json
 import logging
 import math
 import time
 from typing import Any
-from urllib.parse import urlsplit
 
-import attrs
 import httpx2
 import jwt
-from starlette.responses import JSONResponse
-from starlette.routing import Route
 
-from hookhost import Caller, Denied, HookhostError
+from hookhost import Denied, HookhostError
 
-from ._tokens import MAX_GROUPS, digest, is_name
+from ._claims import IssuerSettings, Rejected, is_secure, shown
 
 _log = logging.getLogger("hookhost")
 # Only signatures: with a shared secret, whoever can check a token can also make one.
@@ -29,81 +24,54 @@ _FETCH_TIMEOUT = 4
 # Seconds: the least between fetches, the age at which keys are fetched again, and are dropped.
 _COOLDOWN, _FRESH, _STALE = 5, 300, 3600
 _CLOCK_SKEW = 30
-_METADATA = "/.well-known/oauth-protected-resource"
+_QUIET = 600
+_MISDIRECTED = "The token is for another audience or issuer."
+_INCOMPLETE = "The token is not valid yet, or lacks exp, iss or aud."
 
 
-def _is_secure(url: str) -> bool:
-    """Whether nobody on the network can alter what is fetched from this URL."""
-    parts = urlsplit(url)
-    try:
-        is_local = ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        is_local = parts.hostname == "localhost"
-    return bool(parts.hostname) and (
-        parts.scheme == "https" or (parts.scheme == "http" and is_local)
-    )
-
-
-@attrs.frozen(kw_only=True)
-class Settings:
-    """The `[host.http.oidc]` table."""
-
-    issuer: str
-    audience: str | None = None
-    jwks_url: str | None = None
-    actor_claim: str = "sub"
-    groups_claim: str = "groups"
-    scopes: tuple[str, ...] = ()
-
-    def __attrs_post_init__(self) -> None:
-        for key, url in (("issuer", self.issuer), ("jwks_url", self.jwks_url)):
-            if url is not None and not _is_secure(url):
-                raise ValueError(f"{key} must start with https://, unless it is on loopback.")
-
-
-def _claim(claims: Any, name: str) -> Any:
-    """A claim by its name, or else by a dotted path such as `realm_access.roles`."""
-    for key in [name] if name in claims else name.split("."):
-        claims = claims.get(key) if isinstance(claims, dict) else None
-    return claims
-
-
-async def _get(client: httpx2.AsyncClient, url: str) -> Any:
-    if not _is_secure(url):
-        raise HookhostError("its keys are not served over https")
+async def read_json(response: httpx2.Response) -> Any:
     body = b""
-    async with client.stream("GET", url) as response:
-        if response.status_code != 200:
-            raise HookhostError(f"{url} answered {response.status_code}")
-        async for chunk in response.aiter_bytes():
-            if len(body := body + chunk) > _MAX_DOCUMENT_BYTES:
-                raise HookhostError(f"{url} is over 1 MiB")
+    async for chunk in response.aiter_bytes():
+        if len(body := body + chunk) > _MAX_DOCUMENT_BYTES:
+            raise HookhostError(f"{response.url} is over 1 MiB")
     return json.loads(body)
 
 
+async def _get(client: httpx2.AsyncClient, url: str) -> Any:
+    if not is_secure(url):
+        raise HookhostError("its keys are not served over https")
+    async with client.stream("GET", url) as response:
+        if response.status_code != 200:
+            raise HookhostError(f"{url} answered {response.status_code}")
+        return await read_json(response)
+
+
 class Issuer:
-    def __init__(self, settings: Settings, resource: str) -> None:
-        self._settings, self._audience = settings, settings.audience or resource
-        self._resource = resource
+    """`table` names its settings in messages. It `discovers` for a client that needs `about`."""
+
+    def __init__(self, settings: IssuerSettings, table: str, *, discovers: bool = False) -> None:
+        self._settings, self._table, self._discovers = settings, table, discovers
+        self._about: dict[str, Any] = {}
         self._keys: list[jwt.PyJWK] = []
         self._tried = self._fetched = -math.inf
         self._fetching: asyncio.Task[None] | None = None
         self._failing = False
+        self._logged: dict[str, float] = {}
 
-    def metadata_routes(self) -> list[Route]:
-        """RFC 9728, by which a client finds where to sign in."""
-        scopes = self._settings.scopes
-        metadata = {
-            "resource": self._resource,
-            "authorization_servers": [self._settings.issuer],
-            "bearer_methods_supported": ["header"],
-            **({"scopes_supported": scopes} if scopes else {}),
-        }
+    def log(self, rejected: Rejected) -> None:
+        """Each message at most once in ten minutes. No message has a caller's text in it."""
+        now, cause = time.monotonic(), str(rejected)
+        if now - self._logged.get(cause, -math.inf) >= _QUIET:
+            self._logged[cause] = now
+            _log.warning("[%s] refused a token. %s %s", self._table, cause, rejected.detail)
 
-        async def answer(_request: object) -> JSONResponse:
-            return JSONResponse(metadata)
-
-        return [Route(_METADATA + path, answer) for path in {"", urlsplit(self._resource).path}]
+    async def about(self) -> dict[str, Any]:
+        """Its discovery document."""
+        if time.monotonic() - self._fetched >= _FRESH:
+            await asyncio.shield(self.refresh())
+        if time.monotonic() - self._fetched >= _STALE:
+            raise Denied("The issuer cannot be reached.", retry_after=1)
+        return self._about
 
     def refresh(self) -> asyncio.Task[None]:
         """Fetch the keys, unless that was only just tried. Nobody can make us flood the issuer."""
@@ -119,12 +87,12 @@ class Issuer:
             # Making a client reads the system's certificates, which would stall every call.
             client = await asyncio.to_thread(httpx2.AsyncClient)
             async with asyncio.timeout(_FETCH_TIMEOUT), client:
-                if url is None:
+                if url is None or self._discovers:
                     about = f"{issuer.rstrip('/')}/.well-known/openid-configuration"
                     found = await _get(client, about)
                     if found["issuer"] != issuer:
                         raise HookhostError(f"it calls itself {found['issuer']!r}")
-                    url = found["jwks_uri"]
+                    self._about, url = found, url or found["jwks_uri"]
                 keys = []
                 for entry in (await _get(client, url))["keys"]:
                     with contextlib.suppress(jwt.PyJWTError):  # A kind that we do not know.
@@ -133,8 +101,8 @@ class Issuer:
         except Exception as error:
             if not self._failing:
                 _log.error(
-                    "Cannot get the keys of %s (%s). Check [host.http.oidc].",
-                    *(issuer, f"{type(error).__name__}: {error}"),
+                    "Cannot get the keys of %s (%s). Check [%s].",
+                    *(issuer, f"{type(error).__name__}: {error}", self._table),
                 )
             self._failing = True
         self._tried = time.monotonic()
@@ -143,12 +111,13 @@ class Issuer:
         usable = self._keys if time.monotonic() - self._fetched < _STALE else []
         return [key for key in usable if key_id in (None, key.key_id)]
 
-    async def verify(self, token: str) -> Caller:
-        """Raises `Denied`, which has `retry_after` while the issuer's keys cannot be had."""
+    async def verify(self, token: str, audience: str) -> dict[str, Any]:
+        """Its claims. Raises `Denied`, with `retry_after` while the issuer's keys cannot be had."""
         try:
             key_id = jwt.get_unverified_header(token).get("kid")
         except (jwt.PyJWTError, RecursionError):
-            raise Denied("The token is not valid.") from None
+            detail = "It is no JWT. Some issuers give one only to a client that names an audience."
+            raise Rejected("The token is not valid.", detail) from None
         if not self._named(key_id):
             await asyncio.shield(self.refresh())
         elif time.monotonic() - self._fetched >= _FRESH:
@@ -157,12 +126,12 @@ class Issuer:
             raise Denied("The keys of the token's issuer cannot be fetched.", retry_after=1)
         for key in keys:
             try:
-                claims = jwt.decode(
+                return jwt.decode(
                     token,
                     key,
                     _ALGORITHMS,
                     {"require": ["exp", "iss", "aud"]},
-                    audience=self._audience,
+                    audience=audience,
                     issuer=[self._settings.issuer],
                     leeway=_CLOCK_SKEW,
                 )
@@ -171,23 +140,19 @@ class Issuer:
             except jwt.ExpiredSignatureError:
                 raise Denied("The token has expired.") from None
             except (jwt.InvalidAudienceError, jwt.InvalidIssuerError):
-                raise Denied("The token is for another audience or issuer.") from None
+                raise Rejected(_MISDIRECTED, self._addressing(token, audience)) from None
+            except (jwt.MissingRequiredClaimError, jwt.ImmatureSignatureError) as error:
+                detail = f"{error}. {self._addressing(token, audience)}"
+                raise Rejected(_INCOMPLETE, detail) from None
             except (jwt.PyJWTError, ValueError, TypeError, OverflowError):
-                raise Denied("The token is not valid yet, or lacks exp, iss or aud.") from None
-            return self._identity(claims, token)
-        raise Denied("The token is not signed by the issuer.")
+                raise Denied(_INCOMPLETE) from None
+        detail = "It may be for the issuer's own API, if the client named no audience."
+        raise Rejected("The token is not signed by the issuer.", detail)
 
-    def _identity(self, claims: dict[str, Any], token: str) -> Caller:
-        actor = _claim(claims, self._settings.actor_claim)
-        unverified = claims.get("email_verified") in (False, "false")
-        if not is_name(actor) or (unverified and self._settings.actor_claim == "email"):
-            raise Denied("The token does not name an actor.")
-        groups = _claim(claims, self._settings.groups_claim)
-        groups = [] if groups is None else [groups] if isinstance(groups, str) else groups
-        # A rule may forbid a group, so a list that is partial or held elsewhere will not do.
-        whole = isinstance(groups, list) and len(groups) <= MAX_GROUPS and all(map(is_name, groups))
-        if not whole or _claim(claims, f"_claim_names.{self._settings.groups_claim}"):
-            raise Denied("The token does not list its groups.")
-        # Without the signature, of which one token can have several valid spellings.
-        session = f"jwt-{digest(token.rpartition('.')[0])[:24]}"
-        return Caller(actor=actor, groups=groups, session=session)
+    def _addressing(self, token: str, audience: str) -> str:
+        """Of a token whose signature has been checked."""
+        claims = jwt.decode(token, options={"verify_signature": False})
+        return (
+            f"It has aud {shown(claims.get('aud'))} and iss {shown(claims.get('iss'))}, and needs "
+            f"aud {audience!r} and iss {self._settings.issuer!r}."
+        )

@@ -6,14 +6,34 @@ import json
 import re
 import secrets
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from hookhost import Caller, HookhostError, Store, StoreError, Transaction
 
-_TOKEN = re.compile(r"hh1_[0-9a-f]{12}_[0-9a-f]{64}")
+Kind = Literal["agent", "console", "session"]
+"""For /mcp, for a person, and for a browser in which a person has signed in."""
+
+_KINDS: dict[str, Kind] = {"hh1": "agent", "hhc1": "console", "hhs1": "session"}
+_PREFIXES = {kind: prefix for prefix, kind in _KINDS.items()}
+_TOKEN = re.compile(r"(hh[cs]?1)_[0-9a-f]{12}_[0-9a-f]{64}")
+_COLUMNS = "id, digest, actor, group_names, created, expires, revoked"
 MAX_GROUPS = 1024
 _PER_QUERY = 32
 _STORE_TIMEOUT = 5
+
+
+class Row(NamedTuple):
+    id: str
+    digest: str
+    actor: str
+    group_names: str
+    created: float
+    expires: float | None
+    revoked: float | None
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS.get(self.digest.partition(":")[0], "agent")
 
 
 def is_name(value: object) -> bool:
@@ -23,56 +43,96 @@ def is_name(value: object) -> bool:
     )
 
 
+def kind_of(token: str) -> Kind | None:
+    """None for any other text."""
+    return _KINDS[match[1]] if (match := _TOKEN.fullmatch(token)) else None
+
+
+def id_of(token: str) -> str:
+    return token.split("_")[1]
+
+
 def digest(secret: str) -> str:
     # The secrets are random and long, so there is nothing for a slow hash to protect.
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
-async def create(store: Store, actor: str, groups: Sequence[str], seconds: float | None) -> str:
+def stored_digest(token: str) -> str:
+    """A person's has a prefix, so the first release, which knows no kinds, can never find it."""
+    return digest(token) if token.startswith("hh1_") else f"{token[:4]}:{digest(token)}"
+
+
+def holder(id: str, actor: str, group_names: str) -> Caller:
+    return Caller(actor=actor, groups=json.loads(group_names), session=f"token-{id}")
+
+
+def rows(transaction: Transaction, where: str, *params: object) -> list[Row]:
+    sql = f"SELECT {_COLUMNS} FROM hookhost_tokens WHERE {where} ORDER BY created"
+    return [Row(*row) for row in transaction.query(sql, params)]
+
+
+def insert(
+    transaction: Transaction, kind: Kind, actor: str, groups: Sequence[str], seconds: float | None
+) -> tuple[str, Row]:
     """Make a token that lasts `seconds`, or until it is revoked."""
     if len(groups) > MAX_GROUPS or not all(map(is_name, (actor, *groups))):
         raise HookhostError(
             f"The actor and each of at most {MAX_GROUPS} groups must be 1 to 256 printable "
             "characters."
         )
-    name = secrets.token_hex(6)
-    token = f"hh1_{name}_{secrets.token_hex(32)}"
-
-    def insert(transaction: Transaction) -> None:
-        now = transaction.now
-        transaction.execute(
-            "INSERT INTO hookhost_tokens VALUES (?, ?, ?, ?, ?, ?, NULL)",
-            (name, digest(token), actor, json.dumps(groups), now, seconds and now + seconds),
-        )
-        transaction.durable()
-
-    await store.write(insert)
-    return token
+    name, now = secrets.token_hex(6), transaction.now
+    token = f"{_PREFIXES[kind]}_{name}_{secrets.token_hex(32)}"
+    expires = None if seconds is None else now + seconds
+    row = Row(name, stored_digest(token), actor, json.dumps(groups), now, expires, None)
+    transaction.execute("INSERT INTO hookhost_tokens VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+    transaction.durable()
+    return token, row
 
 
-async def revoke(store: Store, which: str) -> list[tuple[Any, ...]]:
-    """Revoke by id, by actor or by the token itself. Returns the id and actor of each match."""
+def mark_revoked(transaction: Transaction, which: str) -> list[Row]:
+    """Revoke by id, by actor or by the token itself. Returns each match as it was before."""
+    if not is_name(which):
+        return []
+    where, params = "id = ? OR actor = ? OR digest = ?", (which, which, stored_digest(which))
+    found = rows(transaction, where, *params)
+    transaction.execute(
+        f"UPDATE hookhost_tokens SET revoked = coalesce(revoked, ?) WHERE {where}",
+        (transaction.now, *params),
+    )
+    transaction.durable()
+    return found
 
-    def update(transaction: Transaction) -> list[tuple[Any, ...]]:
-        transaction.durable()
-        return transaction.query(
-            "UPDATE hookhost_tokens SET revoked = coalesce(revoked, ?) "
-            "WHERE id = ? OR actor = ? OR digest = ? RETURNING id, actor",
-            (transaction.now, which, which, digest(which)),
-        )
 
-    return await store.write(update) if is_name(which) else []
+async def create(store: Store, actor: str, groups: Sequence[str], seconds: float | None) -> str:
+    """An agent's token with no record, as the first release made them."""
+    return (await store.write(lambda t: insert(t, "agent", actor, groups, seconds)))[0]
+
+
+async def revoke(store: Store, which: str) -> list[Row]:
+    """Likewise, leaving no word of who did it."""
+    return await store.write(lambda transaction: mark_revoked(transaction, which))
+
+
+def state_of(row: Row, now: float) -> str:
+    if row.revoked is not None:
+        return "revoked"
+    return "expired" if row.expires is not None and row.expires <= now else "active"
 
 
 def describe_all(transaction: Transaction) -> list[dict[str, Any]]:
-    rows = transaction.query(
-        "SELECT id, actor, group_names, created, expires, CASE WHEN revoked IS NOT NULL THEN "
-        "'revoked' WHEN expires <= ? THEN 'expired' ELSE 'active' END "
-        "FROM hookhost_tokens ORDER BY created",
-        (transaction.now,),
-    )
-    keys = ("id", "actor", "groups", "created", "expires", "state")
-    return [dict(zip(keys, row, strict=True), groups=json.loads(row[2])) for row in rows]
+    return [
+        {
+            "id": row.id,
+            "actor": row.actor,
+            "groups": json.loads(row.group_names),
+            "created": row.created,
+            "expires": row.expires,
+            "state": state,
+            "kind": row.kind,
+        }
+        for row in rows(transaction, "1 = 1")
+        if (state := state_of(row, transaction.now)) == "active" or row.kind != "session"
+    ]
 
 
 class Lookup:
@@ -87,14 +147,10 @@ class Lookup:
         self._waiting: dict[asyncio.Future[Caller | None], str] = {}
         self._reader: asyncio.Task[None] | None = None
 
-    @staticmethod
-    def is_ours(token: str) -> bool:
-        return bool(_TOKEN.fullmatch(token))
-
     async def find(self, token: str) -> Caller | None:
         """Who holds this token, if it is valid now. Raises `StoreError`."""
         found: asyncio.Future[Caller | None] = asyncio.get_running_loop().create_future()
-        self._waiting[found] = digest(token)
+        self._waiting[found] = stored_digest(token)
         if self._reader is None or self._reader.done():
             self._reader = asyncio.create_task(self._read_while_wanted())
         try:
@@ -123,18 +179,15 @@ class Lookup:
 
     async def _valid(self, digests: list[str]) -> dict[str, Caller]:
         def select(transaction: Transaction) -> dict[str, Caller]:
-            rows = []
+            valid = []
             for start in range(0, len(digests), _PER_QUERY):
                 some = digests[start : start + _PER_QUERY]
-                rows += transaction.query(
-                    "SELECT digest, actor, group_names, id FROM hookhost_tokens "
+                valid += transaction.query(
+                    "SELECT digest, id, actor, group_names FROM hookhost_tokens "
                     "WHERE revoked IS NULL AND (expires IS NULL OR expires > ?) "
                     f"AND digest IN ({', '.join('?' * len(some))})",
                     (transaction.now, *some),
                 )
-            return {
-                key: Caller(actor=actor, groups=json.loads(groups), session=f"token-{name}")
-                for key, actor, groups, name in rows
-            }
+            return {key: holder(*row) for key, *row in valid}
 
         return await self._store.read(select)

@@ -1,68 +1,17 @@
 """JWTs, against an issuer of our own on loopback."""
 
 import asyncio
-import json
 import logging
-import threading
 import time
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import jwt
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from hookhost_http_auth import _oidc as oidc
 from support import ERAS, PATIENCE
 from support.http import Poster, http_client, new_token, serve
-
-RESOURCE = "https://mcp.example/team/mcp"
-KEYS = {
-    "RS256": rsa.generate_private_key(65537, 2048),
-    "ES256": ec.generate_private_key(ec.SECP256R1()),
-    "EdDSA": ed25519.Ed25519PrivateKey.generate(),
-    "HS256": "a shared secret that was published by mistake",
-}
-
-
-class Issuer(ThreadingHTTPServer):
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Pages)
-        self.url = f"http://127.0.0.1:{self.server_port}/realm"
-        self.about = {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
-        self.published, self.fetches, self.up = list(KEYS), 0, True
-
-    def keys(self):
-        self.fetches += 1
-        found = [{"kty": "unheard-of", "kid": "new"}]
-        for name in self.published:
-            public = KEYS[name] if name == "HS256" else KEYS[name].public_key()
-            found.append({**jwt.get_algorithm_by_name(name).to_jwk(public, True), "kid": name})
-        return {"keys": found}
-
-    def sign(self, algorithm="ES256", key=None, kid=None, **claims):
-        usual = {"iss": self.url, "aud": RESOURCE, "sub": "ops-lead", "exp": time.time() + 600}
-        claims = {name: value for name, value in (usual | claims).items() if value is not None}
-        return jwt.encode(claims, key or KEYS.get(algorithm), algorithm, {"kid": kid or algorithm})
-
-
-class Pages(BaseHTTPRequestHandler):
-    def do_GET(self):
-        discovery = self.path == "/realm/.well-known/openid-configuration"
-        body = json.dumps(self.server.about if discovery else self.server.keys()).encode()
-        self.send_response(200 if self.server.up else 502)
-        self.end_headers()
-        self.wfile.write(body)
-
-    def log_message(self, *args):
-        pass
-
-
-@pytest.fixture
-def issuer():
-    with Issuer() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        yield server
-        server.shutdown()
+from support.issuer import RESOURCE
 
 
 @pytest.fixture
@@ -120,7 +69,7 @@ async def test_keys_issuer_audience_expiry_and_claims_are_checked(trusting, issu
             response = await attempt(url, token)
             assert response.status_code == 401
             assert reason in response.headers["WWW-Authenticate"]
-    assert caplog.text == ""
+    assert "Traceback" not in caplog.text and len(caplog.records) == 6  # One for each message.
 
 
 async def test_the_audience_claims_and_key_address_can_be_set(trusting, issuer):

@@ -1,15 +1,17 @@
-"""Small text files: read as people save them, and written for their owner alone."""
+"""Text files: read as people save them, and written for their owner alone."""
 
 import contextlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from hookhost import HookhostError, decode_text
 
 MAX_FILE_BYTES = 16 * 2**20
 # PowerShell decodes a program's output with the console's code page before `>` saves it.
-_GARBLED_DASHES = {"—".encode().decode(page) for page in ("cp437", "cp850", "cp1252")}
+GARBLED_DASHES = {"—".encode().decode(page) for page in ("cp437", "cp850", "cp1252")}
 
 
 def read_text(path: Path, what: str) -> str:
@@ -25,7 +27,7 @@ def read_text(path: Path, what: str) -> str:
         text = decode_text(data, path)
     except HookhostError:  # Saved as "ANSI", which changes the dash of a signature line.
         text = decode_text(data.decode("cp1252", "replace").encode(), path)
-    for garbled in _GARBLED_DASHES:
+    for garbled in GARBLED_DASHES:
         text = text.replace(f"\n{garbled} ", "\n— ")
     return "".join(f"{line.rstrip()}\n" for line in text.strip().split("\n"))
 
@@ -51,6 +53,33 @@ def write_private(path: Path, text: str) -> None:
             finally:
                 draft.unlink(missing_ok=True)
         sync_folder(path.parent)
+    except OSError as error:
+        raise HookhostError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+@contextlib.contextmanager
+def new_private_file(path: Path) -> Iterator[BinaryIO]:
+    """A file that gets its name only once it is whole and on disk, and never replaces another."""
+    draft = path.parent / f".{path.name[:64]}.{os.urandom(4).hex()}.unfinished"
+    try:
+        if os.path.lexists(path):
+            raise FileExistsError
+        try:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                yield file
+                file.flush()
+                _sync(file.fileno())
+            try:
+                os.link(draft, path)
+            except OSError:  # Some disks have no links, so there the name is checked again.
+                if os.path.lexists(path):
+                    raise FileExistsError from None
+                os.rename(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+        sync_folder(path.parent)
+    except FileExistsError:
+        raise HookhostError(f"{path} exists. Name a new file, or remove it first.") from None
     except OSError as error:
         raise HookhostError(f"Cannot write {path}: {error.strerror}.") from None
 

@@ -3,20 +3,42 @@
 import functools
 import json
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import click
 
 from hookhost import HookhostError, Host, Transaction, printable
 from hookhost.cli import echo, echo_json
 
-from .. import _ids, _read, _verify
+from .. import _ids, _read, _reveal, _verify
 from .._files import read_text, write_private
 from .._filters import Filters
 from .._formats import Checkpoint, Tampered, Verifier, as_printed, check_receipt
 from .._options import ANY_FILE, filter_options, key_option, saved_checkpoint
 from .._plugin import Audit
 from .common import check_log, with_audit
+
+
+def _unless_a_bundle(command: Callable[..., None]) -> Callable[..., None]:
+    """A bundle is checked before any config is read or any store is opened."""
+
+    @functools.wraps(command)
+    def invoke(bundle: Path | None, **options: Any) -> None:
+        if bundle is None:
+            return command(**options)
+        from .bundles import verify_bundle
+
+        if options["key"] is None:
+            raise HookhostError(
+                "--bundle needs --key, with a key that you got from the log's owner."
+            )
+        if options["session"] is not None:
+            raise HookhostError("A bundle is checked as a whole, so name no session.")
+        sys.exit(verify_bundle(bundle, options["key"], options["since"]))
+
+    return invoke
 
 
 @click.command()
@@ -29,6 +51,13 @@ from .common import check_log, with_audit
     help="A saved checkpoint, of which the log must be a continuation.",
 )
 @key_option()
+@click.option(
+    "--bundle",
+    metavar="FILE",
+    type=click.Path(readable=False, path_type=Path),
+    help="Check this file from `hookhost log export` instead. It needs --key, and no store.",
+)
+@_unless_a_bundle
 @with_audit
 async def verify(
     host: Host, audit: Audit, session: str | None, since: Checkpoint | None, key: Verifier | None
@@ -69,13 +98,15 @@ async def verify(
 @click.argument("file", type=click.Path(path_type=Path))
 @key_option(required=True)
 def verify_receipt(file: Path, key: Verifier) -> None:
-    """Check one receipt and print its record. This needs no store and no config.
+    """Check one receipt and print its record and any arguments. It needs no store and no config.
 
     Prints VERIFIED (exit 0) or TAMPERED (exit 1). Exit 2 means that it could not check.
     """
     try:
-        data, index, checkpoint = check_receipt(as_printed(read_text(file, "receipt")), key)
+        text = read_text(file, "receipt")
+        data, index, checkpoint = check_receipt(_reveal.as_printed(text) or as_printed(text), key)
         record = json.loads(data)
+        shown = _reveal.check(record, checkpoint)
     except Tampered as error:
         echo(f"TAMPERED\n{printable(str(error))}")
         sys.exit(1)
@@ -86,6 +117,13 @@ def verify_receipt(file: Path, key: Verifier) -> None:
         ) from None
     echo(f"VERIFIED\nRecord {index} of a log of {checkpoint.size:,}, signed by {key.text}")
     echo_json(record)
+    if shown is None:
+        return
+    echo(f"The arguments were {_reveal.STATES[shown['state']]}.")
+    if "arguments" in shown:
+        if "kept_digest" not in record:
+            echo("The log's key vouches for them now. A record so old does not bind them itself.")
+        echo(printable(shown["arguments"]))
 
 
 @click.command()

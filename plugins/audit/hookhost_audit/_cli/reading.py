@@ -14,6 +14,7 @@ from .._mentions import Mentions
 from .._options import filter_options, json_option
 from .._plugin import Audit
 from .common import no_record, unless_subcommand, with_approvals, with_audit
+from .exporting import export
 from .pruning import prune
 
 
@@ -121,4 +122,5 @@ async def find(host: Host, audit: Audit, texts: tuple[str, ...]) -> None:
     echo_json(found)
 
 
+log.add_command(export)
 log.add_command(prune)

@@ -1,5 +1,6 @@
 """The commands that use the signing key: `receipt`, `checkpoint` and `key`."""
 
+import functools
 from pathlib import Path
 
 import click
@@ -7,25 +8,40 @@ import click
 from hookhost import HookhostError, Host, Transaction
 from hookhost.cli import echo
 
-from .. import _ids
+from .. import _ids, _reveal
 from .._files import read_text, write_private
 from .._formats import Signer
 from .._keys import new_name, parse_keys
 from .._log import HEAD
 from .._plugin import Audit
 from .._read import despite_rotation
+from .._words import say
 from .common import no_record, unless_subcommand, with_audit
 
 
 @click.command()
 @click.argument("audit_id")
+@click.option("--reveal", is_flag=True, help="Also show and prove the call's kept arguments.")
 @with_audit
-async def receipt(host: Host, audit: Audit, audit_id: str) -> None:
+async def receipt(host: Host, audit: Audit, audit_id: str, reveal: bool) -> None:
     """Print the receipt of one call or record, as a c2sp.org/tlog-proof."""
     whole = await host.store.read(lambda transaction: _ids.audit_id(transaction, audit_id))
+    if reveal:
+        return await _revealing(host, audit, whole)
     if (proof := await despite_rotation(host.store, lambda: audit.prove(whole))) is None:
         raise no_record(audit_id)
     echo(proof.receipt.removesuffix("\n"))
+
+
+async def _revealing(host: Host, audit: Audit, audit_id: str) -> None:
+    make = functools.partial(_reveal.make, log=audit._log, audit_id=audit_id)
+    if (made := await despite_rotation(host.store, lambda: host.store.read(make))) is None:
+        raise no_record(audit_id)
+    await host.store.sync()
+    text, state = made
+    echo(text.removesuffix("\n"))
+    if state != "exact":
+        say(f"The arguments were {_reveal.STATES[state]}. The receipt says so.")
 
 
 async def _signed_head(host: Host, audit: Audit) -> tuple[str, Signer] | None:

@@ -15,7 +15,7 @@ from hookhost_audit import terminal_account
 
 from . import _queue
 from ._plugin import Approval
-from ._request import Request, insist_pending, not_found, not_rememberable, obstacle
+from ._request import Request, insist_pending, not_found, not_rememberable
 from ._show import fit
 
 _POLL = 0.5
@@ -25,7 +25,7 @@ _POLL = 0.5
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new requests, one to a line.")
 @click.option("--remembered", is_flag=True, help="List the approvals that last for a session.")
-@pass_host(only=["approval"])
+@pass_host(only=["approval"], also=["audit"])
 async def approvals(host: Host, as_json: bool, follow: bool, remembered: bool) -> None:
     """List the calls and reviews that wait for a person."""
     plugin: Approval = host.plugins["approval"]
@@ -122,7 +122,7 @@ async def _approve(plugin: Approval, request: Request, remember: bool) -> int:
     lasting = " for the rest of the session" if remember else ""
     try:
         insist_pending(request)
-        if why_not := obstacle(request, name, groups):
+        if why_not := plugin.obstacle(request, name, groups):
             raise Denied(why_not)
         if remember and not request.offer:
             raise not_rememberable(request)

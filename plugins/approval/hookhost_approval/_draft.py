@@ -7,9 +7,12 @@ import json
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
+import attrs
+
 from hookhost import Call, Denied, Host
 from hookhost_audit import terminal_account
 
+from ._book import Wanted
 from ._remember import exact_effects, offer_for, placed
 from ._request import Request
 from ._settings import Settings
@@ -57,6 +60,21 @@ async def draft_of(
         self_approval=settings.self_approval,
         deadline="",
     )
+
+
+async def wanted_by(
+    host: Host, settings: Settings, call: Call, incidental: Collection[str]
+) -> tuple[Wanted, Request]:
+    """The call as it is stored, and as its own client may be shown it."""
+    draft = await draft_of(host, settings, call, "call", call.arguments)
+    digest = digest_of(call, draft, incidental)
+    if call.sensitive:
+        return Wanted(call, attrs.evolve(draft, arguments=None, effects=()), digest, None), draft
+    lines = draft.arguments
+    if not all(" = " in line and line[0] not in "|+-" for line in lines or ()):
+        clean = await host.redact(call.arguments)
+        lines = await host.redact(await asyncio.to_thread(lay_out, clean, blocks=False))
+    return Wanted(call, draft, digest, lines), draft
 
 
 def digest_of(call: Call, draft: Request, incidental: Collection[str]) -> str:

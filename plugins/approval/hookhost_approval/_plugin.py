@@ -1,29 +1,28 @@
 """The hooks that hold a call, and the one way in which a request is decided."""
 
-import asyncio
 import contextlib
+import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
 from hookhost import Ask, Call, Denied, Finding, HookhostError, Host, Outcome, Transaction, hookimpl
 
-from . import _queue, _remember, _words
-from ._draft import digest_of, draft_of
+from . import _people, _question, _queue, _remember, _words
+from ._book import Book, Wanted
+from ._draft import draft_of, wanted_by
 from ._remember import Remembered
-from ._request import Request, insist_pending, not_found, not_rememberable, obstacle, summary
+from ._request import Request, insist_pending, not_found, not_rememberable, summary
 from ._settings import Settings
 
-_POLL = 0.25
+if TYPE_CHECKING:
+    from ._notify import Notifier
+
+_log = logging.getLogger("hookhost.approval")
 _MAX_VETO_REASON = 1000
 # Under `approval_policy = "never"`, Codex declines a question without showing it to anybody.
 _DECLINES_UNASKED = "codex"
-# Some clients accept a form that has no fields without showing it to anybody.
-_APPROVE = {"approve": {"type": "boolean", "title": "Approve", "default": True}}
-_REMEMBER = {
-    "remember": {"type": "boolean", "title": "Remember for this session", "default": False}
-}
 
 
 @attrs.frozen
@@ -43,16 +42,27 @@ class Approval:
     def __init__(self, settings: Settings, host: Host) -> None:
         self._settings, self._host = settings, host
         self._external: dict[str, _External] = {}
+        self._last_book = Book(settings, None)
+        self._notifier: Notifier | None = None
         if settings.remember:  # With no effects, a yes to one file would cover the whole tool.
             host.enable("effects")
 
+    @property
+    def _book(self) -> Book:
+        """The audit plugin is made after this one, and a reload may replace it."""
+        if (audit := self._host.plugins.get("audit")) is not (book := self._last_book).audit:
+            self._last_book = book = Book(self._settings, audit)
+        return book
+
     async def waiting(self) -> list[Request]:
         """The requests that nobody has decided yet, the most urgent first."""
-        return await self._host.store.read(_queue.waiting)
+        return await self._host.store.read(self._book.waiting)
 
     async def get(self, request_id: str) -> Request | None:
         """One request as it stands now. That of a call is dropped after its deadline."""
-        return await self._host.store.read(lambda t: _queue.get(t, _bare(request_id)))
+        book = self._book
+        proven = await self._host.store.read(lambda t: book.get(t, _bare(request_id)))
+        return proven.request if proven else None
 
     async def decide(
         self,
@@ -79,10 +89,10 @@ class Approval:
         memberships = [groups] if isinstance(groups, str) else list(groups)
 
         def write(transaction: Transaction) -> Request:
-            if (request := _queue.get(transaction, _bare(request_id))) is None:
+            if (was := self._book.get(transaction, _bare(request_id))) is None:
                 raise not_found(request_id)
-            insist_pending(request)
-            if approve and (why_not := obstacle(request, by, memberships)):
+            insist_pending(request := was.request)
+            if approve and (why_not := self.obstacle(request, by, memberships)):
                 raise Denied(why_not, code="not_an_approver")
             if approve and remember and not request.offer:
                 raise not_rememberable(request)
@@ -94,41 +104,24 @@ class Approval:
                 decided_at=_queue.stamp(transaction.now),
                 channel=channel,
             )
-            _queue.save(transaction, request)
-            data = summary(request) | {
-                "kind": request.kind,
-                "tool": request.tool,
-                "requester": request.actor,
-            }
-            if lasting := approve and remember and request.offer:
-                data["remembered"] = {"session": lasting["session"], "seconds": lasting["seconds"]}
-            decision = self._record(transaction, request.state, data, by)
-            if lasting:
-                _remember.add(transaction, request, decision)
+            self._book.decide(transaction, was, request, approve and remember)
             return request
 
         return await self._host.store.write(write)
 
     def obstacle(self, request: Request, by: str, groups: Iterable[str] = ()) -> str | None:
         """Why `decide` would not let this person approve the request, or None."""
-        return obstacle(request, by, [groups] if isinstance(groups, str) else list(groups))
+        memberships = [groups] if isinstance(groups, str) else list(groups)
+        return _people.obstacle(request, by, memberships, self._settings.aliases or {})
 
     async def remembered(self) -> list[Remembered]:
         """The approvals that hold for the rest of a session."""
-        return await self._host.store.read(_remember.in_force)
+        return await self._host.store.read(self._book.remembered)
 
     async def withdraw(self, request_id: str, *, by: str, channel: str = "python") -> bool:
         """End a remembered approval. Returns whether there was one."""
-
-        def write(transaction: Transaction) -> bool:
-            if grant := _remember.remove(transaction, _bare(request_id)):
-                _queue.withdraw(transaction, grant.id)
-                data = {"request": grant.id, "tool": grant.tool, "requester": grant.actor}
-                self._record(transaction, "withdrawn", data | {"channel": channel}, by)
-                transaction.durable()
-            return grant is not None
-
-        return await self._host.store.write(write)
+        book, bare = self._book, _bare(request_id)
+        return await self._host.store.write(lambda t: book.withdraw(t, bare, by, channel))
 
     async def open_review(self, call: Call, details: Mapping[str, Any]) -> Request:
         """Queue something other than a call for a decision, under the id of `call`.
@@ -137,8 +130,17 @@ class Approval:
         """
         draft = await draft_of(self._host, self._settings, call, "review", details)
         draft = attrs.evolve(draft, details=await self._host.redact(details))
-        limits = self._settings.expires, self._settings.max_waiting
-        return await self._host.store.write(lambda t: _queue.add(t, draft, None, *limits))
+        request = await self._host.store.write(lambda t: self._book.add(t, draft, None, call))
+        await self._notify(request)
+        return request
+
+    def kept_content(self, transaction: Transaction) -> Iterator[tuple[str, Any]]:
+        """Each row's id, and what it holds of a call or a review. For a search by mention."""
+        return _queue.contents(transaction)
+
+    def drop_content(self, transaction: Transaction, ids: Collection[str]) -> None:
+        """Delete these rows, inside the write that records it. Their calls must ask again."""
+        _queue.delete(transaction, ids)
 
     @contextlib.contextmanager
     def external_call(
@@ -159,32 +161,23 @@ class Approval:
 
     def _client_may_decide(self, request: Request, call: Call) -> bool:
         is_open = request.state == "pending" and self._settings.wait > 0
-        return is_open and not obstacle(request, call.actor, call.groups)
+        return is_open and not self.obstacle(request, call.actor, call.groups)
 
     async def ask(self, request: Request, call: Call, ask: Ask) -> Request:
         """From `confirm_call`, put a request to the person behind `call`, if they may decide it.
 
-        Returns the request as it then stands. A decision made elsewhere ends the question.
+        Returns the request as it then stands. A decision made elsewhere ends the question, and so
+        does a freeze, which raises `Denied`.
         """
         seconds = min(self._settings.wait, self._settings.expires)
         if not self._client_may_decide(request, call):
             return request
-        question = f"{request.describe()}\nApprove?"
-        form = {"type": "object", "properties": _APPROVE | (_REMEMBER if request.offer else {})}
-        # A pattern that spans lines could match from one argument to a later one, and so hide
-        # those between. The terminal shows the lines as they were redacted one by one.
-        if (await self._host.redact(question)).count("\n") != question.count("\n"):
-            return request
-        with contextlib.suppress(TimeoutError, Denied):  # Both: it was settled some other way.
-            async with asyncio.timeout(None) as interruption:
-                watcher = asyncio.create_task(self._watch(request.id, interruption))
-                try:
-                    answer = await ask(question, form, timeout=seconds)
-                finally:
-                    watcher.cancel()
-            if answer.action == "decline" and call.client.startswith(_DECLINES_UNASKED):
-                call.note("client_answer", "decline")
-            elif answer.action in ("accept", "decline"):
+        answer = await _question.put(self._host, request, call, ask, seconds)
+        action = None if answer is None else answer.action
+        if action == "decline" and call.client.startswith(_DECLINES_UNASKED):
+            call.note("client_answer", "decline")
+        elif answer is not None and action in ("accept", "decline"):
+            with contextlib.suppress(Denied):  # It was settled some other way.
                 return await self.decide(
                     request.id,
                     approve=bool(answer) and answer.content.get("approve") is True,
@@ -193,15 +186,19 @@ class Approval:
                     channel="client",
                     remember=bool(request.offer) and answer.content.get("remember") is True,
                 )
+        await self._host.store.read(lambda t: _question.refuse_if_frozen(self._host, call, t))
         return await self.get(request.id) or attrs.evolve(request, state="expired")
 
-    async def _watch(self, request_id: str, interruption: asyncio.Timeout) -> None:
-        while True:
-            await asyncio.sleep(_POLL)
-            with contextlib.suppress(HookhostError):
-                request = await self.get(request_id)
-                if request is None or request.state != "pending":
-                    return interruption.reschedule(0)
+    async def _notify(self, request: Request) -> None:
+        """Whatever goes wrong here, the request stands."""
+        try:
+            if url := self._settings.notify:
+                from ._notify import Notifier
+
+                self._notifier = self._notifier or Notifier(url)
+                await self._notifier.tell(self._host, request)
+        except (HookhostError, RuntimeError) as error:
+            _log.warning("[approval] notify was not told of request %s. %s", request.id, error)
 
     def instructions(self, request: Request) -> str:
         """Sentences for the agent, on how a person can approve a waiting request."""
@@ -209,60 +206,80 @@ class Approval:
 
     @hookimpl
     async def guarded_tools(self) -> tuple[str, ...]:
+        if self._has_only_names():
+            _log.warning("%s %s", _people.BY_NAME_ONLY, _people.LIST_ALIASES)
         return self._settings.tools
+
+    def _has_only_names(self) -> bool:
+        return not self._settings.self_approval and self._settings.aliases is None
 
     @hookimpl(trylast=True)
     async def confirm_call(self, call: Call, ask: Ask) -> Literal[True] | None:
-        settings, store = self._settings, self._host.store
+        settings, store, book = self._settings, self._host.store, self._book
         if not (call.approval_reasons or settings.holds(call)):
             return None
-        draft = await draft_of(self._host, settings, call, "call", call.arguments)
         external = self._external.get(call.id) or _External()
-        digest = digest_of(call, draft, external.incidental)
-        kept = attrs.evolve(draft, arguments=None, effects=()) if call.sensitive else draft
+        wanted, draft = await wanted_by(self._host, settings, call, external.incidental)
 
-        def look_up(transaction: Transaction) -> Request | list[Remembered]:
+        def grants(transaction: Transaction) -> list[Remembered]:
             # A decision about this very call comes first: a yes is used up, and a veto holds.
-            grants = _remember.covering(transaction, draft.offer) if draft.offer else []
-            if grants and not _queue.is_decided(transaction, digest):
-                return grants
-            limits = settings.expires, settings.max_waiting
-            return _queue.request_for(transaction, kept, digest, *limits)
+            if not draft.offer or _queue.is_decided(transaction, wanted.digest):
+                return []
+            return book.covering(transaction, draft.offer)
 
-        if isinstance(request := await store.write(look_up), list):
-            call.note("approval", _remember.note_of(request))
+        def look_up(transaction: Transaction) -> tuple[Request, bool]:
+            _question.refuse_if_frozen(self._host, call, transaction)
+            return book.request_for(transaction, wanted)
+
+        if draft.offer and (covering := await store.read(grants)):
+            call.note("approval", _remember.note_of(covering))
             return True
-        call.note("approval", summary(request))
+        request, is_new = await store.write(look_up)
+        if request.state == "approved" and not await self._stands(request, wanted):
+            request, is_new = await store.write(look_up)
+        if is_new:
+            await self._notify(request)
         # The request may be another session's, and a yes here must not be remembered for that one.
         offer = request.offer if request.offer == draft.offer else None
         shown = attrs.evolve(request, arguments=draft.arguments, effects=draft.effects, offer=offer)
+        call.note("approval", summary(request))
         if external.client_asks and self._client_may_decide(request, call):
             call.note("approval", {"request": request.id, "state": "asked", "channel": "client"})
             external.questions.append(_words.question_for_client(self._host, shown))
             return True
-        request = await self.ask(shown, call, ask)
+        if request.state == "pending":
+            request = await self.ask(shown, call, ask)
+            if request.state == "approved" and not await self._stands(request, wanted):
+                raise _words.gone(request.id)
         call.note("approval", summary(request))
         if request.state == "approved":
             return True
         if request.state == "vetoed":
-            await store.write(lambda t: self._spend(t, request.id, "vetoed"))
+            await store.write(lambda t: book.spend(t, request.id, "vetoed"))
             raise _words.vetoed(request)
         if request.state == "expired":
             raise _words.gone(request.id)
         raise _words.waits(self._host, request, declined="client_answer" in call.notes)
 
+    async def _stands(self, request: Request, wanted: Wanted) -> bool:
+        book, store = self._book, self._host.store
+        if cause := await store.read(lambda t: book.objection(t, request.id, wanted)):
+            await store.write(lambda transaction: book.discard(transaction, request.id, cause))
+        return not cause
+
     @hookimpl
     async def before_run(self, call: Call) -> Any:
         if (noted := call.notes.get("approval")) is None or noted["state"] == "asked":
             return None
+        book = self._book
 
         def spend(transaction: Transaction) -> None:
-            if not self._spend(transaction, noted["request"], "approved"):
+            if not book.use(transaction, noted):
                 raise _words.gone(noted["request"])
             transaction.durable()  # A power cut must not bring a used approval back.
 
         def check(transaction: Transaction) -> None:
-            if not _remember.all_stand(transaction, noted):
+            if not book.all_stand(transaction, noted):
                 raise _words.gone(noted["request"])
 
         return check if noted["state"] == "remembered" else spend
@@ -278,20 +295,25 @@ class Approval:
 
     @hookimpl
     async def check_health(self) -> list[Finding]:
+        found = [Finding("ok", "Nothing waits for a person.")]
         if count := len(await self.waiting()):
-            return [
-                Finding("warning", f"Waiting for a person: {count}.", "Run `hookhost approvals`.")
-            ]
-        return [Finding("ok", "Nothing waits for a person.")]
+            said = f"Waiting for a person: {count}."
+            found = [Finding("warning", said, "Run `hookhost approvals`.")]
+        with contextlib.suppress(HookhostError):  # The audit plugin reports a missing key.
+            if ids := await self._host.store.read(self._book.unproven):
+                said = (
+                    f"Requests that disagree with the audit log are ignored: {', '.join(ids[:5])}."
+                )
+                found.append(Finding("problem", said, "Find out who can write to the store."))
+        if self._has_only_names():
+            found.append(Finding("warning", _people.BY_NAME_ONLY, _people.LIST_ALIASES))
+        return found
 
-    def _spend(self, transaction: Transaction, request_id: str, state: str) -> bool:
-        return _queue.spend(transaction, request_id, state, self._settings.expires)
-
-    def _record(
-        self, transaction: Transaction, what: str, data: dict[str, Any], by: str
-    ) -> str | None:
-        audit = self._host.plugins.get("audit")
-        return audit.append(transaction, f"approval.{what}", data, actor=by) if audit else None
+    @hookimpl
+    async def stop(self) -> None:
+        notifier, self._notifier = self._notifier, None
+        if notifier:
+            await notifier.close()
 
 
 def _bare(request_id: str) -> str:

@@ -1,14 +1,17 @@
 """The stored requests. A deadline is checked at every reading, so nothing has to watch it."""
 
+import contextlib
 import json
 import math
+import os
 import re
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
 import attrs
 
-from hookhost import Denied, Transaction, new_id
+from hookhost import Denied, Transaction
 
 from ._request import Request
 
@@ -29,7 +32,13 @@ CREATE INDEX approval_by_kind ON approval_requests (kind, deadline)
 """
 MAX_LIFETIME = 30 * 86400
 _DRIFT = 60
-_SELECT = "SELECT id, kind, actor, state, deadline, body FROM approval_requests"
+_SELECT = (
+    "SELECT id, kind, actor, state, deadline, body, digest, (SELECT body FROM approval_requests "
+    "WHERE id = request.id || '/salt') FROM approval_requests AS request "
+    "WHERE kind <> 'grant' AND kind <> 'salt'"
+)
+_CONTENT = ("tool", "arguments", "effects", "reasons", "details", "offer", "veto_reason", "covers")
+UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 def stamp(seconds: float) -> str:
@@ -41,21 +50,52 @@ def horizon(transaction: Transaction, lifetime: float = MAX_LIFETIME) -> float:
     return transaction.now + lifetime + _DRIFT
 
 
-def _select(transaction: Transaction, where: str, *params: Any) -> list[Request]:
+@attrs.frozen
+class Row:
+    """A request as the store has it, which is not yet known to agree with the log."""
+
+    request: Request
+    stored_state: Any
+    digest: str | None
+    salt: str | None
+
+
+def _select(transaction: Transaction, where: str, *params: Any) -> list[Row]:
     found = []
-    for row in transaction.query(f"{_SELECT} WHERE {where}", params):
-        request_id, kind, actor, state, deadline, body = row
-        # A veto is the one thing that is safe to honour under a doubtful clock.
-        is_ahead = deadline > horizon(transaction) and state != "vetoed"
-        if (deadline <= transaction.now or is_ahead) and (state == "pending" or kind == "call"):
-            state = "expired"
-        fields = {"id": request_id, "kind": kind, "actor": actor, "state": state}
-        found.append(Request(**fields, deadline=stamp(deadline), **json.loads(body)))
+    for row in transaction.query(f"{_SELECT} AND {where}", params):
+        request_id, kind, actor, stored, deadline, body, digest, salt = row
+        # A row that cannot be read is no request, and must not keep the others from being read.
+        with contextlib.suppress(*UNREADABLE):
+            # A veto is the one thing that is safe to honour under a doubtful clock.
+            is_ahead = deadline > horizon(transaction) and stored != "vetoed"
+            is_over = deadline <= transaction.now or is_ahead
+            state = "expired" if is_over and (stored == "pending" or kind == "call") else stored
+            fields = {"id": request_id, "kind": kind, "actor": actor, "state": state}
+            request = Request(**fields, deadline=stamp(deadline), **json.loads(body))
+            request.describe()
+            found.append(Row(request, stored, digest, salt))
     return found
 
 
-def get(transaction: Transaction, request_id: str) -> Request | None:
-    return next(iter(_select(transaction, "id = ? AND kind != 'grant'", request_id)), None)
+def get(transaction: Transaction, request_id: str) -> Row | None:
+    return next(iter(_select(transaction, "id = ?", request_id)), None)
+
+
+def has(transaction: Transaction, request_id: str) -> bool:
+    return bool(transaction.query("SELECT 1 FROM approval_requests WHERE id = ?", (request_id,)))
+
+
+def with_salt(transaction: Transaction, request_id: str) -> Row:
+    """The salt has a row of its own, because the first release refuses a field that is new.
+
+    That row's `state` is the kind of its request, so that a sweep passes over those of reviews.
+    """
+    transaction.execute(
+        "INSERT INTO approval_requests SELECT id || '/salt', 'salt', '', NULL, kind, deadline, ? "
+        "FROM approval_requests WHERE id = ? ON CONFLICT (id) DO NOTHING",
+        (os.urandom(16).hex(), request_id),
+    )
+    return _select(transaction, "id = ?", request_id)[0]
 
 
 def ids_like(transaction: Transaction, part: str) -> list[str]:
@@ -69,9 +109,15 @@ def ids_like(transaction: Transaction, part: str) -> list[str]:
     return [found for (found,) in transaction.query(sql, (f"{part}%", f"%{part}"))]
 
 
-def waiting(transaction: Transaction) -> list[Request]:
+def waiting(transaction: Transaction) -> list[Row]:
     where = "state = 'pending' AND deadline > ? AND deadline <= ? ORDER BY deadline, id"
     return _select(transaction, where, transaction.now, horizon(transaction))
+
+
+def live(transaction: Transaction) -> list[Row]:
+    """Those that wait for a person, or for their call."""
+    where = "deadline > ? AND (digest IS NOT NULL OR kind = 'review')"
+    return _select(transaction, where, transaction.now)
 
 
 def is_decided(transaction: Transaction, digest: str) -> bool:
@@ -80,26 +126,7 @@ def is_decided(transaction: Transaction, digest: str) -> bool:
     return bool(_select(transaction, where, digest, transaction.now))
 
 
-def request_for(
-    transaction: Transaction, draft: Request, digest: str, lifetime: float, cap: int
-) -> Request:
-    """The request for a call. One that lacks any of its reasons counts only as a veto."""
-    found = _for_call(transaction, draft.id, digest, lifetime)
-    for request in found:
-        if request.state == "vetoed" or set(draft.reasons) <= set(request.reasons):
-            return request
-    for request in found:
-        if request.state == "pending":
-            withdraw(transaction, request.id)
-    # Never the old id, which a person may be about to approve for the old reasons.
-    if get(transaction, draft.id):
-        draft = attrs.evolve(draft, id=new_id())
-    return add(transaction, draft, digest, lifetime, cap)
-
-
-def _for_call(
-    transaction: Transaction, call_id: str, digest: str, lifetime: float
-) -> list[Request]:
+def for_call(transaction: Transaction, call_id: str, digest: str, lifetime: float) -> list[Row]:
     """The request that this call opened before it asked, then the live ones for equal calls.
 
     Those that would outlast `lifetime` are dropped, or they would be valid when their day came.
@@ -116,6 +143,17 @@ def withdraw(transaction: Transaction, request_id: str) -> None:
     """End a request before its time. A veto stays, for the next such call."""
     sql = "UPDATE approval_requests SET deadline = ? WHERE id = ? AND state != 'vetoed'"
     transaction.execute(sql, (transaction.now, request_id))
+
+
+def void(transaction: Transaction, request_id: str) -> bool:
+    """End a request, whatever its state. False if it had ended."""
+    return bool(
+        transaction.query(
+            "UPDATE approval_requests SET deadline = ?, digest = NULL "
+            "WHERE id = ? AND digest IS NOT NULL RETURNING id",
+            (transaction.now, request_id),
+        )
+    )
 
 
 def add(
@@ -156,6 +194,10 @@ def _sweep(transaction: Transaction, lifetime: float) -> None:
     if last > now - MAX_LIFETIME:
         transaction.execute(f"DELETE {calls} deadline > ?", (horizon(transaction),))
     transaction.execute(f"DELETE {calls} deadline < ? AND deadline > ?", (now, now - _DRIFT))
+    transaction.execute(
+        "DELETE FROM approval_requests WHERE state = 'call' AND NOT EXISTS (SELECT "
+        "1 FROM approval_requests AS own WHERE own.id = substr(approval_requests.id, 1, 36))"
+    )
 
 
 def save(transaction: Transaction, request: Request) -> None:
@@ -175,6 +217,25 @@ def spend(transaction: Transaction, request_id: str, state: str, lifetime: float
             (request_id, state, transaction.now, horizon(transaction, lifetime)),
         )
     )
+
+
+def contents(transaction: Transaction) -> Iterator[tuple[str, Any]]:
+    """Each row's id, with the parts that quote a call or a review."""
+    sql = "SELECT id, body FROM approval_requests WHERE id > ? AND kind <> 'salt' ORDER BY id"
+    after = ""
+    while rows := transaction.query(f"{sql} LIMIT 200", (after,)):
+        for after, body in rows:
+            try:
+                kept = {name: part for name, part in json.loads(body).items() if name in _CONTENT}
+            except UNREADABLE:
+                kept = body
+            yield after, kept
+
+
+def delete(transaction: Transaction, ids: Collection[str]) -> None:
+    for row_id in ids:
+        sql = "DELETE FROM approval_requests WHERE id = ? OR id = ?"
+        transaction.execute(sql, (row_id, f"{row_id}/salt"))
 
 
 def _body(request: Request) -> str:

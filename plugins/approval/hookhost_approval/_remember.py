@@ -5,6 +5,7 @@ some grant of its actor and session. Grants are rows in the table of requests, b
 would keep the previous release from sharing the store.
 """
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +15,7 @@ import attrs
 
 from hookhost import Call, Effect, Transaction
 
-from ._queue import horizon, stamp
+from ._queue import UNREADABLE, horizon, stamp
 from ._request import Request
 from ._settings import Settings
 
@@ -40,6 +41,21 @@ class Remembered:
     channel: str
     decision: str | None
     """The audit id of the record of the decision, if there is a log."""
+
+
+@attrs.frozen
+class Grant:
+    """The row of a remembered approval, which is not yet known to agree with the log."""
+
+    shown: Remembered
+    keys: Sequence[str]
+    terms: object
+    salt: str
+
+
+def terms(actor: str, tool: str, offer: Mapping[str, Any]) -> object:
+    """All that a grant allows, which the record of its decision seals."""
+    return [actor, tool, *(offer[name] for name in ("session", "holder", "covers", "keys"))]
 
 
 def _digest(*parts: object) -> str:
@@ -98,7 +114,7 @@ def offer_for(call: Call, settings: Settings, shown: Sequence[str]) -> dict[str,
     }
 
 
-def add(transaction: Transaction, request: Request, decision: str | None) -> None:
+def add(transaction: Transaction, request: Request, decision: str | None, salt: str) -> None:
     offer, now = request.offer or {}, transaction.now
     transaction.execute(
         "DELETE FROM approval_requests WHERE kind = 'grant' AND deadline < ?", [now]
@@ -106,7 +122,10 @@ def add(transaction: Transaction, request: Request, decision: str | None) -> Non
     body = {
         name: getattr(request, name) for name in ("tool", "decided_by", "decided_at", "channel")
     }
-    body |= {name: offer[name] for name in ("session", "covers", "keys")} | {"decision": decision}
+    body |= {name: offer[name] for name in ("session", "covers", "keys")} | {
+        "decision": decision,
+        "salt": salt,
+    }
     transaction.execute(
         "INSERT INTO approval_requests VALUES (?, 'grant', ?, ?, 'approved', ?, ?)",
         (
@@ -119,37 +138,36 @@ def add(transaction: Transaction, request: Request, decision: str | None) -> Non
     )
 
 
-def _select(
-    transaction: Transaction, where: str, *params: Any
-) -> list[tuple[Remembered, set[str]]]:
+def _select(transaction: Transaction, where: str, *params: Any) -> list[Grant]:
     rows = transaction.query(
-        "SELECT id, actor, deadline, body FROM approval_requests "
+        "SELECT id, actor, digest, deadline, body FROM approval_requests "
         f"WHERE kind = 'grant' AND deadline > ? AND {where} ORDER BY deadline, id",
         (transaction.now, *params),
     )
     found = []
-    for row_id, actor, deadline, text in rows:
-        body = json.loads(text)
-        keys, grant_id = set(body.pop("keys")), row_id.removesuffix(_SUFFIX)
-        found.append((Remembered(id=grant_id, actor=actor, deadline=stamp(deadline), **body), keys))
+    for row_id, actor, holder, deadline, text in rows:
+        with contextlib.suppress(*UNREADABLE):
+            body = json.loads(text)
+            sealed = terms(actor, body["tool"], body | {"holder": holder})
+            keys, salt = [str(key) for key in body.pop("keys")], body.pop("salt", "")
+            grant_id = row_id.removesuffix(_SUFFIX)
+            shown = Remembered(id=grant_id, actor=actor, deadline=stamp(deadline), **body)
+            found.append(Grant(shown, keys, sealed, salt))
     return found
 
 
-def in_force(transaction: Transaction) -> list[Remembered]:
-    return [grant for grant, _ in _select(transaction, "deadline <= ?", horizon(transaction))]
+def get(transaction: Transaction, request_id: str) -> Grant | None:
+    return next(iter(_select(transaction, "id = ?", request_id + _SUFFIX)), None)
 
 
-def covering(transaction: Transaction, offer: Mapping[str, Any]) -> list[Remembered]:
-    """The grants that together cover all of a call's keys, or none."""
-    needed, used = set(offer["keys"]), []
+def in_force(transaction: Transaction) -> list[Grant]:
+    return _select(transaction, "deadline <= ?", horizon(transaction))
+
+
+def of_holder(transaction: Transaction, offer: Mapping[str, Any]) -> list[Grant]:
+    """Those of the same actor, session and rules."""
     latest = horizon(transaction, offer["seconds"])
-    for grant, keys in _select(
-        transaction, "digest = ? AND deadline <= ?", offer["holder"], latest
-    ):
-        if needed & keys:
-            needed -= keys
-            used.append(grant)
-    return [] if needed else used
+    return _select(transaction, "digest = ? AND deadline <= ?", offer["holder"], latest)
 
 
 def note_of(grants: Sequence[Remembered]) -> dict[str, Any]:
@@ -161,12 +179,7 @@ def note_of(grants: Sequence[Remembered]) -> dict[str, Any]:
     return first | {"state": "remembered"} | ({"also": more} if more else {})
 
 
-def all_stand(transaction: Transaction, note: Mapping[str, Any]) -> bool:
-    ids = [each["request"] + _SUFFIX for each in (note, *note.get("also", ()))]
-    return all(_select(transaction, "id = ?", row_id) for row_id in ids)
-
-
 def remove(transaction: Transaction, request_id: str) -> Remembered | None:
-    found = _select(transaction, "id = ?", request_id + _SUFFIX)
+    found = get(transaction, request_id)
     transaction.execute("DELETE FROM approval_requests WHERE id = ?", [request_id + _SUFFIX])
-    return found[0][0] if found else None
+    return found.shown if found else None

@@ -60,16 +60,6 @@ class Request:
         return "\n".join([*lines, f"Request {self.id}, open until {self.deadline}."])
 
 
-def obstacle(request: Request, name: str, groups: Sequence[str]) -> str | None:
-    """Why this person may not approve the request, if they may not."""
-    if not request.self_approval and name in (request.actor, request.account):
-        return f"{name} made this request, so somebody else must approve it."
-    if request.approvers and not set(request.approvers) & set(groups):
-        approvers = " or ".join(request.approvers)
-        return f"Only members of {approvers} may approve, and {name} is not in any of these groups."
-    return None
-
-
 def insist_pending(request: Request) -> None:
     if request.state == "expired":
         raise Denied(f"The request expired at {request.deadline}.", code="already_decided")
@@ -88,8 +78,9 @@ def summary(request: Request) -> dict[str, Any]:
 
 def not_found(request_id: str) -> Denied:
     return Denied(
-        f"There is no request {request_id[:80]!r} in this store; it may have expired. `hookhost "
-        "approvals` lists those that wait. Use the same --config as the server.",
+        f"There is no request {request_id[:80]!r} in this store; it may have expired, or "
+        "been edited there (`hookhost doctor` tells). `hookhost approvals` lists those that wait. "
+        "Use the same --config as the server.",
         code="not_found",
     )
 

@@ -79,15 +79,21 @@ def _texts(value: Any) -> Iterator[str]:
         yield value
 
 
-def lay_out(arguments: Mapping[str, Any]) -> list[str]:
-    """`name = value` lines. Short values are always whole, and long ones share what is left."""
-    rows = _open_up([(_name(key), value, _json(value)) for key, value in arguments.items()])
+def lay_out(arguments: Mapping[str, Any], *, blocks: bool = True) -> list[str]:
+    """`name = value` lines. Short values are always whole, and long ones share what is left.
+
+    Without `blocks`, text of several lines stays JSON, as in the first release.
+    """
+    rows = [(_name(key), value, _json(value)) for key, value in arguments.items()]
+    rows = _open_up(rows, edits=blocks)
     left, room = _ROOM, _ROOM
     sizes = sorted(len(_spell(text[: _ROOM + 1])) for *_, text in rows)
     for done, size in enumerate(sizes):
         if size > (room := left // (len(sizes) - done)):
             break
         left -= size
+    if not blocks:
+        return [f"{fit(name, _NAME_ROOM)} = {fit(text, room)}" for name, _, text in rows]
     texts = {name: value for name, value, _ in rows if isinstance(value, str)}
     shown = {name: _value(fit(name, _NAME_ROOM), value, text, room) for name, value, text in rows}
     for old in texts:
@@ -159,14 +165,14 @@ def _line(mark: str, text: str, room: int) -> str:
     return f"{mark} {indent}{fit(text[depth:], room)}" if text else mark
 
 
-def _open_up(rows: list[tuple[str, Any, str]]) -> list[tuple[str, Any, str]]:
+def _open_up(rows: list[tuple[str, Any, str]], *, edits: bool) -> list[tuple[str, Any, str]]:
     """Give the members of long lists and objects their own lines, shallowest first."""
     for _ in range(4):
         opened: list[tuple[str, Any, str]] = []
         lines = len(rows)
         for name, value, text in rows:
             is_long = isinstance(value, dict | list) and (
-                len(text) > _SHORT or _HOLDS_AN_EDIT.search(text)
+                len(text) > _SHORT or (edits and _HOLDS_AN_EDIT.search(text))
             )
             if not is_long or lines + len(value) - 1 > _MAX_LINES:
                 opened.append((name, value, text))

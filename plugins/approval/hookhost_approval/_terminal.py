@@ -21,6 +21,8 @@ def terminal_command(host: Host, *words: str) -> str:
     variables = {}
     if os.environ.get("HOOKHOST_HOME"):
         variables["HOOKHOST_HOME"] = host.data_dir
+    if site := os.environ.get("HOOKHOST_SITE"):  # It may name the store.
+        variables["HOOKHOST_SITE"] = Path(site).absolute()
     set_in_code = not host.config_path and host.store.path != host.data_dir / "hookhost.db"
     if host.store.path and (set_in_code or os.environ.get("HOOKHOST_RECEIPT_DB")):
         variables["HOOKHOST_RECEIPT_DB"] = host.store.path

@@ -13,10 +13,18 @@ def instructions(host: Host, request: Request) -> str:
     if request.approvers:
         who += f" (a member of {' or '.join(request.approvers)})"
     lasting = " (with --remember, their yes lasts for this session)" if request.offer else ""
-    return (
-        f"Ask {who} to run this in their own terminal before {request.deadline}{lasting}, and do "
-        f"not run it yourself:\n{terminal_command(host, 'approve', request.id)}"
+    page = (
+        f"A person can decide it in the console, at {url}\n" if (url := link(host, request)) else ""
     )
+    return (
+        f"{page}Ask {who} to run this in their own terminal before {request.deadline}{lasting}, "
+        f"and do not run it yourself:\n{terminal_command(host, 'approve', request.id)}"
+    )
+
+
+def link(host: Host, request: Request) -> str | None:
+    console = host.plugins.get("console")
+    return console.link(request.id) if console else None
 
 
 def waits(host: Host, request: Request, *, declined: bool) -> Denied:

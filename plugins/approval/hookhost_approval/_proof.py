@@ -1,0 +1,194 @@
+"""Holds each stored request to its signed records, since others may be able to edit the store.
+
+`approval.requested` seals what a person will be shown and the call that it stands for, and the
+decision's record seals both again. A row that disagrees with them counts for nothing.
+
+A request from the first release, or from a server without the audit plugin, has no record of its
+own. It may be decided, and then counts only for a call that would be shown in the same words.
+"""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import Any
+
+import attrs
+
+from hookhost import Call, Transaction
+from hookhost_audit import Audit
+
+from ._queue import Row
+from ._request import Request, summary
+
+Record = dict[str, Any]
+REQUESTED, WITHDRAWN = "approval.requested", "approval.withdrawn"
+_DECISIONS = ("approval.approved", "approval.vetoed")
+_SHOWN = ("id", "kind", "actor", "account", "tool", "arguments", "reasons", "effects", "details")
+_RULES = ("approvers", "self_approval", "offer")
+_MAX_CACHED = 4096
+
+
+def salted(salt: str, value: Any) -> str:
+    """The salt goes with the row, so a record that stays for good lets nobody guess arguments."""
+    return hashlib.sha256(json.dumps([salt, value], sort_keys=True).encode()).hexdigest()
+
+
+def seal(row: Row) -> dict[str, Any]:
+    """What a record says, to bind itself to this very request."""
+    request, salt = row.request, row.salt or ""
+    shown = {name: getattr(request, name) for name in (*_SHOWN, *_RULES)}
+    sealed = {"deadline": request.deadline, "shown_digest": salted(salt, shown)}
+    if row.digest:
+        sealed["call_digest"] = salted(salt, row.digest)
+    if request.veto_reason:
+        sealed["reason_digest"] = salted(salt, request.veto_reason)
+    return sealed
+
+
+def about(request: Request) -> dict[str, Any]:
+    return {"kind": request.kind, "tool": request.tool, "requester": request.actor}
+
+
+def seconds_of(record: Record) -> float:
+    return datetime.fromisoformat(record["time"]).timestamp()
+
+
+@attrs.frozen
+class Proven:
+    """A row that agrees with the log. Without the audit plugin, every row does."""
+
+    request: Request
+    opened: Record | None = None
+    decision: Record | None = None
+
+
+class Proofs:
+    def __init__(self, audit: Audit) -> None:
+        self.audit = audit
+        self._opened: dict[str, Record] = {}
+        self._clear_until: dict[tuple[str, str], int] = {}
+
+    def record_request(self, transaction: Transaction, row: Row, call: Call) -> None:
+        data = {"request": row.request.id} | about(row.request) | seal(row)
+        self.audit.append(transaction, REQUESTED, data, call=attrs.evolve(call, id=row.request.id))
+
+    def check(self, transaction: Transaction, row: Row, *, quickly: bool = False) -> Proven | None:
+        """None if the row was forged or edited. `quickly` does not look for a hidden decision."""
+        request, sealed = row.request, seal(row)
+        found = self.audit.records(transaction, type=REQUESTED, call=request.id)
+        opened = found[-1] if found else None
+        if opened and not (
+            opened["type"] == REQUESTED
+            and self._is_signed(transaction, opened)
+            and _binds(opened["data"], sealed)
+        ):
+            return None
+        if row.stored_state == "pending":
+            hidden = opened and not quickly and self._decision(transaction, request, opened)
+            return None if hidden or len(summary(request)) > 2 else Proven(request, opened)
+        decision = self._decision(transaction, request, opened)
+        if not decision or self.audit.signed(transaction, decision["id"]) != decision:
+            return None
+        data, said = decision["data"], summary(attrs.evolve(request, state=row.stored_state))
+        expected = dict.fromkeys(("decided_by", "decided_at", "channel")) | said | about(request)
+        agrees = (
+            decision["type"] == f"approval.{row.stored_state}"
+            and all(data.get(name) == value for name, value in expected.items())
+            and sealed.get("reason_digest") in (None, data.get("reason_digest"))
+            # The first release's decisions name the request, and have no seal.
+            and ("shown_digest" not in data or _binds(data, sealed))
+        )
+        return Proven(request, opened, decision) if agrees else None
+
+    def _is_signed(self, transaction: Transaction, record: Record) -> bool:
+        if self._opened.get(record["id"]) != record:
+            if self.audit.signed(transaction, record["id"]) != record:
+                return False
+            _remember(self._opened, record["id"], record)
+        return True
+
+    def _decision(
+        self, transaction: Transaction, request: Request, opened: Record | None
+    ) -> Record | None:
+        """The first one counts, as a request is decided once."""
+        start = [opened] if opened else self.audit.records(transaction, id=request.id, limit=1)
+        # A call that was decided in its client is recorded only after that decision.
+        is_early = opened or (start and start[0].get("code") == "approval_required")
+        after = start[0]["position"] if is_early else -1
+        found = []
+        for kind in _DECISIONS:
+            for record in self._records(transaction, kind, after):
+                if (
+                    isinstance(data := record.get("data"), dict)
+                    and data.get("request") == request.id
+                ):
+                    found.append(record)
+                    break
+                if opened and record["time"][:19] > opened["data"]["deadline"]:
+                    break
+        return min(found, key=lambda record: record["position"], default=None)
+
+    def _records(self, transaction: Transaction, kind: str, after: int) -> Iterator[Record]:
+        while page := self.audit.records(transaction, type=kind, after=after, limit=100):
+            yield from page
+            after = page[-1]["position"]
+
+    def is_unused(self, transaction: Transaction, decision: Record, reading: bool) -> bool:
+        """Whether no call has run on this approval, and nobody has taken it back."""
+        request = decision["data"]["request"]
+
+        def ends_it(record: Record) -> bool:
+            if record["type"] in (WITHDRAWN, *_DECISIONS):
+                return bool(record["data"].get("request") == request)
+            note = record.get("notes", {}).get("approval")
+            ran = (
+                record["type"] == "intent"
+                or record.get("ran")
+                or record.get("outcome") == "allowed"
+            )
+            used = isinstance(note, dict) and note.get("request") == request
+            return bool(ran and used and note.get("state") != "remembered")
+
+        return self._nothing_since(transaction, decision, request, ends_it, reading)
+
+    def is_not_withdrawn(self, transaction: Transaction, decision: Record, reading: bool) -> bool:
+        def ends_it(record: Record) -> bool:
+            request = decision["data"]["request"]
+            return bool(record["type"] == WITHDRAWN and record["data"].get("request") == request)
+
+        return self._nothing_since(transaction, decision, WITHDRAWN, ends_it, reading)
+
+    def _nothing_since(
+        self,
+        transaction: Transaction,
+        decision: Record,
+        mention: str,
+        ends_it: Callable[[Record], bool],
+        reading: bool,
+    ) -> bool:
+        """It goes on from where the last read ended, which keeps a write short. What a write
+        sees may yet be undone, so that moves the place no further."""
+        key = decision["id"], mention
+        start = self._clear_until.get(key, decision["position"] + 1)
+        found, size = self.audit.signed_since(transaction, start, mention)
+        if any(map(ends_it, found)):
+            return False
+        if reading:
+            _remember(self._clear_until, key, size)
+        return True
+
+
+def _binds(data: dict[str, Any], sealed: dict[str, Any]) -> bool:
+    """A request may end early, and loses its call's digest once that call has had its answer."""
+    return bool(
+        data.get("shown_digest") == sealed["shown_digest"]
+        and sealed.get("call_digest") in (None, data.get("call_digest"))
+        and sealed["deadline"] <= data["deadline"]
+    )
+
+
+def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
+    if len(cache) >= _MAX_CACHED:
+        cache.clear()
+    cache[key] = value

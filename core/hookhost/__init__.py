@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from ._programs.child import start_program as start_program
     from ._programs.environment import find_program as find_program
     from ._programs.process_groups import own_process_group as own_process_group
+    from ._programs.run import check_after_wait as check_after_wait
     from ._programs.run import run_program as run_program
     from ._store.store import Store as Store
     from ._store.transaction import Transaction as Transaction
@@ -59,7 +60,7 @@ else:  # Hidden from type checkers, which would accept any misspelt name.
             "_programs.child": "Program start_program",
             "_programs.environment": "find_program",
             "_programs.process_groups": "own_process_group",
-            "_programs.run": "run_program",
+            "_programs.run": "check_after_wait run_program",
             "_store.store": "Store",
             "_store.transaction": "Transaction",
         }.items()

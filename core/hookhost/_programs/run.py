@@ -2,10 +2,11 @@
 
 import asyncio
 import contextlib
+import contextvars
 import os
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 import attrs
 
@@ -15,6 +16,14 @@ from .child import Receive, start_program
 from .environment import ProgramRules, current_rules, find_program
 
 _FLUSH_SECONDS = 0.25
+_Check = Callable[[], Awaitable[None]]
+_checks: contextvars.ContextVar[tuple[_Check, ...]] = contextvars.ContextVar("checks", default=())
+
+
+def check_after_wait(check: _Check) -> None:
+    """From an `async def` hook of a call: await `check` whenever one of that call's programs has
+    had to wait for `[host] max_programs`. If it raises, the program does not start."""
+    _checks.set((*_checks.get(), check))
 
 
 class _Output:
@@ -64,8 +73,10 @@ async def run_program(
     rules, runs = current_rules()
     out, err = _Output(max_output, on_stdout), _Output(max_output, on_stderr)
     feed = stdin.encode() if isinstance(stdin, str) else stdin
-    await _take_slot(rules, timeout)
+    has_waited = await _take_slot(rules, timeout)
     try:
+        for check in _checks.get() if has_waited else ():
+            await check()
         program = start_program(
             argv,
             on_stdout=out.receive,
@@ -112,9 +123,10 @@ async def run_program(
     )
 
 
-async def _take_slot(rules: ProgramRules, timeout: float) -> None:
+async def _take_slot(rules: ProgramRules, timeout: float) -> bool:
+    """Returns whether it had to wait."""
     # Polled, because a plain tool may call this on an event loop of its own.
-    deadline = time.monotonic() + timeout
+    deadline, has_waited = time.monotonic() + timeout, False
     while not rules.slots.acquire(blocking=False):
         if time.monotonic() > deadline:
             raise ToolError(
@@ -122,6 +134,8 @@ async def _take_slot(rules: ProgramRules, timeout: float) -> None:
                 code="busy",
             )
         await asyncio.sleep(0.01)
+        has_waited = True
+    return has_waited
 
 
 def _check_interpreter(program: str, path: str | None) -> None:

@@ -1,7 +1,8 @@
 """A signed, tamper-evident log of every call, with receipts that anyone can check."""
 
 from ._account import terminal_account
+from ._mentions import Mentions
 from ._plugin import Audit
 from ._read import Proof, RecordedCall
 
-__all__ = ["Audit", "Proof", "RecordedCall", "terminal_account"]
+__all__ = ["Audit", "Mentions", "Proof", "RecordedCall", "terminal_account"]

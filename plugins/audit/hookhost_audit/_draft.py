@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import orjson
@@ -16,6 +16,7 @@ import orjson
 from hookhost import Call, HookhostError, Host, Outcome
 
 from ._canonical import canonical, quickly, slowly
+from ._formats import kept_digest, kept_salt
 
 WITHHELD = "[withheld]"
 _MAX_ANNOTATIONS = 2048
@@ -38,6 +39,11 @@ class Settings:
     sync_all: bool = False
     key_file: Path | None = None
     key: str | None = attrs.field(default=None, repr=False)
+
+    tightens: ClassVar[dict[str, Any]] = {
+        **dict.fromkeys(["keep_results", "key", "key_file"], "free"),
+        **dict.fromkeys(["max_bytes", "sync_all"], "more"),
+    }
 
     def __attrs_post_init__(self) -> None:
         if not 1 <= self.max_bytes <= 2**24:
@@ -224,6 +230,10 @@ class Draft:
                 self._content[name] = clean
                 if clean != value:
                     self._content.setdefault("altered", {})[name] = "redacted"
+            if name == "arguments":
+                state = self._content.get("altered", {}).get(name, "exact")
+                text = self._content[name].encode() if state == "cut" else data
+                self._fields["kept_digest"] = kept_digest(kept_salt(self._salt), state, text)
         return self._digest(data)
 
     def _without_copies(self, name: str, value: Any, clean: Any) -> Any:

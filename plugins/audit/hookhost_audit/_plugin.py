@@ -19,6 +19,7 @@ from hookhost import (
 )
 
 from . import _proven, _read
+from ._account import terminal_account
 from ._canonical import canonical
 from ._draft import Draft, Entry, Settings, os_user
 from ._keys import GivenKeys, OwnKeys
@@ -83,7 +84,8 @@ class Audit:
         _check_type(type)
         if not isinstance(data, Mapping) or len(canonical({"data": data})) > MAX_DATA_BYTES:
             raise ValueError("a record's data is a JSON object of up to 1 MiB")
-        record = {**self._who(actor, call), "type": type, "id": new_id(), "data": data}
+        who = self._who(actor or (call or self._host).actor, call)
+        record = {**who, "type": type, "id": new_id(), "data": data}
         self._write((record, None), False, transaction)
         return str(record["id"])
 
@@ -107,6 +109,13 @@ class Audit:
             after: For the next page, the `position` of the last record of this one.
         """
         return _read.records(transaction, id=id, type=type, call=call, after=after, limit=limit)
+
+    def may_begin(self, transaction: Transaction) -> bool:
+        """False if a record would begin a shared store's log with a key that is made here, which
+        a server elsewhere would then lack. Leave a record that can wait to the first call."""
+        path = self._host.store.path
+        is_own = self._host.store.in_memory or (path and path.is_relative_to(self._host.data_dir))
+        return bool(is_own or isinstance(self._log.keys, GivenKeys) or transaction.query(HEAD))
 
     def newest_sql(self, type: str) -> str:
         """SQL for the position of the newest record of a type of yours, which is NULL at first.
@@ -155,8 +164,9 @@ class Audit:
         return proof
 
     def _who(self, actor: str | None = None, call: Call | None = None) -> dict[str, Any]:
-        source = call or self._host
-        who = {"actor": actor or source.actor, "session": source.session, "os_user": os_user()}
+        """By default the person at the terminal, for this plugin's commands."""
+        actor, session = actor or terminal_account()[0], (call or self._host).session
+        who = {"actor": actor, "session": session, "os_user": os_user()}
         return who | {"call": call.id} if call else who
 
     def _write(self, entry: Entry, durable: bool, transaction: Transaction) -> None:
@@ -211,6 +221,16 @@ class Audit:
     @hookimpl
     async def before_reload(self, edit: Mapping[str, Any]) -> Callable[[Transaction], object]:
         return lambda transaction: self.append(transaction, "config.reloaded", edit)
+
+    @hookimpl
+    async def check_ready(self) -> None:
+        def check(transaction: Transaction) -> None:
+            if transaction.query(HEAD) or transaction.query("SELECT 1 FROM audit_log LIMIT 1"):
+                self._log.open(transaction)
+            elif isinstance(self._log.keys, GivenKeys):
+                self._log.first_key()
+
+        await self._host.store.write(check)  # Marks are read under the lock.
 
     @hookimpl
     async def check_health(self) -> list[Finding]:

@@ -10,7 +10,17 @@ from typing import Any
 
 import attrs
 
-from hookhost import Call, Denied, Finding, HookhostError, Host, Transaction, hookimpl, new_id
+from hookhost import (
+    Call,
+    Denied,
+    Finding,
+    HookhostError,
+    Host,
+    Transaction,
+    check_after_wait,
+    hookimpl,
+    new_id,
+)
 
 from . import _findings, _ledger
 from ._dev import RealStore
@@ -69,7 +79,7 @@ class Freezes:
                 id=freeze_id, actor=actor, tool=tool, reason=reason, by=by, at=at, channel=channel
             )
             _ledger.add(transaction, freeze)
-            if audit:
+            if audit and audit.may_begin(transaction):
                 audit.append(transaction, SET, to_data(freeze), actor=by)
             return freeze
 
@@ -92,12 +102,17 @@ class Freezes:
         check_text("channel", channel)
 
         def write(transaction: Transaction) -> Freeze:
+            if (audit := self._host.plugins.get("audit")) and not audit.may_begin(transaction):
+                raise HookhostError(
+                    "This store has no audit log yet, and lifting needs one. Run `hookhost key` "
+                    "where the servers' key is to be, and lift it there."
+                )
             self._record_owed(transaction)
             in_force = self._state(transaction).in_force
             if not (freeze := next((each for each in in_force if each.id == id), None)):
                 raise Denied("That freeze is not in force. It may be lifted.", code="not_found")
             _ledger.remove(transaction, freeze)
-            if audit := self._host.plugins.get("audit"):
+            if audit:
                 data = {"id": id, "actor": freeze.actor, "tool": freeze.tool, "channel": channel}
                 audit.append(transaction, LIFTED, data, actor=by)
             return freeze
@@ -117,7 +132,7 @@ class Freezes:
         _refuse_if_covered(call, self._state(transaction).in_force)
 
     async def refuse_if_frozen(self, call: Call) -> None:
-        """As `check`, in a read of its own. A tool may call it after a long wait."""
+        """As `check`, in a read of its own."""
         store = self._host.store
         if store.path is None or os.path.lexists(store.path):
             await store.read(lambda transaction: self.check(transaction, call))
@@ -135,11 +150,12 @@ class Freezes:
         return state
 
     def _record_owed(self, transaction: Transaction) -> None:
-        """We cannot know who wrote a row. So the record is ours, and only reports that name."""
+        """We cannot know who wrote a row. So the record says that the name is as reported."""
         self._state(transaction)
-        if audit := self._host.plugins.get("audit"):
+        if (audit := self._host.plugins.get("audit")) and audit.may_begin(transaction):
             for freeze in self._owed.values():
-                audit.append(transaction, SET, to_data(freeze) | {"reported": True}, actor="host")
+                data = to_data(freeze) | {"reported": {"by": freeze.by, "at": freeze.at}}
+                audit.append(transaction, SET, data, actor=f"{freeze.by} (as reported)")
 
     @hookimpl
     async def check_call(self, call: Call) -> None:
@@ -157,12 +173,13 @@ class Freezes:
         """In the commit that lets the call run, so that no call is admitted after a freeze."""
         if self._real_store:
             _refuse_if_covered(call, await self._real_store.in_force())
+        check_after_wait(functools.partial(self.refuse_if_frozen, call))
         if "audit" in self._host.plugins:
             return lambda transaction: self.check(transaction, call)
         await self.refuse_if_frozen(call)  # There may be no commit to join.
         return None
 
-    @hookimpl
+    @hookimpl(trylast=True)  # After the call's own record, which may be the log's first.
     async def after_call(self) -> Callable[[Transaction], None] | None:
         return self._record_owed if self._owed else None
 

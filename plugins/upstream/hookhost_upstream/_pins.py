@@ -1,13 +1,18 @@
 """The definition that each tool is held to, shared by every process on the store."""
 
+import contextlib
 import difflib
 import hashlib
 import json
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from hookhost import Transaction
+from hookhost import HookhostError, Transaction
+
+if TYPE_CHECKING:
+    from hookhost_audit import Audit
 
 MIGRATIONS = (
     """CREATE TABLE upstream_pins (
@@ -19,6 +24,9 @@ _MAX_PINNED_CHARS = 64 * 2**20
 # Whoever holds a changed tool says so again each minute, so an older sighting is over.
 _SIGHTING_SECONDS = 180
 _TAKEN = '{"note": "This name has belonged to another server."}'
+_LOST = '{"note": "The pinned definition was deleted or edited in the store."}'
+PINNED, ACCEPTED = "upstream.pinned", "upstream.accepted"
+_PINS_IN_A_RECORD = 2000
 
 
 @attrs.frozen
@@ -52,39 +60,86 @@ TAKEN = digest(_TAKEN)
 """The pin of a name that a known server has begun to list, and another server had before."""
 
 
-def digests(transaction: Transaction, server: str) -> dict[str, str]:
+def _on_record(transaction: Transaction, server: str, audit: "Audit | None") -> dict[str, str]:
+    """The pins that the log has. They overrule the rows, which others may be able to edit."""
+    if audit is None:
+        return {}
+    found = []
+    for kind in (PINNED, ACCEPTED):
+        after = -1
+        while page := audit.records(transaction, type=kind, after=after, limit=20):
+            found += [each for each in page if _is_about(each, server)]
+            after = page[-1]["position"]
+    pins: dict[str, str] = {}
+    for each in sorted(found, key=lambda each: each["position"]):
+        is_signed = True
+        with contextlib.suppress(HookhostError):  # No key: such a process can run no call.
+            is_signed = audit.signed(transaction, each["id"]) == each
+        pins |= each["data"]["pins"] if is_signed else dict.fromkeys(each["data"]["pins"], TAKEN)
+    return pins
+
+
+def _is_about(record: dict[str, Any], server: str) -> bool:
+    data = record.get("data")
+    is_pins = record["type"] in (PINNED, ACCEPTED) and isinstance(data, dict)
+    return is_pins and record["data"].get("server") == server and "pins" in record["data"]
+
+
+def _rows(transaction: Transaction, server: str) -> dict[str, str]:
     rows = transaction.query("SELECT tool, digest FROM upstream_pins WHERE server = ?", (server,))
     return dict(rows)
 
 
-def definition(transaction: Transaction, server: str, tool: str) -> str:
+def digests(transaction: Transaction, server: str, audit: "Audit | None" = None) -> dict[str, str]:
+    return _rows(transaction, server) | _on_record(transaction, server, audit)
+
+
+def lack_a_record(transaction: Transaction, server: str, audit: "Audit | None") -> bool:
+    """As do the pins of the first release, and those made without the key."""
+    if audit is None or not audit.may_begin(transaction):
+        return False
+    return bool(_rows(transaction, server).keys() - _on_record(transaction, server, audit))
+
+
+def definition(transaction: Transaction, server: str, tool: str, pin: str | None = None) -> str:
     sql = "SELECT definition FROM upstream_pins WHERE server = ? AND tool = ?"
-    return str(transaction.query(sql, (server, tool))[0][0])
+    text = next((str(text) for (text,) in transaction.query(sql, (server, tool))), _LOST)
+    return text if pin in (None, digest(text)) else _LOST
 
 
-def record(transaction: Transaction, server: str, seen: Mapping[str, str]) -> dict[str, str]:
+def record(
+    transaction: Transaction, server: str, seen: Mapping[str, str], audit: "Audit | None" = None
+) -> dict[str, str]:
     """Pin what is new, note what differs, and return the server's digests. No pin ever goes."""
-    pinned = digests(transaction, server)
+    signed = _on_record(transaction, server, audit)
+    pinned = _rows(transaction, server) | signed
     sql = "SELECT COALESCE(SUM(LENGTH(definition)), 0) FROM upstream_pins WHERE server = ?"
     has_room = transaction.query(sql, (server,))[0][0] < _MAX_PINNED_CHARS
     # Clients and rules know a tool by its name alone, so to them this would be a changed tool.
     sql = "SELECT tool FROM upstream_pins WHERE server <> ? AND server NOT LIKE ?"
     shares_names = pinned and "#" not in server  # An adopted server has its client to itself.
     taken = {tool for (tool,) in transaction.query(sql, (server, "%#%"))} if shares_names else set()
-    for tool, definition in seen.items():
+    insert = "INSERT INTO upstream_pins VALUES (?, ?, ?, ?, NULL, NULL) ON CONFLICT DO NOTHING"
+    for tool, text in seen.items():
         if tool not in pinned and has_room and len(pinned) < MAX_PINS:
-            first = _TAKEN if tool in taken else definition
+            first = _TAKEN if tool in taken else text
             pinned[tool] = digest(first)
+            transaction.execute(insert, (server, tool, pinned[tool], first))
+        if tool in pinned and pinned[tool] != digest(text):
+            kept = definition(transaction, server, tool, pinned[tool])
+            transaction.execute(insert, (server, tool, pinned[tool], kept))
             transaction.execute(
-                "INSERT INTO upstream_pins VALUES (?, ?, ?, ?, NULL, NULL)",
-                (server, tool, pinned[tool], first),
+                "UPDATE upstream_pins SET digest = ?, definition = ?, changed_to = ?, "
+                "changed_seen = ? WHERE server = ? AND tool = ?",
+                (pinned[tool], kept, text, transaction.now, server, tool),
             )
-        if tool in pinned and pinned[tool] != digest(definition):
-            transaction.execute(
-                "UPDATE upstream_pins SET changed_to = ?, changed_seen = ? "
-                "WHERE server = ? AND tool = ?",
-                (definition, transaction.now, server, tool),
-            )
+    new = [(tool, pin) for tool, pin in pinned.items() if tool not in signed]
+    if new and audit and audit.may_begin(transaction):
+        # Without the key, the rows must do until a process that has it starts the server.
+        with contextlib.suppress(HookhostError, ValueError):
+            for start in range(0, len(new), _PINS_IN_A_RECORD):
+                pins = dict(new[start : start + _PINS_IN_A_RECORD])
+                audit.append(transaction, PINNED, {"server": server, "pins": pins}, actor="host")
     return pinned
 
 
@@ -101,11 +156,21 @@ def changes(transaction: Transaction, held: Mapping[str, Collection[str]]) -> li
     ]
 
 
-def accept(transaction: Transaction, change: Change) -> bool:
+def accept(
+    transaction: Transaction,
+    change: Change,
+    audit: "Audit | None" = None,
+    by: str | None = None,
+    channel: str = "python",
+) -> bool:
     """Pin exactly the definition that was shown, unless the pin it was compared with has moved."""
-    now_pinned = digests(transaction, change.server).get(change.tool)
-    if now_pinned not in (digest(change.pinned), digest(change.current)):
+    old, new = digests(transaction, change.server, audit).get(change.tool), digest(change.current)
+    was_shown = old and change.pinned == definition(transaction, change.server, change.tool, old)
+    if not (was_shown or old == new):
         return False
+    if audit:
+        data = {"server": change.server, "pins": {change.tool: new}, "was": old, "channel": channel}
+        audit.append(transaction, ACCEPTED, data, actor=by)
     transaction.execute(
         "UPDATE upstream_pins SET digest = ?, definition = ? WHERE server = ? AND tool = ?",
         (digest(change.current), change.current, change.server, change.tool),

@@ -68,6 +68,7 @@ async def test_an_outcome_says_who_did_what_and_commits_to_the_content(store_loc
     assert kept == {"salt": kept["salt"], "arguments": {"path": "é", "ratio": 2.0}}
     assert abs(datetime.now(UTC) - datetime.fromisoformat(outcome.pop("time"))).days == 0
     assert outcome.pop("duration_us") > 0
+    assert len(outcome.pop("kept_digest")) == 64
     sent = {name: value for name, value in result.to_json().items() if name != "_meta"}
     assert outcome == {
         "version": 1,

@@ -4,6 +4,7 @@
 # quick and `python -m hookhost` can drop the working directory from the path first.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from ._config.site import Site as Site
     from ._doors.http_routes import serve_routes as serve_routes
     from ._doors.server import create_server as create_server
     from ._hookspecs import hookimpl as hookimpl
@@ -46,6 +47,7 @@ else:  # Hidden from type checkers, which would accept any misspelt name.
         name: module
         for module, names in {
             "_doors.http_routes": "serve_routes",
+            "_config.site": "Site",
             "_doors.server": "create_server",
             "_hookspecs": "hookimpl",
             "_host.host": "Host handle_tool_call",

@@ -23,8 +23,8 @@ def stub_tool(name: str, *, read_only: bool = False) -> Tool:
 
 
 def make_host(*plugins: Any, config: Mapping[str, Any] | None = None) -> Host:
-    """A host with exactly these plugins and tools, and a store in memory. Use `async with`."""
-    read = Config.resolve(ConfigFile.load(config or {}))
+    """A host with exactly these plugins and tools, no site config, and a store in memory."""
+    read = Config.resolve(ConfigFile.load(config or {}, site=False))
     if read.host.store in (None, ":memory:"):  # Or HOOKHOST_RECEIPT_DB could name a real log.
         read = attrs.evolve(read, store=None)
     return Host(select_plugins(read, plugins, installed=False))

@@ -39,6 +39,11 @@ class Adopted:
         kept = {name: table for name, table in tables.items() if name != "commands"}
         return kept | {"upstream": {self.name: {**tuning, **server, "adopted": origin}}}
 
+    def for_a_site(self, tables: dict[str, Any]) -> dict[str, Any]:
+        """Of a site's servers and commands, only its settings for this adopted server."""
+        own = tables.get("upstream", {}).get(self.name)
+        return self(tables) if isinstance(own, dict) and own.get("adopted") is True else {}
+
 
 def _remote() -> dict[str, Any]:
     headers = {}

@@ -70,7 +70,8 @@ def _describe(host: Host, plugin: Candidate) -> dict[str, Any]:
 def plugins(config: str | None, enable: Sequence[str], actor: str | None, as_json: bool) -> None:
     """List the installed plugins, why each is on or off, and the order of their hooks."""
     claim_stdout()
-    chosen = select_plugins(Config.resolve(ConfigFile.load(named_config(config), enable), actor))
+    file = ConfigFile.load(named_config(config), enable, lenient=True)
+    chosen = select_plugins(Config.resolve(file, actor))
     host = Host(chosen)
     found = [_describe(host, plugin) for plugin in chosen.candidates.values()]
     order = {hook: names for hook, names in host.hooks.items() if names}

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -22,6 +23,7 @@ from .._plugins.selection import Faults, select_plugins
 from .._programs.run import run_program
 from .._runtime.streams import claim_stdout
 from .helpers import config_option, enable_option, json_option, named_config
+from .site import site_findings
 from .terminal import echo, echo_json
 
 _NOT_PLAIN = ("oneOf", "anyOf", "allOf", "not", "if", "enum", "$ref")
@@ -49,7 +51,7 @@ class _Report(Faults):
 
 def _load_host(named: str | None, enable: Sequence[str], report: _Report) -> Host | None:
     """A host with the plugins that load, or None if the config does not say where its store is."""
-    file = ConfigFile.load({})
+    file = ConfigFile.load({}, site=False)
     with report.checking("config"):
         file = ConfigFile.load(named, enable)
         found = file.path or f"None at {config_path(named)[0]}, so the defaults apply."
@@ -57,9 +59,14 @@ def _load_host(named: str | None, enable: Sequence[str], report: _Report) -> Hos
         if file.path is None and os.path.isfile("hookhost.toml"):
             cause = "The hookhost.toml in this folder is not read: a cloned one could be anybody's."
             report.warning("config", cause, "Name it with --config.")
-        return Host(select_plugins(Config.resolve(file), faults=report))
+        host = Host(select_plugins(Config.resolve(file), faults=report))
+        if file.site:
+            for check, finding in site_findings(file.site, host):
+                report.add(check, finding)
+        return host
     with report.checking("plugins"):  # Their faults are worth knowing all the same.
-        defaults = Config.resolve(attrs.evolve(file, tables=file.tables | {"host": {}}))
+        user = attrs.evolve(file.user, tables=file.user.tables | {"host": {}})
+        defaults = Config.resolve(ConfigFile(user.tables, user, file.source))
         Host(select_plugins(attrs.evolve(defaults, store=None), faults=report))
     return None
 
@@ -198,6 +205,7 @@ def doctor(config: str | None, enable: Sequence[str], as_json: bool) -> None:
     Exits with 1 if there is a problem. Warnings alone exit with 0.
     """
     claim_stdout()
+    logging.getLogger("hookhost.site").setLevel(logging.ERROR)  # They are among the findings.
     findings = asyncio.run(_examine(named_config(config), enable)).findings
     if as_json:
         echo_json([{"check": check, **attrs.asdict(finding)} for check, finding in findings])

@@ -80,7 +80,7 @@ def pass_host(
             config: str | None, enable: Sequence[str] = (), actor: str | None = None, **options: Any
         ) -> None:
             claim_stdout()
-            file = ConfigFile.load(named_config(config), (*always, *enable), edit)
+            file = ConfigFile.load(named_config(config), (*always, *enable), edit, lenient=True)
             read = Config.resolve(file, actor)
             chosen = select_plugins(read, plugins, tools=tools, only=only, also=also)
             if without:

@@ -1,27 +1,18 @@
-"""Finds and reads the one TOML file."""
+"""Finds the user's config and the site's, and reads them as one."""
 
-import itertools
 import os
-import re
-import tomllib
-import typing
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
 from .._model.errors import HookhostError
-from .._model.text import decode_text
-from .structure import check_keys, structure
-
-MAX_CONFIG_BYTES = 4 * 2**20
-# `${NAME}`, and the forms that people copy from a client's file: `${env:NAME}`, `${NAME:-text}`.
-_VARIABLE = re.compile(
-    r"\$(?P<escaped>\$?)\{(?P<env>env:)?(?P<name>[A-Za-z_][A-Za-z0-9_]*)"
-    r"(?P<rest>[-:=?+](?:[^{}]|\{[^{}]*\})*)?\}"
-)
-_SCRIPT_FOLLOWS = re.compile(r"-[a-z]*[ce]|--eval|-Command")
+from .layer import Layer, Tables
+from .layers import Layers
+from .site_files import read_sites
+from .structure import check_keys
+from .variables import Unset, variables_in
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 Edit = Callable[[dict[str, Any]], dict[str, Any]]
@@ -49,129 +40,97 @@ def config_path(named: str | os.PathLike[str] | None) -> tuple[Path, bool]:
 
 @attrs.frozen
 class ConfigFile:
-    """The tables as written. `${NAME}` is read only when a table is used."""
+    """The user's file, under the site's if there is one."""
 
-    tables: dict[str, dict[str, Any]] = attrs.field(repr=False)
-    path: Path | None
-    base: Path
+    tables: Tables = attrs.field(repr=False)
+    """Every table that any file has. Under a site, only `host` has the values that hold."""
+    user: Layer
+    source: str
+    """What names this config in records: its file's place, whether or not a file is there."""
+    site: Layers | None = None
+    earlier: Mapping[str, "ConfigFile"] = attrs.field(factory=dict, repr=False)
+    """For each table whose edits need a restart, the version that stays in force."""
 
     @classmethod
     def load(
-        cls, source: ConfigSource, enable: Iterable[str] = (), edit: Edit | None = None
+        cls,
+        source: ConfigSource,
+        enable: Iterable[str] = (),
+        edit: Edit | None = None,
+        *,
+        site: bool = True,
+        lenient: bool = False,
     ) -> Self:
         """Read a file, or take its tables. Each plugin in `enable` gets at least an empty one.
 
-        `edit` makes the changes that the command line asks for.
+        `edit` makes the changes that the command line asks for. With `lenient`, a variable that
+        is not set is an error only where its value is used.
         """
+        unset: list[Unset] | None = [] if lenient else None
+        sites = [attrs.evolve(layer, unset=unset) for layer in read_sites()] if site else []
         if isinstance(source, Mapping):
-            tables, path, base = dict(source), None, Path.cwd()
+            user, name = Layer(dict(source), None, Path.cwd()), "a config given in code"
         else:
             place, named = config_path(source)
             present = named or os.path.lexists(place)
-            tables, path, base = (
-                _read(place) if present else {},
-                place if present else None,
-                place.parent,
-            )
-        for name, table in tables.items():
-            if not isinstance(table, dict):
-                raise HookhostError(
-                    f"{path or 'config'}: {name!r} must be a table. Put keys under [host] or "
-                    "under the name of a plugin."
-                )
-        tables |= {name: {} for name in enable if name not in tables}
-        return cls(edit(tables) if edit else tables, path, base)
+            user, name = _read(place) if present else Layer({}, None, place.parent), str(place)
+        offered = [_offered(layer.tables, edit) for layer in sites]
+        tables: Tables = user.tables | {name: {} for name in enable if name not in user.tables}
+        user = attrs.evolve(user, tables=edit(tables) if edit else tables, unset=unset)
+        if not sites:
+            return cls(user.tables, user, name)
+        held = Layers(sites, user, offered)
+        return cls(held.tables(), user, name, held)
+
+    @property
+    def path(self) -> Path | None:
+        return self.user.path
+
+    @property
+    def layers(self) -> list[Layer]:
+        return self.site.layers if self.site else [self.user]
 
     def settings(self, key: str, kind: Any) -> Any:
         """The table or value at a dotted key, as an object of type `kind`."""
-        value: Any = self.tables.get(key)  # A plugin's name may have a dot in it.
-        if value is None and key.partition(".")[0] in self.tables:
-            value = self.tables
-            for part in key.split("."):
-                value = value.get(part) if isinstance(value, dict) else None
-        if value is None and type(None) not in typing.get_args(kind):
-            value = {}
-        try:
-            return structure(_expand(value, key), kind, key, self.base)
-        except HookhostError as error:
-            raise HookhostError(f"{self.path or 'config'}: {error}") from None
+        name = key if key in self.tables else key.partition(".")[0]
+        if name in self.earlier:
+            return self.earlier[name].settings(key, kind)
+        if name == "host":
+            writer = self.site.layer_of(key) if self.site and key != name else None
+            return attrs.evolve(writer or self.user, tables=self.tables).settings(key, kind)
+        return (self.site or self.user).settings(key, kind)
+
+    def version_of(self, name: str) -> str:
+        """What differs if a table's settings may. As text, since the order of keys may count."""
+        if name in self.earlier:
+            return self.earlier[name].version_of(name)
+        if self.site is None or name == "host":
+            return repr(self.tables.get(name, {}))
+        return repr([(f.path, f.tables.get(name), f.tables.get("site")) for f in self.layers])
 
     def check_keys(self, table: str, known: Collection[str]) -> None:
         check_keys(self.tables.get(table, {}), known, table)
 
     def variables(self) -> set[str]:
-        """The environment variables that the file reads."""
-        return set(_variables(self.tables))
+        """The environment variables that the files read."""
+        return {name for layer in self.layers for name in variables_in(layer.tables)}
 
 
-def _read(path: Path) -> dict[str, Any]:
+def _offered(tables: Tables, edit: Edit | None) -> Tables:
+    """What a door wants of a site's tools. `Layers` takes nothing else from an edit."""
+    if edit is None:
+        return tables
+    import copy
+
+    for_a_site: Edit = getattr(edit, "for_a_site", edit)
+    return for_a_site(copy.deepcopy(tables))
+
+
+def _read(path: Path) -> Layer:
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_CONFIG_BYTES + 1)
+        return Layer.read(path)
     except OSError as error:
         raise HookhostError(
             f"Cannot read the config {path}: {error.strerror}. Check the path, or write a new "
             "file with `hookhost init`."
         ) from None
-    if len(data) > MAX_CONFIG_BYTES:
-        raise HookhostError(f"{path} is over {MAX_CONFIG_BYTES >> 20} MiB. Is it the right file?")
-    text = decode_text(data, path)
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        hint = " Write Windows paths in 'single quotes'." if re.search(r'"\w:\\\w', text) else ""
-        raise HookhostError(f"{path} is not valid TOML: {error}.{hint}") from None
-
-
-def _references(text: str, is_script: bool) -> Iterator[re.Match[str]]:
-    """In a script, such as the word after `sh -c`, the longer forms are the interpreter's."""
-    found = _VARIABLE.finditer(text)
-    return (match for match in found if not (is_script and (match["env"] or match["rest"])))
-
-
-def _with_scripts_marked(items: list[Any]) -> Iterator[tuple[Any, bool]]:
-    for before, item in itertools.pairwise(["", *items]):
-        yield item, isinstance(before, str) and bool(_SCRIPT_FOLLOWS.fullmatch(before))
-
-
-def _variables(value: Any, is_script: bool = False) -> Iterator[str]:
-    if isinstance(value, str):
-        for match in _references(value, is_script):
-            if not match["escaped"]:
-                yield from (match["name"], *_variables(match["rest"]))
-    elif isinstance(value, list):
-        for item, script in _with_scripts_marked(value):
-            yield from _variables(item, script)
-    elif isinstance(value, dict):
-        for item in value.values():
-            yield from _variables(item)
-
-
-def _expand(value: Any, where: str, is_script: bool = False) -> Any:
-    if isinstance(value, str):
-        for match in reversed(list(_references(value, is_script))):
-            value = value[: match.start()] + _look_up(match, where) + value[match.end() :]
-    elif isinstance(value, list):
-        return [_expand(item, where, script) for item, script in _with_scripts_marked(value)]
-    elif isinstance(value, dict):
-        return {key: _expand(item, f"{where}.{key}") for key, item in value.items()}
-    return value
-
-
-def _look_up(match: re.Match[str], where: str) -> str:
-    name, rest = match["name"], match["rest"]
-    if match["escaped"]:
-        return match[0][1:]
-    if rest and rest.startswith(":-"):
-        return os.environ.get(name) or str(_expand(rest[2:], where))
-    if rest:  # The rest is not quoted: it may be a secret.
-        raise HookhostError(
-            f"{where} has ${{{name}{rest[0]}...}}, which hookhost cannot expand. Write ${{NAME}} "
-            "or ${NAME:-fallback}, or double the $ for the text itself."
-        )
-    if name not in os.environ:
-        raise HookhostError(
-            f"{where} reads the environment variable {name}, which is not set. Set it, "
-            f"or write ${match[0]} for the text itself."
-        )
-    return os.environ[name]

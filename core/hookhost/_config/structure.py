@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .._model.errors import HookhostError, suggest
+from .variables import Unset
 
 _WORDS = {
     str: "a string",
@@ -58,8 +59,10 @@ def structure(value: Any, hint: Any, where: str, base: Path) -> Any:
         inner = args[1] if args else Any
         table = _expect(value, dict, where)
         return {key: structure(item, inner, f"{where}.{key}", base) for key, item in table.items()}
-    if hasattr(hint, "__attrs_attrs__") or hasattr(hint, "__dataclass_fields__"):
-        return _instance(_expect(value, dict, where), hint, where, base)
+    if class_of(hint):
+        hints = hints_of(value, hint, where).items()
+        fields = {key: structure(value[key], of, f"{where}.{key}", base) for key, of in hints}
+        return build(hint, fields, where)
     if isinstance(hint, type) and isinstance(value, hint):  # TOML's own dates and times.
         return value
     raise _WrongType(f"{where} cannot be read as {getattr(hint, '__name__', hint)}.")
@@ -91,18 +94,34 @@ def check_keys(table: dict[str, Any], known: abc.Collection[str], where: str) ->
             raise HookhostError(f"Unknown key {where}.{key}.{suggest(key, known)}")
 
 
-def _instance(table: dict[str, Any], kind: type, where: str, base: Path) -> Any:
-    hints = typing.get_type_hints(kind)
-    parameters = inspect.signature(kind).parameters
-    check_keys(table, parameters, where)
-    for key, parameter in parameters.items():
-        if parameter.default is parameter.empty and key not in table:
+def class_of(hint: Any) -> type | None:
+    """The settings class that a hint such as `Settings | None` names, if it names just one."""
+    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
+    first, *more = [h for h in typing.get_args(hint) if h is not type(None)] if is_union else [hint]
+    is_class = hasattr(first, "__attrs_attrs__") or hasattr(first, "__dataclass_fields__")
+    return first if is_class and not more else None
+
+
+def hints_of(table: Any, kind: type, where: str) -> dict[str, Any]:
+    """The type of each key that the table has."""
+    check_keys(_expect(table, dict, where), inspect.signature(kind).parameters, where)
+    hints = typing.get_type_hints(kind) if table else {}
+    return {key: hints.get(key, Any) for key in table}
+
+
+def build(kind: type, values: dict[str, Any], where: str) -> Any:
+    """The object. Where a value is `Unset`, reading that attribute raises it."""
+    unset = {key: value for key, value in values.items() if isinstance(value, Unset)}
+    for key, parameter in inspect.signature(kind).parameters.items():
+        if parameter.default is parameter.empty and key not in values:
             raise HookhostError(f"{where} needs the key {key!r}.")
-    values = {
-        key: structure(item, hints.get(key, Any), f"{where}.{key}", base)
-        for key, item in table.items()
-    }
     try:
-        return kind(**values)
+        made = kind(**{key: value for key, value in values.items() if key not in unset})
     except (ValueError, TypeError, HookhostError) as error:
-        raise HookhostError(f"{where}: {error.args[0] if error.args else repr(error)}") from None
+        cause = HookhostError(f"{where}: {error.args[0] if error.args else repr(error)}")
+        raise next(iter(unset.values()), cause) from None
+    if unset:
+        failing = {key: property(error.raise_on_use) for key, error in unset.items()}
+        lacking = type(kind.__name__, (kind,), {"__slots__": (), **failing})
+        object.__setattr__(made, "__class__", lacking)
+    return made

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .._model.errors import HookhostError
 from .._model.text import decode_text
-from .file import MAX_CONFIG_BYTES
+from .layer import MAX_CONFIG_BYTES
 
 # File times move in steps, so a second edit within one may leave them the same. A step is a clock
 # tick, or up to two seconds on a disk that keeps whole seconds.
@@ -18,8 +18,8 @@ _QUIET_SECONDS, _QUIET_IF_EMPTY = 0.05, 1.0
 
 
 class Watch:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, *, is_site: bool = False) -> None:
+        self.path, self.is_site = path, is_site
         self._settled: tuple[int, ...] | None = None
         self.applied = self.read()
         """The content in force, or None if there was no file."""

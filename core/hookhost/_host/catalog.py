@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import Any
 
+from .._config.layers import Layers
 from .._model.errors import HookhostError, all_or_length, suggest
 from .._model.tool import Tool
 from .._pipeline.state import MAX_NAME, CallState, Stop
@@ -80,7 +81,9 @@ class Catalog:
         for listener in self.listeners:
             listener()
 
-    async def fill(self, hooks: Hooks, faults: Faults, kept: Collection[str]) -> None:
+    async def fill(
+        self, hooks: Hooks, faults: Faults, kept: Collection[str], site: Layers | None
+    ) -> None:
         """Ask the plugins for their tools, then check the names in the guards' rules.
 
         A plugin that is `kept` from before a reload is not asked again.
@@ -101,7 +104,9 @@ class Catalog:
         for hook in hooks["guarded_tools"]:
             with faults.checking(hook.plugin):
                 for pattern in await hook.run_for_list(str):
-                    self._check_rule(hook.plugin, pattern, faults)
+                    # A site's rules are for many people, and nobody has every tool.
+                    if not (site and site.mentions(hook.plugin, pattern)):
+                        self._check_rule(hook.plugin, pattern, faults)
 
     def _check_rule(self, plugin: str, pattern: str, faults: Faults) -> None:
         """A misspelt name would leave the real tool unguarded."""

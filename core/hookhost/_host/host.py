@@ -6,15 +6,15 @@ import re
 import secrets
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from types import MappingProxyType
 from typing import Any, Self
 
 from .._config.file import ConfigFile, ConfigSource, config_path, data_dir
-from .._config.settings import Config, HostSettings
+from .._config.settings import Config
+from .._config.site_files import site_places
 from .._config.watch import Watch
 from .._model.call import Approvals, Call, Scope, Status
-from .._model.door import Begun, Caller, Peer, Request
-from .._model.errors import Denied, Finding, HookhostError
+from .._model.door import Begun, Caller, Peer
+from .._model.errors import Denied, HookhostError
 from .._model.result import Result
 from .._model.text import new_id
 from .._model.tool import Tool
@@ -24,20 +24,18 @@ from .._pipeline.admit import describe
 from .._pipeline.client import ClientConnection
 from .._pipeline.finish import SHUTTING_DOWN
 from .._pipeline.held import HeldArguments
-from .._pipeline.redact import redact
 from .._pipeline.state import CallState, Stop, refusal
 from .._pipeline.task import CallTask
 from .._pipeline.validate import validate
-from .._pipeline.visibility import identified, visible
 from .._plugins.selection import PluginSet, select_plugins
 from .._runtime.deadlines import Deadline
-from .._store.store import Store, catch_up
-from . import services
+from .._store.store import Store
+from .base import NOBODY, HostBase
+from .changes import record_before_the_first_call
 from .lifetime import Lifetime, State
 from .reload import Setups, Source
 from .setup import IN_USE, Setup
 
-_NOBODY = Caller()
 _ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _STATUS_OF: dict[str, Status] = {
     "invalid_arguments": "invalid_arguments",
@@ -46,12 +44,12 @@ _STATUS_OF: dict[str, Status] = {
 }
 
 
-class Host:
+class Host(HostBase):
     """Sends every call through the hooks of its plugins. Use it with `async with`.
 
     `Host(plugins)` has exactly the given modules, classes, objects and tools, and `config` holds
-    their tables. `Host.load()` finds what is installed. Both raise `HookhostError` for a plugin
-    or a config that is not valid.
+    their tables. A site config adds its own. `Host.load()` finds what is installed. Both raise
+    `HookhostError` for a plugin or a config that is not valid.
     """
 
     def __init__(
@@ -67,7 +65,7 @@ class Host:
         self.session: str = plugins.config.session
         self.dev: bool = plugins.config.dev
         """Whether `HOOKHOST_DEV=1` is set: nothing is written to disk."""
-        self.config_dir: Path = file.base
+        self.config_dir: Path = file.user.base
         """What relative paths in the config start from."""
         self.data_dir: Path = data_dir()
         """Where keys go. It may not exist yet."""
@@ -106,48 +104,13 @@ class Host:
 
         # Before the file is read, so that an edit in between is noticed.
         source = None
-        if follow and not isinstance(config, Mapping):
-            source = Source(Watch(config_path(config)[0]), read, select)
+        if follow:
+            watches = [Watch(place, is_site=True) for place in site_places()]
+            watches += [] if isinstance(config, Mapping) else [Watch(config_path(config)[0])]
+            source = Source(watches, read, select)
         made = cls(select(read()))
         made._setups.source = source
         return made
-
-    # What the config says. A call under way sees the version that it began with.
-
-    @property
-    def _setup(self) -> Setup:
-        return self._setups.in_use()
-
-    @property
-    def settings(self) -> HostSettings:
-        """The `[host]` table, with an attribute for each key."""
-        return self._setup.settings
-
-    @property
-    def actor(self) -> str:
-        return self.settings.actor
-
-    @property
-    def groups(self) -> tuple[str, ...]:
-        return self.settings.groups
-
-    @property
-    def path(self) -> tuple[Path, ...]:
-        return self.settings.path
-
-    @property
-    def config_path(self) -> Path | None:
-        return self._setup.chosen.config.file.path
-
-    @property
-    def config_variables(self) -> frozenset[str]:
-        """The environment variables that the config reads."""
-        return self._setup.variables
-
-    @property
-    def plugins(self) -> Mapping[str, Any]:
-        """The plugins that are on, by name."""
-        return MappingProxyType(self._setup.loaded.plugins)
 
     # Lifetime
 
@@ -162,91 +125,6 @@ class Host:
         """Give the calls under way `[host] drain_timeout` to finish, then cancel the rest."""
         await self._lifetime.drain(self.settings.drain_timeout)
 
-    # Plugins and tools
-
-    def enable(self, plugin: str) -> None:
-        """Turn on an installed plugin that a door or another plugin needs.
-
-        Once the host has started, only a plugin with no `start` hook and no tools can be added.
-        """
-        is_new, setup = plugin not in self.plugins, self._setup
-        started = self._lifetime.state is not State.IDLE and setup is self._setups.current
-        setup.loaded.load_on_demand(plugin, started=started)
-        if is_new and started:
-            catch_up(self.store)
-
-    def read_settings(self, key: str, kind: Any) -> Any:
-        """The config's table or value at a dotted key, checked as a plugin's `settings` are."""
-        return self._setup.chosen.config.file.settings(key, kind)
-
-    @property
-    def hooks(self) -> Mapping[str, tuple[str, ...]]:
-        """For each hook, the names of the plugins that have it, in running order."""
-        return {
-            name: tuple(hook.plugin for hook in found) for name, found in self._setup.hooks.items()
-        }
-
-    @property
-    def asks(self) -> bool:
-        """Whether any plugin has a `confirm_call` hook, and so may ask the person."""
-        return bool(self._setup.hooks["confirm_call"])
-
-    @property
-    def tools(self) -> Mapping[str, Tool]:
-        """The tools by name, once the host has started."""
-        return MappingProxyType(self._setup.catalog.tools)
-
-    async def tools_for(
-        self, caller: Caller = _NOBODY, tools: Iterable[Tool] | None = None
-    ) -> list[Tool]:
-        """Those of the tools, by default the host's, that are listed for this caller.
-
-        Raises `HookhostError` if a `filter_tools` hook fails.
-        """
-        await self._lifetime.started()
-        if self._setups.is_stale():
-            await self._setups.follow()
-        listed = [tool for tool in (self.tools.values() if tools is None else tools) if tool.listed]
-        caller = identified(caller, self.settings, self.session)
-        with Deadline() as deadline:
-            return await visible(self._setup.hooks, deadline, caller, listed)
-
-    def provider_of(self, tool: str) -> str:
-        """The name of the plugin that provides a tool, or "" if none does."""
-        return self._setup.catalog.providers.get(tool, "")
-
-    def may_have_tool(self, name: str) -> bool:
-        """False only if the host knows every tool, and none can have this name, now or later."""
-        return self._setup.catalog.may_have(name)
-
-    def replace_tools(self, plugin: object, tools: Iterable[Tool]) -> None:
-        """Swap all the tools of a plugin (its object or name) in one step, and tell clients.
-
-        Call it on the event loop. On a clash it raises `HookhostError` and changes nothing.
-        """
-        offered, name = list(tools), plugin
-        if isinstance(plugin, str):
-            plugin = self.plugins.get(plugin)
-        # During a reload, a plugin that runs on belongs to more than one setup.
-        having = [
-            (setup, name)
-            for setup in self._setups.live
-            for name, known in setup.loaded.plugins.items()
-            if plugin is known
-        ]
-        if not having:
-            raise HookhostError(f"{name!r} is not a plugin of this host.")
-        for setup, name in reversed(having):
-            setup.catalog.replace(name, offered)
-
-    def on_tools_changed(self, listener: Callable[[], object]) -> None:
-        """Have `listener` called, on the event loop, after each change of `tools`."""
-        self._setups.current.catalog.listeners.append(listener)
-
-    def expect_external_tools(self) -> None:
-        """Before the start: the door brings tools that the host lacks, and rules may name them."""
-        self._setup.catalog.others_expected = True
-
     # Calls
 
     async def call(
@@ -254,7 +132,7 @@ class Host:
         tool: str | Tool,
         arguments: Mapping[str, Any] | None = None,
         *,
-        caller: Caller = _NOBODY,
+        caller: Caller = NOBODY,
         call_id: str | None = None,
         refuse: Denied | None = None,
     ) -> Result:
@@ -273,7 +151,7 @@ class Host:
         tool: str | Tool,
         arguments: Mapping[str, Any] | None = None,
         *,
-        caller: Caller = _NOBODY,
+        caller: Caller = NOBODY,
     ) -> Call:
         """A call as guards would see it, with its effects. It is not made, and leaves no record.
 
@@ -297,7 +175,7 @@ class Host:
         tool: str | Tool,
         arguments: Mapping[str, Any] | None = None,
         *,
-        caller: Caller = _NOBODY,
+        caller: Caller = NOBODY,
         call_id: str | None = None,
         ticket: str | None = None,
     ) -> Begun:
@@ -326,7 +204,7 @@ class Host:
         """
         if not (isinstance(ticket, str) and isinstance(result, Result | None)):
             raise TypeError('end_call takes a ticket and a Result, such as Result("text"), or None')
-        state = self._new_state("", None, _NOBODY, None, scope="after")
+        state = self._new_state("", None, NOBODY, None, scope="after")
         state.needs_place = False  # Its tool has run, so it must be neither held nor refused.
         return await self._run(functools.partial(flows.end_call, ticket, result), state) or Result()
 
@@ -335,7 +213,7 @@ class Host:
         tool: str,
         arguments: Mapping[str, Any] | None = None,
         *,
-        caller: Caller = _NOBODY,
+        caller: Caller = NOBODY,
         refuse: Denied | None = None,
     ) -> Result:
         """As `begin_call`, for a door that cannot pair a result with its call. It ends at once.
@@ -345,7 +223,7 @@ class Host:
         state = self._new_state(tool, arguments, caller, refuse, scope="before")
         return await self._run(flows.intercepted_call, state) or Result()
 
-    async def intercept_result(self, result: Result, *, caller: Caller = _NOBODY) -> Result:
+    async def intercept_result(self, result: Result, *, caller: Caller = NOBODY) -> Result:
         """Run only the steps after the tool, on the result of a call that someone else made."""
         state = self._new_state("", None, caller, None, scope="after")
         return (
@@ -396,6 +274,10 @@ class Host:
             raise HookhostError("This host has only some of its plugins, so it takes no calls.")
         if lifetime.state not in (State.RUNNING, State.DRAINING):
             return SHUTTING_DOWN
+        if not setup.is_on_record:
+            if unset := setup.file.user.unset:  # A call needs every setting.
+                raise unset[0]
+            record_before_the_first_call(setup)
         state.settings, state.client.hooks = setup.settings, setup.hooks
         if setups.fault and state.scope != "after":
             state.refused = Stop("refused", "denied", setups.fault, "host")
@@ -407,42 +289,6 @@ class Host:
         task = CallTask(flow, state, setup.pipeline)
         IN_USE.reset(token)
         return await task.reply()
-
-    # The other hooks
-
-    async def redact(self, value: Any) -> Any:
-        """Pass JSON content through every `redact` hook, before storing or logging it.
-
-        Raises `HookhostError` if a hook fails: the content must then not be kept.
-        """
-        return await redact(self._setup.hooks, value)
-
-    async def authenticate(self, token: str) -> Caller:
-        """Whose bearer token this is. Raises `Denied`, or `HookhostError` if a hook fails."""
-        return await services.authenticate(self._setup.hooks, token)
-
-    async def describe_server(self) -> dict[str, Any]:
-        """What the plugins offer an MCP client besides tools. Raises `HookhostError`."""
-        return await services.describe_server(self._setup.hooks)
-
-    async def handle_request(self, request: Request) -> Mapping[str, Any] | None:
-        """The first answer that a plugin has to an MCP request, if any has one."""
-        if self._setups.is_stale():
-            await self._setups.follow()
-        return await services.handle_request(self._setup.hooks, request)
-
-    async def routes(self) -> list[Any]:
-        """The Starlette routes that the plugins add to an HTTP server."""
-        from starlette.routing import BaseRoute
-
-        return [
-            r for h in self._setup.hooks["register_routes"] for r in await h.run_for_list(BaseRoute)
-        ]
-
-    async def check_health(self) -> list[tuple[str, Finding]]:
-        """What each plugin's `check_health` finds, with the plugin's name."""
-        self._setup.programs.apply([])
-        return await services.check_health(self._setup.hooks)
 
 
 async def handle_tool_call(tool: str, arguments: Mapping[str, Any] | None = None) -> Result:

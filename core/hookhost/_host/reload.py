@@ -6,7 +6,6 @@ Calls under way keep the old setup, whose own plugins stop once those calls have
 
 import asyncio
 import contextvars
-import hashlib
 import logging
 import re
 from collections.abc import Callable
@@ -15,12 +14,14 @@ from typing import Any
 import attrs
 
 from .._config.file import ConfigFile
+from .._config.settings import Config
 from .._config.watch import Watch
 from .._model.errors import HookhostError, describe
 from .._model.text import printable
 from .._model.values import freeze
 from .._plugins.selection import PluginSet
 from .._store.store import catch_up
+from .changes import digests_of, record_config
 from .setup import IN_USE, Setup
 
 _log = logging.getLogger("hookhost")
@@ -34,9 +35,16 @@ _FIXED_HOST_KEYS = ("store", "http", "max_calls", "max_programs")
 class Source:
     """How a host's plugin set was made, so that it can be made again."""
 
-    watch: Watch
+    watches: list[Watch]
+    """One for each place of a site file, and for the user's."""
     read: Callable[[], ConfigFile]
     select: Callable[[ConfigFile], PluginSet]
+
+    def contents(self) -> list[bytes | None]:
+        return [watch.read() for watch in self.watches]
+
+    def is_edited(self) -> bool:
+        return any(watch.is_edited() for watch in self.watches)
 
 
 class Setups:
@@ -48,7 +56,7 @@ class Setups:
         self.source: Source | None = None
         self.fault = ""
         """Why the file cannot be put in force, if it cannot. Calls are refused meanwhile."""
-        self._failed: bytes | None = None
+        self._failed: list[bytes | None] = []
         self._reloading: asyncio.Task[None] | None = None
         self._polling: asyncio.Task[None] | None = None
         self._retiring: set[asyncio.Task[None]] = set()
@@ -60,7 +68,7 @@ class Setups:
     async def start(self) -> None:
         await self.current.start()
         if self.source is not None:
-            self._polling = asyncio.create_task(self._poll(self.source.watch))
+            self._polling = asyncio.create_task(self._poll(self.source))
 
     async def stop(self) -> None:
         """After the last call has ended."""
@@ -70,15 +78,19 @@ class Setups:
         await asyncio.gather(*self._retiring)
         await self.current.stop()
 
-    async def _poll(self, watch: Watch) -> None:
+    async def _poll(self, source: Source) -> None:
         """So that a client hears of new tools without making a call."""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            if watch.is_edited() and not (self.fault and watch.read() == self._failed):
+            if source.is_edited() and not (self.fault and source.contents() == self._failed):
                 await self.follow()
 
     def is_stale(self) -> bool:
-        return self.source is not None and (bool(self.fault) or self.source.watch.is_edited())
+        """Each call asks. A site file that does not exist yet is left to the poll."""
+        for watch in self.source.watches if self.source else ():
+            if (watch.applied is not None or not watch.is_site) and watch.is_edited():
+                return True
+        return bool(self.fault)
 
     async def follow(self) -> None:
         """Return once what the file holds now is in force, or `fault` says why it is not."""
@@ -86,43 +98,54 @@ class Setups:
             return
         if self._reloading is not None:  # It may have read the file before the latest edit.
             await asyncio.wait([self._reloading])
-        if self._reloading is None and self.source is not None and self.is_stale():
+        if self._reloading is None and self.source and (self.fault or self.source.is_edited()):
             reload = self._reload(self.source)
             self._reloading = asyncio.create_task(reload, context=contextvars.Context())
         if self._reloading is not None:
             await asyncio.wait([self._reloading])
 
     async def _reload(self, source: Source) -> None:
-        watch, content = source.watch, None
+        watches, contents = source.watches, source.contents()
+        edited = [(w, now) for w, now in zip(watches, contents, strict=True) if now != w.applied]
         try:
-            is_a_retry = self.fault and watch.read() == self._failed
-            content = self._failed if is_a_retry else await watch.saved()
-            if content != watch.applied:
-                if not content:  # A save that failed leaves it empty, and so with no guards.
+            if not (self.fault and contents == self._failed):
+                edited = [(watch, await watch.saved()) for watch, _ in edited]
+                contents = [dict(edited).get(watch, watch.applied) for watch in watches]
+            if edited := [(watch, now) for watch, now in edited if now != watch.applied]:
+                # A save that failed leaves a file empty, and so with no guards.
+                if not all(now for _, now in edited):
+                    edited = [(watch, None) for watch, now in edited if not now]
                     raise HookhostError(_NO_CONTENT)
-                mark, file = watch.mark(), source.read()
-                if watch.read() != content or watch.mark() != mark:
+                marks, file = [watch.mark() for watch in watches], source.read()
+                if source.contents() != contents or [watch.mark() for watch in watches] != marks:
                     raise HookhostError("It was saved again while it was being read.")
-                await self._replace(source, file, hashlib.sha256(content).hexdigest())
-            watch.put_in_force(content)
+                await self._replace(source, file)
+            for watch, content in zip(watches, contents, strict=True):
+                watch.put_in_force(content)
             self.fault = ""
         except Exception as error:
-            cause = describe(error).replace(f"{watch.path}: ", "")
+            cause = describe(error)
+            watch, content = max(
+                edited or [(watches[-1], contents[-1])], key=lambda pair: str(pair[0].path) in cause
+            )
+            cause = cause.replace(f"{watch.path}: ", "")
             cause = re.sub(rf"{re.escape(str(watch.path))}(?= )", "this file", cause)
             line = None if "(at line " in cause else watch.line_at_fault(content, cause)
             where = f"{watch.path}, line {line}" if line else watch.path
             fault = f"No call runs until the config is mended. {where}: {cause}"
             if fault != self.fault:
                 _log.error("%s", printable(fault))
-            self.fault, self._failed = fault, content
+            self.fault, self._failed = fault, contents
         finally:
             self._reloading = None
 
-    async def _replace(self, source: Source, file: ConfigFile, digest: str) -> None:
+    async def _replace(self, source: Source, file: ConfigFile) -> None:
         old = self.current
+        if file.site and old.chosen.config.store is None and Config.resolve(file).store is not None:
+            raise HookhostError("This server keeps nothing on disk, and the site does. Restart it.")
         file, waiting = _without_what_needs_a_restart(file, old)
-        before = old.chosen.config.file.tables
-        changed = sorted(n for n in {*before, *file.tables} if before.get(n) != file.tables.get(n))
+        names = {*old.file.tables, *file.tables}
+        changed = sorted(name for name in names if _written(old.file, name) != _written(file, name))
         new = Setup(source.select(file), old.host, old)
         self.live.append(new)
         IN_USE.set(new)
@@ -131,7 +154,7 @@ class Setups:
             old.loaded.successor = new.loaded
             catch_up(new.pipeline.store)
             await new.start()
-            facts = {"digest": f"sha256:{digest}", "changed": changed, "needs_restart": waiting}
+            facts = digests_of(file) | {"changed": changed, "needs_restart": waiting}
             await _put_on_record(old, new, freeze(facts))
         except BaseException:
             old.loaded.successor = None
@@ -167,9 +190,20 @@ def _without_what_needs_a_restart(file: ConfigFile, old: Setup) -> tuple[ConfigF
     for key in _FIXED_HOST_KEYS:
         keep(key, host, before.get("host", {}), f"[host] {key}")
     tables |= {"host": host} if waiting else {}
+    earlier = {}
     for hook in old.hooks["register_routes"]:  # Its routes would go on serving.
-        keep(hook.plugin, tables, before, f"[{hook.plugin}]")
-    return attrs.evolve(file, tables=tables), waiting
+        name = hook.plugin
+        earlier[name] = old.file.earlier.get(name, old.file)
+        keep(name, tables, before, f"[{name}]")
+        is_held_anew = name in tables and file.version_of(name) != earlier[name].version_of(name)
+        waiting += [f"[{name}]"] if is_held_anew and f"[{name}]" not in waiting else []
+    return attrs.evolve(file, tables=tables, earlier=earlier), waiting
+
+
+def _written(file: ConfigFile, name: str) -> list[Any]:
+    if name == "host":
+        return [file.tables.get(name) or {}]
+    return [f.tables[name] for f in file.earlier.get(name, file).layers if name in f.tables]
 
 
 async def _put_on_record(old: Setup, new: Setup, facts: Any) -> None:
@@ -180,3 +214,5 @@ async def _put_on_record(old: Setup, new: Setup, facts: Any) -> None:
             await new.pipeline.store.write(write)
         elif write is not None:
             raise hook.wrong_return(write, "return None or a write")
+    if "audit" in new.loaded.plugins:  # So that the next start does not report this edit again.
+        await new.pipeline.store.write(lambda t: record_config(t, new, quietly=True))

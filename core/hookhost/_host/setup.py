@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterable
 from typing import Any
 
+from .._config.site import Site
 from .._model.text import printable
 from .._pipeline.task import CallTask, Pipeline, Places
 from .._plugins.hooks import HookFailed
@@ -26,6 +27,10 @@ class Setup:
     def __init__(self, chosen: PluginSet, host: object, earlier: "Setup | None" = None) -> None:
         config, settings = chosen.config, chosen.config.host
         self.chosen, self.host, self.settings = chosen, host, settings
+        self.file = config.file
+        self.site = Site(config.file.site) if config.file.site else None
+        self.is_on_record = False
+        """Whether the log has been told of this version of the config."""
         self.loaded: LoadedPlugins = LoadedPlugins(
             chosen, host, earlier.loaded if earlier else None
         )
@@ -49,6 +54,8 @@ class Setup:
             with self.chosen.faults.checking(name):
                 self.loaded.load(name)
         self.loaded.load_earlier_demands()
+        for plugin in self.loaded.plugins.values():
+            self.programs.withhold(getattr(plugin, "secret_variables", ()))
 
     async def start(self) -> None:
         """Start the plugins that are not running yet, and gather the tools of all."""
@@ -57,7 +64,7 @@ class Setup:
             if hook.plugin not in self.loaded.kept:
                 with self.chosen.faults.checking(hook.plugin):
                     await hook.run_outside_a_call(self.host)
-        await self.catalog.fill(self.hooks, self.chosen.faults, self.loaded.kept)
+        await self.catalog.fill(self.hooks, self.chosen.faults, self.loaded.kept, self.file.site)
         self.loaded.kept.clear()  # A host that stops and starts again starts them all.
 
     async def stop(self, but_for: Iterable[Any] = ()) -> None:

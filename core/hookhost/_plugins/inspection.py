@@ -22,7 +22,7 @@ SPECS = {
 }
 """The arguments of each hook."""
 _STARTUP = ("start", "register_tools", "possible_tools", "guarded_tools", "register_routes")
-_OUTSIDE_CALLS = (*_STARTUP, "check_health", "stop")
+_OUTSIDE_CALLS = (*_STARTUP, "check_health", "check_ready", "stop")
 _GIVE_LISTS_IN_A_CALL = ("describe_call", "resolve_effects", "filter_tools")
 _MAY_YIELD = (*_STARTUP[1:], "check_health", *_GIVE_LISTS_IN_A_CALL)
 # A plugin may have an ordinary method of such a name. None of these is a guard.
@@ -52,6 +52,12 @@ def hooks_of(name: str, plugin: Any, timeout: float) -> list[tuple[int, Hook]]:
     if not found:
         raise HookhostError("it has no hooks. Mark its hook functions with @hookimpl.")
     return found
+
+
+def only_offers_tools(plugin: Any) -> bool:
+    """Whether a plugin, or its class, has tools and no say in any call."""
+    hooks = {hook for hook, _, _ in _marked(plugin)}
+    return "register_tools" in hooks and hooks <= {*_STARTUP[:3], "check_health", "stop"}
 
 
 def _mark_of(value: Any) -> dict[str, Any] | None:

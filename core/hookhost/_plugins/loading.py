@@ -27,7 +27,7 @@ class LoadedPlugins:
         self.successor: LoadedPlugins | None = None
         """What a reload has made, or is making, to replace this."""
         self._earlier = dict(earlier.plugins) if earlier else {}
-        self._earlier_tables = earlier._chosen.config.file.tables if earlier else {}
+        self._earlier_file = (earlier._chosen if earlier else chosen).config.file
         self._earlier_demands = earlier._demands if earlier else set()
         self._demands: set[tuple[str, str]] = set()
         """Each plugin that was turned on in code, with the plugin that did it, if one did."""
@@ -57,8 +57,16 @@ class LoadedPlugins:
         """Raises `HookhostError`, which names the plugin and the cause."""
         if name in self.plugins or name in self._loading:
             return
-        candidate = self._chosen.candidates.get(name)
-        if candidate is None or name in self._chosen.config.host.disable:
+        candidate, config = self._chosen.candidates.get(name), self._chosen.config
+        is_off, site = name in config.host.disable, config.file.site
+        if site and candidate:
+            if is_off and name not in (site.sites[0].value("host.disable") or ()):
+                site.ignore("host.disable", site.user, f"{name!r} in [host] disable")
+                is_off = False
+            for_the_site = any(site.layer_of(n) or n in site.held for n in self._loading)
+            if for_the_site or candidate.is_default_guard():
+                site.held.add(name)
+        if candidate is None or is_off:
             cause = "is not installed" if candidate is None else "is in [host] disable"
             raise HookhostError(f"The plugin {name!r} is needed by {needed_by}, but {cause}.")
         if not candidate.on:
@@ -89,15 +97,14 @@ class LoadedPlugins:
         requires is new. One that takes the host may have copied from `[host]`."""
         if name not in self._earlier:
             return False
-        before, now = self._earlier_tables, self._chosen.config.file.tables
+        before, now = self._earlier_file, self._chosen.config.file
         if not isinstance(source, type):
-            return not now.get(name)  # It takes no settings, which `_make` will say.
+            return not now.tables.get(name)  # It takes no settings, which `_make` will say.
         if hasattr(source, "register_routes"):  # The routes of the old object go on serving.
             read = [name]
         else:
             read = [name, "host"] if "host" in inspect.signature(source).parameters else [name]
-        # As text, since the order of keys may decide which rule comes first.
-        same = all(repr(before.get(table, {})) == repr(now.get(table, {})) for table in read)
+        same = all(before.version_of(table) == now.version_of(table) for table in read)
         return same and self.kept.issuperset(getattr(source, "requires", ()))
 
     def _make(self, name: str, source: Any) -> Any:

@@ -7,12 +7,15 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import attrs
+from importlib_metadata import EntryPoint
 
+from .._config.layers import Layers
 from .._config.settings import Config
 from .._hookspecs import hookimpl
 from .._model.errors import HookhostError, suggest
 from .._model.tool import Tool
 from .discovery import entry_points
+from .inspection import only_offers_tools
 
 _log = logging.getLogger("hookhost")
 
@@ -44,6 +47,17 @@ class Candidate:
     source: Any
     on: bool
     why: str
+    is_default: bool = False
+    """Whether installing it turns it on."""
+
+    def is_default_guard(self) -> bool:
+        """Whether it is on by default, and does more than offer tools. This imports it."""
+        if not self.is_default:
+            return False
+        with contextlib.suppress(Exception):  # Making it will report that.
+            source = self.source.load() if isinstance(self.source, EntryPoint) else self.source
+            return not only_offers_tools(source)
+        return True
 
     @property
     def origin(self) -> str:
@@ -80,27 +94,67 @@ def select_plugins(
 
     `only` names the plugins that a command needs, and `also` those that it uses if they are on.
     """
-    faults, tables, disable = faults or Faults(), config.file.tables, config.host.disable
+    faults, site, in_code = faults or Faults(), config.file.site, list(_given_plugins(list(given)))
+    found = list(installed_plugins()) if installed or site else []
+    if site and not installed:
+        found = [each for each in found if _is_lacking(each, in_code, site)]
     candidates: dict[str, Candidate] = {}
-    for candidate in [*(installed_plugins() if installed else ()), *_given_plugins(list(given))]:
+    for candidate in [*found, *in_code]:
         with faults.checking("plugins"):
             _add(candidates, candidate)
-        if candidate.name in tables:
-            candidate.on, candidate.why = True, "configured"
-        if candidate.name in disable:
+    if site:
+        config = _with_what_the_site_keeps_on(config, site, candidates)
+    for name, candidate in candidates.items():
+        if name in config.file.tables:
+            by_site = site and site.layer_of(name)
+            candidate.on, candidate.why = True, "in the site config" if by_site else "configured"
+        if name in config.host.disable:
             candidate.on, candidate.why = False, "in [host] disable"
     if not only:
         for problem in _unknown_names(config, candidates, installed):
             faults.problem("plugins", HookhostError(problem))
     on = [name for name, found in candidates.items() if found.on and (name in also or not only)]
+    if site:  # What the site's plugins require is the site's too, so they are made first.
+        on.sort(key=lambda name: not (site.layer_of(name) or candidates[name].is_default))
     return PluginSet(config, candidates, [*only, *on], tools, not only, faults)
+
+
+def _is_lacking(installed: Candidate, given: list[Candidate], site: Layers) -> bool:
+    """Whether a site adds this plugin to a host that was made from a list."""
+    if not (site.layer_of(installed.name) or installed.is_default_guard()):
+        return False
+    for same in (each for each in given if each.name == installed.name):
+        same.is_default = installed.is_default
+        return same.source is not installed.source.load()  # A look-alike is refused as a clash.
+    return True
+
+
+def _with_what_the_site_keeps_on(
+    config: Config, site: Layers, candidates: dict[str, Candidate]
+) -> Config:
+    """Of `disable` and a table for the same plugin, the one in the stronger file holds."""
+    off, tables = [], dict(config.file.tables)
+    for layer in site.layers:
+        for name in layer.settings("host.disable", tuple[str, ...] | None) or ():
+            is_guard = name in candidates and candidates[name].is_default_guard()
+            is_kept = site.layer_of(name, layer) or site.is_closed("host.disable", layer)
+            if is_kept or (is_guard and not site.is_open("host.disable", layer)):
+                site.ignore("host.disable", layer, f"{name!r} in [host] disable")
+                continue
+            off.append(name)
+            for lower in site.layers[site.layers.index(layer) + 1 :]:
+                if name in lower.tables and name not in layer.tables:
+                    site.ignore("host.disable", lower, f"[{name}] in {lower.path or 'the config'}")
+                    tables.pop(name, None)
+    host = attrs.evolve(config.host, disable=tuple(off))
+    return attrs.evolve(config, host=host, file=attrs.evolve(config.file, tables=tables))
 
 
 def installed_plugins() -> Iterator[Candidate]:
     for point in entry_points("hookhost", "hookhost.optional"):
         on = point.group == "hookhost"
         why = "installed" if on else f"optional: add [{point.name}] to the config"
-        yield Candidate(point.name, point, on, why)
+        yield Candidate(point.name, point, on, why, is_default=on)
 
 
 def _given_plugins(given: list[Any]) -> Iterator[Candidate]:
@@ -136,6 +190,12 @@ def _add(candidates: dict[str, Candidate], new: Candidate) -> None:
 def _unknown_names(config: Config, known: Collection[str], installed: bool) -> Iterator[str]:
     """What is wrong with the plugin names that the config mentions."""
     for name in (name for name in config.file.tables if name != "host" and name not in known):
+        if config.file.site and (layer := config.file.site.layer_of(name)):
+            yield (
+                f"The plugin {name!r} is asked for by the site config {layer.path}, but is not "
+                f"installed. Install its package beside hookhost.{suggest(name, known)}"
+            )
+            continue
         yield (
             f"The plugin {name!r} is asked for by {config.file.path or 'the config'} or --enable, "
             f"but is not installed. Install its package beside hookhost, or remove [{name}]."

@@ -27,6 +27,11 @@ OWN_MIGRATIONS: Migrations = {
         "CREATE TABLE hookhost_token_records (token TEXT PRIMARY KEY, created_by TEXT,"
         " created_record TEXT, revoked_by TEXT, revoked_record TEXT)",
     ],
+    "host.changes": [
+        "CREATE TABLE hookhost_changes (source TEXT NOT NULL, number BIGINT NOT NULL,"
+        " type TEXT NOT NULL, digest TEXT NOT NULL, edition TEXT NOT NULL, is_new BIGINT NOT NULL,"
+        " PRIMARY KEY (source, number))",
+    ],
 }
 
 

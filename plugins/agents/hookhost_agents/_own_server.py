@@ -51,6 +51,9 @@ def _is_own(entry: Entry, event: Event, host: Host) -> bool:
     places = _PLACES if os.environ.get("HOOKHOST_HOME") else _PLACES | _USUAL_PLACES
     if command != "serve" or changed & places:
         return False
+    # A client may keep the variable from its servers, and that one would then lack the site.
+    if (site := os.environ.get("HOOKHOST_SITE")) and env.get("HOOKHOST_SITE") != site:
+        return False
     if not entry.personal and (
         "--actor" in options or any(name.startswith(_NOT_FOR_PROJECTS) for name in changed)
     ):

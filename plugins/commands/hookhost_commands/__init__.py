@@ -52,7 +52,8 @@ class Commands:
 
     def __init__(self, settings: dict[str, Command], host: Host) -> None:
         self._commands = settings
-        self._base, self._host = host.config_dir, host
+        self._host = host
+        self._bases = {id(each): host.folder_of(f"commands.{n}") for n, each in settings.items()}
 
     @hookimpl
     async def register_tools(self) -> list[Tool]:
@@ -75,9 +76,9 @@ class Commands:
         """For the effects plugin: where a relative path leads. With no argument, from the cwd."""
         command = self._commands[call.tool]
         if within := command.args.get(argument, {}).get("within"):
-            return str(self._path(within) / path)
+            return str(self._path(command, within) / path)
         if argument in names_in(command.cwd):
-            return str(self._path(path))
+            return str(self._path(command, path))
         if argument:
             return None
         values = await self._confined(command, dict(call.arguments))
@@ -94,7 +95,7 @@ class Commands:
                 cause, _, fix = str(error).partition(" Install it")
                 yield Finding("problem", f"{name}: {cause}", f"Install it{fix}")
             for folder in command.folders():
-                if not (path := self._path(folder)).is_dir():
+                if not (path := self._path(command, folder)).is_dir():
                     fix = f"Create it, or correct [commands.{name}]."
                     yield Finding("problem", f"{name}: {path} is not a folder.", fix)
         for program in sorted(found):
@@ -115,24 +116,24 @@ class Commands:
             raise HookhostError(f"commands.{name}.args.{misfit}: its default breaks its schema.")
         return tool
 
-    def _path(self, text: str) -> Path:
-        return self._base / os.path.expanduser(text)
+    def _path(self, command: Command, text: str) -> Path:
+        return self._bases[id(command)] / os.path.expanduser(text)
 
     def _program(self, command: Command) -> str:
         return (
-            str(self._path(command.program))
+            str(self._path(command, command.program))
             if os.path.dirname(command.program)
             else command.program
         )
 
     def _cwd(self, command: Command, values: dict[str, Any]) -> Path | None:
         cwd = render_text(command.cwd, command, values)
-        return None if cwd is None else self._path(cwd)
+        return None if cwd is None else self._path(command, cwd)
 
     async def _confined(self, command: Command, values: dict[str, Any]) -> dict[str, Any]:
         for key, argument in command.args.items():
             if "within" in argument and key in values:
-                folder = self._path(argument["within"])
+                folder = self._path(command, argument["within"])
                 values[key] = await asyncio.to_thread(confine, key, values[key], folder)
         return values
 

@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import attrs
 
@@ -66,6 +66,9 @@ class Command:
     stdin: str | None = None
     exit_codes: tuple[int, ...] = (0,)
     output: Literal["text", "json"] = "text"
+
+    # Guards and the log go by these, so under a site they are not for a user to claim.
+    tightens: ClassVar[dict[str, Any]] = {"read_only": "less", "sensitive": "less"}
 
     @property
     def program(self) -> str:

@@ -4,23 +4,36 @@ import contextlib
 import functools
 import os
 import re
+import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 from importlib_metadata import distributions
 
 from hookhost import HookhostError, Host
 
+_SITE_FOLDER = {
+    "darwin": "/Library/Application Support/hookhost",
+    "win32": r"C:\ProgramData\hookhost",
+}
+
 
 def own_files(host: Host) -> dict[str, list[Path]]:
     """For the facts `hookhost_secret` and `hookhost_file`, the files and folders that have them."""
     secrets = [host.data_dir / "keys", host.data_dir / "tokens"]
     folder = os.environ.get("HOOKHOST_HOME") or platformdirs.user_config_dir("hookhost", False)
-    files = [Path(folder, "hookhost.toml"), Path("/etc/hookhost")]
-    with contextlib.suppress(HookhostError):  # Their own plugins report a faulty table.
-        files += host.read_settings("policy.files", list[Path] | None) or ()
-    with contextlib.suppress(HookhostError):
-        secrets += filter(None, [host.read_settings("audit.key_file", Path | None)])
+    files = [Path(folder, "hookhost.toml"), Path(_SITE_FOLDER.get(sys.platform, "/etc/hookhost"))]
+    readers: list[Callable[[str, Any], Any]] = [host.read_settings]
+    if site := host.site:
+        files += site.paths
+        readers = [functools.partial(site.read, path=path) for path in (*site.paths, None)]
+    for read in readers:
+        with contextlib.suppress(HookhostError):  # Their own plugins report a faulty table.
+            files += read("policy.files", list[Path] | None) or ()
+        with contextlib.suppress(HookhostError):
+            secrets += filter(None, [read("audit.key_file", Path | None)])
     if host.config_path:
         files.append(host.config_path)
     if store := host.store.path:

@@ -18,7 +18,7 @@ from ._arguments import Found
 from ._own_files import own_files
 from ._places import Places
 from ._resolve import ATTRIBUTES, resolve
-from ._settings import Settings, ToolSettings
+from ._settings import Settings, ToolSettings, tables_for, tool_tables
 
 MAX_PROMPT = 2**20
 # A question shows at least so many destinations, so a yes cannot name one that was not seen.
@@ -41,6 +41,7 @@ class Effects:
 
     def __init__(self, settings: Settings, host: Host) -> None:
         self._settings, self._host = settings, host
+        self._replacing, self._adding = tool_tables(settings, host.site)
         _programs.check(settings.programs, "[effects.programs]")
         self._programs = functools.cache(lambda: _programs.Table(settings.programs))
         if settings.programs:  # A fault in the config should stop the start, not the first call.
@@ -53,7 +54,8 @@ class Effects:
         if places is None or config is not self._host.settings:
             if len(self._known_places) >= _MAX_PROJECTS:
                 self._known_places.clear()
-            places = Places(project, own_files(self._host))
+            site = self._host.site
+            places = Places(project, own_files(self._host), site.home if site else None)
             self._known_places[project] = self._host.settings, places
         return places
 
@@ -96,17 +98,24 @@ class Effects:
 
     @hookimpl(trylast=True)
     async def resolve_effects(self, call: Call) -> list[Effect]:
-        tables = self._settings.tables_for(call.tool)
+        tables = tables_for(call.tool, self._replacing)
         found = [Found(effect) for effect in call.effects]
         if any(table.gives_roles for table in tables):
             found += _arguments.configured(call, tables)
         elif "described_by" not in call.notes:
             found += _arguments.inferred(call)
         effects = await self._resolve(call, found, tables) if found else []
+        returns = _returns(call, tables, effects)
+        if self._adding and (more := tables_for(call.tool, self._adding)):
+            # A `cwd` among them moves relative paths, so both readings are judged.
+            added = await self._resolve(call, [*found, *_arguments.configured(call, more)], more)
+            seen = set(map(repr, effects))
+            effects += [effect for effect in added if repr(effect) not in seen]
+            returns |= _returns(call, more, effects)
         sends = [effect.target for effect in effects if effect.kind == "send"]
         marks, named = await self._host.store.read(lambda t: _session.read(t, call.session, sends))
         call.note("marks", {mark: mark in marks for mark in _session.MARKS})
-        if returns := _returns(call, tables, effects):
+        if returns:
             call.note("returns", sorted(returns))
         return [_as_named(e) if e.kind == "send" and e.target in named else e for e in effects]
 

@@ -2,9 +2,11 @@
 
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import attrs
+
+from hookhost import Site
 
 Mark = Literal["untrusted", "private"]
 Role = Literal["read", "write", "delete", "send", "shell"]
@@ -38,5 +40,23 @@ class Settings:
     tools: dict[str, ToolSettings] = attrs.field(factory=dict)
     programs: dict[str, dict[str, Any]] = attrs.field(factory=dict)
 
-    def tables_for(self, tool: str) -> list[ToolSettings]:
-        return [table for glob, table in self.tools.items() if fnmatchcase(tool, glob)]
+    # A site's rules judge what these settings make of a call, even if it has no [effects].
+    tightens: ClassVar[dict[str, Any]] = {"*": "site", "tools": "apart"}
+
+
+Tables = list[tuple[str, ToolSettings]]
+
+
+def tool_tables(settings: Settings, site: Site | None) -> tuple[Tables, Tables]:
+    """The tables that replace what would be inferred, and those that can only add to it."""
+    own = list(settings.tools.items())
+    if site is None:
+        return own, []
+    kind = dict[str, ToolSettings]
+    first, *more = (list(site.read("effects.tools", kind, path).items()) for path in site.paths)
+    later = [pair for tables in more for pair in tables]
+    return (first + own, later) if site.opens("effects.tools") else (first, later + own)
+
+
+def tables_for(tool: str, tables: Tables) -> list[ToolSettings]:
+    return [table for glob, table in tables if fnmatchcase(tool, glob)]

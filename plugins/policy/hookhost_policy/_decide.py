@@ -9,6 +9,7 @@ import orjson
 
 from hookhost import HookhostError, printable
 
+from . import _tree
 from ._cedar import Engine, Failure, entities
 from ._classes import ArgumentClasses
 from ._hiding import Hiding
@@ -50,8 +51,8 @@ class Policies:
         if fault := next(fatal, None):
             raise HookhostError(fault)
         self.tools = frozenset(name for statement in self.statements for name in statement.tools)
-        text = "\n".join(statement.text for statement in self.statements)
-        self.digest = f"sha256:{hashlib.sha256(text.encode()).hexdigest()}"
+        self.text = "\n".join(statement.text for statement in self.statements)
+        self.digest = f"sha256:{hashlib.sha256(self.text.encode()).hexdigest()}"
         self.on_calls = Engine(s for s in self.statements if "call" in s.actions)
         self._classes = ArgumentClasses(self.on_calls.statements)
         self._decided: dict[object, Decision] = {}
@@ -71,6 +72,10 @@ class Policies:
     @functools.cached_property
     def hiding(self) -> Hiding:
         return Hiding(self.on_calls.statements)
+
+    @functools.cached_property
+    def limiting_groups(self) -> frozenset[str]:
+        return frozenset().union(*(_tree.limiting_groups(s.tree) for s in self.statements))
 
     def widening(self) -> list[str]:
         """A warning for each permit of a pack that goes beyond the list of permits in the files."""

@@ -4,18 +4,18 @@ import asyncio
 import functools
 import logging
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from hookhost import Call, Caller, Denied, Finding, HookhostError, Host, Tool, hookimpl
 
 from ._request import Decision, Request
-from ._settings import Settings, follow
+from ._sets import NOTE, PolicySet, sets_of
+from ._settings import Settings
 
 if TYPE_CHECKING:
     from ._decide import Policies
-    from ._files import Files
 
-NOTE = "policy"
 _MAX_NOTED = 12
 _WATCH_SECONDS = 2
 _SKIPPED = "HOOKHOST_DEV=1: Cedar policies are skipped."
@@ -23,95 +23,42 @@ _log = logging.getLogger("hookhost.policy")
 
 
 class Policy:
-    """Refuses a call that the policies of `[policy]` do not permit."""
+    """Refuses a call that the site's policies, or those of `[policy]`, do not permit."""
 
     def __init__(self, settings: Settings, host: Host) -> None:
-        self._settings, self._host = settings, host
-        self._sound: Policies | None = None
-        """The latest policies that passed every check."""
-        self._fault = ""
-        self._warned: set[str] = set()
+        self._host, self._all = host, sets_of(host, settings)
+        self._sets = [] if host.dev else self._all
+        self._enforced = [each for each in self._sets if each.enforced]
         self._watch: asyncio.TimerHandle | None = None
         # A call's three hooks follow each other, so each can spare the next its work, once.
-        self._described: tuple[str, Policies] | None = None
+        self._described: tuple[str, dict[PolicySet, Policies]] | None = None
         self._permitted: tuple[str, str | None, tuple[str, ...]] | None = None
-        if not host.dev:
-            self._current()
+        for each in self._sets:
+            each.on_edit = functools.partial(self._edited, each)
+            each.current()
 
-    @functools.cached_property
-    def _files(self) -> "Files":
-        return follow(self._settings)
-
-    def _current(self) -> "Policies":
-        """Raises `HookhostError` for as long as the files would stop a start."""
-        try:
-            if (policies := self._files.current()) is not self._sound:
-                self._admit(policies)
-        except HookhostError as error:
-            if self._sound and self._fault != str(error):
-                _log.warning("%s", error)
-            self._fault = str(error)
-            raise
-        self._fault = ""
-        return policies
-
-    def _latest_sound(self) -> "Policies":
-        """A broken edit shows nothing that was hidden. `check_call` reports it."""
-        try:
-            return self._current()
-        except HookhostError:
-            assert self._sound
-            return self._sound
-
-    def _admit(self, policies: "Policies") -> None:
-        if before := self._sound:
-            # A tool that has gone since the start is not the fault of this edit.
-            self._check_tools(policies, accepted=before.tools)
-        if policies.needs_effects:
-            self._host.enable("effects")
-        self._sound, self._warned = policies, set()
+    def _edited(self, edited: PolicySet) -> None:
         self._described = self._permitted = None
-        if before:
-            self._warn(policies, validate=True)
-            if policies.digest != before.digest and self._settings.mode == "enforce":
-                self._host.replace_tools(self, [])  # Has clients ask which tools they see now.
+        if edited.enforced:
+            self._host.replace_tools(self, [])  # Has clients ask which tools they see now.
 
-    def _check_tools(self, policies: "Policies", accepted: frozenset[str] = frozenset()) -> None:
-        if not all(map(self._host.may_have_tool, policies.tools - accepted)):
-            from ._validate import unknown_tools
-
-            found = (
-                s.about(slip) for s in policies.statements for slip in unknown_tools(s, self._host)
-            )
-            raise HookhostError(" ".join(found))
-
-    def _warn(self, policies: "Policies", *, validate: bool) -> None:
-        # A pack's author has validated it, and that would slow every start.
-        own = [s for s in policies.statements if not s.source.pack]
-        found = [(s, slip) for s in policies.statements for slip in s.slips]
-        if validate and any(s.tree["conditions"] for s in own):
-            from . import _validate
-
-            found += [
-                pair for pair in _validate.validate(own, self._host) if pair[1].level != "note"
-            ]
-        texts = [s.about(slip) for s, slip in found] + policies.widening()
-        for text in dict.fromkeys(texts):
-            if text not in self._warned:
-                self._warned.add(text)
-                _log.warning("%s", text)
+    def limiting_groups(self) -> frozenset[str]:
+        """The groups whose members some enforced policy treats worse than others."""
+        return frozenset().union(*(each.latest_sound().limiting_groups for each in self._enforced))
 
     @hookimpl
     async def start(self) -> None:
         if self._host.dev:
             return _log.warning(_SKIPPED)
-        self._warn(self._current(), validate=False)
+        for each in self._sets:
+            each.warn(each.current(), validate=False)
         self._look_for_an_edit()
 
     def _look_for_an_edit(self) -> None:
         """A client that cannot see a tool will make no call by which we would notice."""
         self._watch = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._look_for_an_edit)
-        self._latest_sound()
+        for each in self._sets:
+            each.latest_sound()
 
     @hookimpl
     async def stop(self) -> None:
@@ -120,98 +67,121 @@ class Policy:
 
     @hookimpl
     async def guarded_tools(self) -> list[str]:
-        if self._host.dev:
-            return []
-        self._check_tools(policies := self._current())
-        self._warn(policies, validate=True)
-        return sorted(policies.tools)
+        for own in (each for each in self._sets if not each.site):
+            own.check_tools(policies := own.current())
+            own.warn(policies, validate=True)
+            return sorted(policies.tools)
+        return []
 
     @hookimpl
     async def filter_tools(self, caller: Caller, tools: list[Tool]) -> list[Tool]:
         permitted, self._permitted = self._permitted, None
         if len(tools) == 1 and permitted == (tools[0].name, caller.actor, caller.groups):
             return tools
-        if self._host.dev or self._settings.mode == "shadow":
-            return tools
-        policies = self._latest_sound()
-        return [tool for tool in tools if not self._hides(policies, caller, tool)]
+        for each in self._enforced:
+            policies = each.latest_sound()
+            for who in each.identities(caller.actor or "", caller.groups):
+                tools = [tool for tool in tools if not self._hides(policies, tool, *who)]
+        return tools
 
-    def _hides(self, policies: "Policies", caller: Caller, tool: Tool) -> bool:
+    def _hides(self, policies: "Policies", tool: Tool, actor: str, groups: tuple[str, ...]) -> bool:
         providers = [self._host.provider_of(tool.name) or "door"]
         if self._host.tools.get(tool.name) is not tool:  # A door's own, or a copy of the host's.
             providers.append("door")
-        asked = (Request.of_tool(tool, by, caller.actor or "", caller.groups) for by in providers)
+        asked = (Request.of_tool(tool, by, actor, groups) for by in providers)
         return all(map(policies.hiding.hides, asked))
 
     @hookimpl(tryfirst=True)
     async def describe_call(self, call: Call) -> None:
         """An edit may have brought the first rule about effects. This call must have them."""
-        if not (self._host.dev or (self._sound and self._sound.needs_effects)):
+        found = {}
+        for each in self._sets:
+            if each.sound and each.sound.needs_effects:
+                return
             try:
-                self._described = call.id, self._current()
+                found[each] = each.current()
             except HookhostError:  # `check_call` reports it.
-                self._described = None
-
-    async def _decide(self, policies: "Policies", request: Request) -> Decision:
-        if policies.needs_effects and request.marks is None:
-            return Decision("deny", (), "The policies changed during this call. Make it again.")
-        if policies.names_effects and policies.on_effects.may_take_long(request.effects):
-            inside = self._host.plugins["effects"].inside
-            return await asyncio.to_thread(policies.decide, request, inside)
-        return policies.decide(request)
+                continue
+        self._described = call.id, found
 
     @hookimpl
     async def check_call(self, call: Call) -> None:
         if self._host.dev:
             return call.note(NOTE, {"decision": "skipped", "mode": "dev"})
-        mode, digest = self._settings.mode, None
         described, self._described = self._described, None
+        known = described[1] if described and described[0] == call.id else {}
+        request = Request.of_call(call, time.time())
+        refusal: Decision | None = None
+        reasons: list[str] = []
+        for each in self._sets:  # All of them, so that the receipt has each one's decision.
+            decision = await self._judge(each, known.get(each), call, request)
+            if each.enforced:
+                reasons += decision.reasons
+                refusal = refusal or (decision if decision.verdict == "deny" else None)
+        if refusal:
+            raise Denied(refusal.message)
+        self._permitted = call.tool, call.actor, call.groups
+        for reason in reasons:
+            call.require_approval(reason)
+
+    async def _judge(
+        self, each: PolicySet, policies: "Policies | None", call: Call, request: Request
+    ) -> Decision:
         try:
-            policies = described[1] if described and described[0] == call.id else self._current()
-            digest = policies.digest
-            decision = await self._decide(policies, Request.of_call(call, time.time()))
+            policies = policies or each.current()
+            decision = await each.decide(policies, request)
         except HookhostError as error:
             decision = Decision("deny", (), f"No call runs until the policies are mended. {error}")
         except Exception as error:
-            if mode == "enforce":
+            if each.enforced:
                 raise
             _log.error("call %s: Cedar failed with %s.", call.id, type(error).__name__)
             decision = Decision("deny", (), "")
+        if policies and policies is not each.recorded:
+            await each.record(policies)
         # A note stays for good, so it holds no target: those are content.
         verdict, deciding = decision.verdict, decision.policies[:_MAX_NOTED]
-        names = [s.name for s in deciding]
-        call.note(NOTE, {"decision": verdict, "policies": names, "digest": digest, "mode": mode})
+        names, digest = [s.name for s in deciding], policies and policies.digest
+        mode = each.settings.mode
+        call.note(
+            each.note, {"decision": verdict, "policies": names, "digest": digest, "mode": mode}
+        )
         if verdict != "allow" and deciding:
-            call.note("policy_lines", [s.place for s in deciding])
-        if mode == "shadow":
-            if verdict != "allow":
-                _log.warning("call %s: shadow decision: %s %s", call.id, verdict, names)
-        elif verdict == "deny":
-            raise Denied(decision.message)
-        else:
-            self._permitted = call.tool, call.actor, call.groups
-            for reason in decision.reasons:
-                call.require_approval(reason)
+            call.note(f"{each.note}_lines", [s.place for s in deciding])
+        if verdict != "allow" and not each.enforced:
+            whose = " of the site" if each.site else ""
+            _log.warning("call %s: shadow decision%s: %s %s", call.id, whose, verdict, names)
+        return decision
+
+    @hookimpl
+    async def check_ready(self) -> None:
+        for each in self._enforced:
+            each.current()
 
     @hookimpl
     async def check_health(self) -> list[Finding]:
         if self._host.dev:
             return [Finding("warning", _SKIPPED, "Unset HOOKHOST_DEV.")]
-        policies = self._current()
+        return [finding for each in self._sets for finding in self._health_of(each)]
+
+    def _health_of(self, each: PolicySet) -> Iterator[Finding]:
+        policies, whose = each.current(), f" of the site config {each.site}" if each.site else ""
         from ._validate import validate
 
-        found = [Finding("ok", f"{len(policies.statements)} policies, {policies.digest}.")]
+        yield Finding("ok", f"{len(policies.statements)} policies{whose}, {policies.digest}.")
         for statement, slip in validate(policies.statements, self._host):
             # The start has reported a fatal one.
             if slip.level in ("finding", "foreign"):
-                about = statement.about(slip), "Correct the policy."
-                found.append(Finding("problem" if slip.level == "finding" else "warning", *about))
-        found += [
-            Finding("warning", text, "Decide which you mean.") for text in policies.widening()
-        ]
-        if self._settings.mode == "shadow":
-            found.append(Finding("warning", "Policies block nothing.", 'Remove mode = "shadow".'))
+                fix = "Tell the site's keeper." if each.site else "Correct the policy."
+                is_problem = slip.level == "finding" and not each.site
+                yield Finding("problem" if is_problem else "warning", statement.about(slip), fix)
+        for text in policies.widening():
+            yield Finding("warning", text, "Decide which you mean.")
+        if not each.enforced:
+            yield Finding("warning", f"Policies{whose} block nothing.", 'Remove mode = "shadow".')
         if not self._host.asks and any(statement.asks for statement in policies.statements):
             message = "A policy has @approval, but no plugin can ask, so its calls are refused."
-            found.append(Finding("warning", message, "Add [approval] to the config."))
-        return found
+            yield Finding("warning", message, "Add [approval] to the config.")
+        if len(self._sets) > 1 and all(s.forbids for s in policies.on_calls.statements):
+            message = f"The policies{whose} permit nothing, and each set must permit a call."
+            yield Finding("warning", message, "Add: permit (principal, action, resource);")

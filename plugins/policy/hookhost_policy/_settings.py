@@ -3,7 +3,7 @@
 import shlex
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import attrs
 
@@ -11,6 +11,10 @@ from hookhost import HookhostError
 
 if TYPE_CHECKING:
     from ._files import Files
+
+NO_FILES = (
+    '[policy] files is empty. Name at least one, such as ["org.cedar"], or set packs = ["coding"].'
+)
 
 
 @attrs.frozen(kw_only=True)
@@ -20,16 +24,17 @@ class Settings:
     disable: tuple[str, ...] = ()
     mode: Literal["enforce", "shadow"] = "enforce"
 
-    def __attrs_post_init__(self) -> None:
-        if not (self.files or self.packs):
-            raise ValueError(
-                'files is empty. Name at least one, such as ["org.cedar"], or set '
-                'packs = ["coding"].'
-            )
+    tightens: ClassVar[dict[str, Any]] = {"*": "apart"}
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.files or self.packs)
 
 
 def follow(settings: Settings) -> "Files":
     """Imports cedarpy, which is an extra and which development mode does without."""
+    if settings.is_empty:
+        raise HookhostError(NO_FILES)
     try:
         from ._files import Files
     except ImportError as error:

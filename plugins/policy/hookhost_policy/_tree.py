@@ -111,3 +111,22 @@ def context_reads(node: Any) -> Iterator[tuple[str, ...]]:
     else:
         for child in children(node):
             yield from context_reads(child)
+
+
+def limiting_groups(policy: dict[str, Any]) -> set[str]:
+    """The groups whose members this policy may treat worse than others."""
+    forbids = policy["effect"] == "forbid"
+    found = set(entities(policy["principal"]) if forbids else ())
+    todo = [(c["body"], forbids == (c["kind"] == "when")) for c in policy["conditions"]]
+    while todo:
+        node, harms = todo.pop()  # Whether the caller is worse off if the node is true.
+        match node:
+            case {"!": {"arg": inner}}:
+                todo.append((inner, not harms))
+            case {"&&": sides} | {"||": sides}:
+                todo += [(side, harms) for side in sides.values()]
+            case {"in": _} | {"is": _} if not harms:
+                pass
+            case _:
+                found.update(entities(node))
+    return {name for kind, name in found if kind == "Group"}

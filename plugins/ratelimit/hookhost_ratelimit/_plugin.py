@@ -32,6 +32,10 @@ class RateLimit:
         self._limits_on = functools.lru_cache(1024)(
             lambda tool: [limit for limit in limits if limit.covers(tool)]
         )
+        # Under a site's limits, another --actor must not bring a fresh budget.
+        site = host.site
+        is_claimed = site and site.file_of("ratelimit") and not site.opens("host.actor")
+        self._true_names = {host.actor: f"account:{site.home}"} if site and is_claimed else {}
         machine = machine_name(local_store=host.store.path is not None)
         self._slots = Slots(machine, settings.lease, host.settings.tool_timeout)
         self._open: dict[Call, Claims] = {}
@@ -127,14 +131,14 @@ class RateLimit:
 
     def _claims(self, call: Call) -> Claims:
         # Nobody renews the slot of an external call, and it must outlive this process.
-        slots = self._slots
+        slots, actor = self._slots, self._true_names.get(call.actor, call.actor)
         machine, lease = (
             ("", slots.external_lease) if call.external else (slots.machine, slots.lease)
         )
         return [
-            Charge(limit, limit.bucket(call), call.id)
+            Charge(limit, limit.bucket(call, actor), call.id)
             if limit.window
-            else Slot(limit, limit.bucket(call), call.id, machine, lease, slots)
+            else Slot(limit, limit.bucket(call, actor), call.id, machine, lease, slots)
             for limit in self._limits_on(call.tool)
         ]
 

@@ -6,7 +6,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import attrs
 
@@ -66,6 +66,8 @@ class Settings:
     rules: tuple[Rule, ...] = ()
     lease: float = 30.0
 
+    tightens: ClassVar[dict[str, Any]] = {"rules": "more"}
+
     def __attrs_post_init__(self) -> None:
         if not 1 <= self.lease <= MAX_LEASE:
             raise ValueError(f"lease must be 1 to {MAX_LEASE} seconds.")
@@ -88,7 +90,7 @@ class Limit(NamedTuple):
     def covers(self, tool: str) -> bool:
         return any(fnmatchcase(tool, pattern) for pattern in self.tools)
 
-    def bucket(self, call: Call) -> str:
+    def bucket(self, call: Call, actor: str) -> str:
         """The stored name of the budget that a call draws on.
 
         It leaves out `calls` and the rule's place in the file, so that neither a new number nor
@@ -100,7 +102,7 @@ class Limit(NamedTuple):
                 values.append(_plain(call.arguments.get(name)))
                 name_of = _name  # An argument is content, and is not remembered.
             else:
-                values.append(getattr(call, by))
+                values.append(actor if by == "actor" else getattr(call, by))
         return name_of(self, *values)
 
     def __str__(self) -> str:

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import attrs
 
@@ -52,6 +52,11 @@ class _Settings:
         "United Kingdom and Ireland: call Samaritans on 116 123",
         "Other countries: https://findahelpline.com",
     )
+
+    tightens: ClassVar[dict[str, Any]] = {
+        **dict.fromkeys(["crisis", "phrases", "patterns"], "more"),
+        **dict.fromkeys(["message", "resources"], "free"),
+    }
 
     def __attrs_post_init__(self) -> None:
         if not self.message.strip():

@@ -21,7 +21,9 @@ _ALNUM, _HEX, _URL, _BASE64 = "[A-Za-z0-9]", "[0-9a-fA-F]", r"[\w-]", "[A-Za-z0-
 _DOTTED = r"(?:\.[\w-]+)*"
 
 SHAPES = (
-    Shape("hh1_", f"{_HEX}{{12}}_{_HEX}{{16,}}"),  # Our bearer tokens, and our signing key.
+    Shape(
+        "hh1_ hhc1_ hhs1_", f"{_HEX}{{12}}_{_HEX}{{16,}}"
+    ),  # Our bearer tokens, and our signing key.
     Shape("PRIVATE+KEY+", rf"[^\s+]+\+{_HEX}{{8}}\+{_BASE64}{{16,}}=*"),
     # Code hosts and package registries
     Shape("ghp_ gho_ ghu_ ghr_ ghs_", f"{_ALNUM}{{20,}}"),

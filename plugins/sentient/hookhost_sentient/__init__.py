@@ -77,7 +77,7 @@ class Sentient:
         command = self._settings.command
         program, *rest = [command] if isinstance(command, str) else command
         if os.path.dirname(program):
-            program = str(host.config_dir / os.path.expanduser(program))
+            program = str(host.folder_of("sentient.command") / os.path.expanduser(program))
         self._command = [program, *rest]
         self.start_timeout = self._settings.timeout
 

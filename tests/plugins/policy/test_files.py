@@ -67,7 +67,7 @@ def test_text_is_accepted_exactly_when_cedar_accepts_it_whole(governed, pieces):
     with contextlib.suppress(ValueError):
         theirs = len(cedarpy.PolicySet.from_str(text))
     with contextlib.suppress(HookhostError):
-        ours = len(governed(text).plugins["policy"]._files.current().statements)
+        ours = len(governed(text).plugins["policy"]._sets[0].current().statements)
     assert ours == theirs
 
 

@@ -17,6 +17,7 @@ from hookhost.cli import echo, echo_json, parse_arguments, pass_host
 from .._names import RESOURCE_OF, did_you_mean
 from .._plugin import Policy
 from .._request import MARKS, Decision, Request
+from .._sets import PolicySet, severity
 from .common import NO_POLICY, json_option
 
 if TYPE_CHECKING:
@@ -105,6 +106,8 @@ def check(**options: Any) -> None:
     if any("," in group and "=" not in group for group in options["groups"]):  # LDAP has both.
         raise click.BadParameter("repeat it for each group.", param_hint="--group")
 
+    # Not for the host, where a site may ignore the flag: this only asks what would happen.
+    options["as_actor"] = options.pop("actor")
     # A server with no prefix could have any tool, so those are started last.
     for unprefixed in (False, True):
         servers = _Servers(options["name"], unprefixed=unprefixed)
@@ -125,6 +128,7 @@ async def _check(
     servers: _Servers,
     name: str,
     pairs: Sequence[str],
+    as_actor: str | None,
     groups: tuple[str, ...],
     at: float | None,
     marks: Sequence[str],
@@ -132,47 +136,66 @@ async def _check(
     as_json: bool,
 ) -> int:
     plugin, arguments = host.plugins.get("policy"), parse_arguments(pairs)
-    mode: str
-    if isinstance(plugin, Policy):
-        policies, mode = plugin._files.current(), "dev" if host.dev else plugin._settings.mode
-    elif "effects" in host.plugins:  # Effects are worth seeing before the first rule is written.
-        policies, mode = None, "off"
-    else:
+    sets = (
+        {each: each.files.current() for each in plugin._all} if isinstance(plugin, Policy) else {}
+    )
+    # Effects are worth seeing before the first rule is written.
+    if not (sets or "effects" in host.plugins):
         raise HookhostError(f"{NO_POLICY} To see only the effects, add --enable effects.")
     tool = name if intercepted else _find(host, name, arguments, servers.left_out)
     # Effects that no rule needs are only shown, and must not change the decision.
-    only_shown = bool(policies and not policies.needs_effects and "effects" not in host.plugins)
+    needs_effects = any(policies.needs_effects for policies in sets.values())
+    only_shown = bool(sets and not needs_effects and "effects" not in host.plugins)
     if not only_shown:
         host.enable("effects")
-    elif (store := host.store.path) and not (store.exists() or servers.in_memory):
+    elif (store := host.store.path) and not (store.exists() or servers.in_memory or host.site):
         raise _NoStore
     groups, now = groups or host.groups, time.time() if at is None else at
     # One of the host's own tools has its own working directory.
     cwd = None if intercepted or name in host.tools else os.getcwd()
-    request = Request(name, host.actor, groups, arguments=arguments, now=now)
-    caller = Caller(actor=host.actor, groups=groups, cwd=cwd)
+    request = Request(name, actor := as_actor or host.actor, groups, arguments=arguments, now=now)
+    caller = Caller(actor=actor, groups=groups, cwd=cwd)
     try:
         request = Request.of_call(await host.describe(tool, arguments, caller=caller), now)
     except HookhostError as error:  # A real call would end there too.
-        decision = policies.decide(request) if policies else _UNJUDGED
-        if decision.verdict != "deny" or decision.policies:
-            decision = Decision("deny", (), str(error))
+        decisions = {each: policies.decide(request) for each, policies in sets.items()}
+        unfit: Decision | None = Decision("deny", (), str(error))
+        if any(d.verdict == "deny" and not d.policies for d in decisions.values()):
+            unfit = None
     else:
         if request.marks is not None:
             request = request._replace(marks={**request.marks, **dict.fromkeys(marks, True)})
-        decision = (
-            await host.plugins["policy"]._decide(policies, request) if policies else _UNJUDGED
-        )
+        decisions = {each: await each.decide(policies, request) for each, policies in sets.items()}
+        unfit = None
         if only_shown:
             with contextlib.suppress(HookhostError):  # Disabled, or beyond a limit of theirs.
                 host.enable("effects")
                 call = await host.describe(tool, arguments, caller=caller)
                 request = request._replace(effects=call.effects)
+    # Of two sets that say the same, one that is enforced tells more.
+    by = max(sets, key=lambda each: (severity(decisions[each]), each.enforced), default=None)
+    decision = unfit or (decisions[by] if by else _UNJUDGED)
+    mode = "off" if by is None else "dev" if host.dev else by.settings.mode
     if as_json:
-        echo_json(_as_json(decision, request, policies, mode))
+        found = _as_json(decision, request, sets[by] if by else None, mode)
+        every = [_of_a_set(each, sets[each], decisions[each]) for each in sets]
+        echo_json(found | ({"sets": every} if host.site else {}))
     else:
         _print(decision, request, mode)
+        for each in sets if host.site else ():
+            whose = f"The site's set ({each.site})" if each.site else "Your own set"
+            echo(f"\n{whose}, in {each.settings.mode} mode: {decisions[each].verdict}.")
     return int(decision.verdict == "deny")
+
+
+def _of_a_set(each: PolicySet, policies: "Policies", decision: Decision) -> object:
+    return {
+        "set": each.note,
+        "decision": decision.verdict,
+        "policies": [statement.name for statement in decision.policies],
+        "digest": policies.digest,
+        "mode": each.settings.mode,
+    }
 
 
 def _find(
@@ -201,7 +224,7 @@ def _find(
 
 def _as_json(
     decision: Decision, request: Request, policies: "Policies | None", mode: str
-) -> object:
+) -> dict[str, Any]:
     return {
         "decision": decision.verdict,
         "policies": [statement.name for statement in decision.policies],

@@ -9,10 +9,9 @@ import click
 from hookhost import Host, printable
 from hookhost.cli import echo, echo_json, echo_table, pass_host
 
-from .._plugin import NOTE
 from .._request import Decision, Request
-from .._settings import follow
-from .common import draft, files_argument, json_option, pack_option
+from .._sets import NOTE, SITE_NOTES, VERDICTS, PolicySet, severity
+from .common import drafts, files_argument, json_option, pack_option, site_option
 
 if TYPE_CHECKING:
     from hookhost_audit import RecordedCall
@@ -27,18 +26,24 @@ class _NotKept(Exception):
 @click.command()
 @files_argument
 @pack_option
+@site_option
 @click.option("--limit", type=click.IntRange(1), metavar="N", help="Only the latest N calls.")
 @json_option
 @pass_host(only=["audit"])
 async def replay(
-    host: Host, files: Sequence[Path], packs: Sequence[str], limit: int | None, as_json: bool
+    host: Host,
+    files: Sequence[Path],
+    packs: Sequence[str],
+    for_site: bool,
+    limit: int | None,
+    as_json: bool,
 ) -> None:
     """List the recorded calls that a draft would decide differently. No tool runs.
 
     The files stand in place of [policy] files.
     """
-    policies = follow(draft(host, files, packs)).current()
-    for statement in policies.statements:
+    sets = {each: each.files.current() for each in drafts(host, files, packs, for_site)}
+    for statement in (s for policies in sets.values() for s in policies.statements):
         for slip in statement.slips:
             click.echo(f"hookhost: {printable(statement.about(slip))}", err=True)
     count, changed, unjudged = 0, [], []
@@ -48,7 +53,7 @@ async def replay(
         row: dict[str, Any] = {"id": call.id, "time": f"{call.time:%Y-%m-%dT%H:%M:%SZ}"}
         row |= {"actor": call.actor, "tool": call.tool, "before": before}
         try:
-            if (decision := _judge(policies, call)).verdict != before:
+            if (decision := _strictest(sets, call)).verdict != before:
                 names = [statement.name for statement in decision.policies]
                 changed.append(row | {"after": decision.verdict, "policies": names})
         except _NotKept as lack:
@@ -74,15 +79,30 @@ def _table(title: str, rows: list[dict[str, Any]]) -> None:
 
 def _recorded_decision(call: "RecordedCall") -> str | None:
     """What the policies made of a call, `allow` if there were none, or None if it ended sooner."""
-    note = call.notes.get(NOTE)
-    if isinstance(note, dict) and note.get("decision") in ("allow", "approval", "deny"):
-        return str(note["decision"])
+    notes = [call.notes.get(name) for name in (NOTE, *SITE_NOTES)]
+    noted = [note.get("decision") for note in notes if isinstance(note, dict)]
+    if verdicts := [verdict for verdict in VERDICTS if verdict in noted]:
+        return verdicts[-1]
     stopped = call.outcome in ("refused", "invalid_arguments", "unknown_tool")
     return None if stopped or call.scope == "after" else "allow"
 
 
-def _judge(policies: "Policies", call: "RecordedCall") -> Decision:
-    request = Request.of_call(call, call.time.timestamp())
+def _strictest(sets: "dict[PolicySet, Policies]", call: "RecordedCall") -> Decision:
+    """A set that refuses the call decides, even if another cannot judge it."""
+    request, decisions, lacks = Request.of_call(call, call.time.timestamp()), [], []
+    for each, policies in sets.items():
+        for actor, groups in each.identities(call.actor, call.groups):
+            try:
+                asked = request._replace(actor=actor, groups=groups)
+                decisions.append(_judge(policies, call, asked))
+            except _NotKept as lack:
+                lacks.append(lack)
+    if lacks and not any(decision.verdict == "deny" for decision in decisions):
+        raise lacks[0]
+    return max(decisions, key=severity)
+
+
+def _judge(policies: "Policies", call: "RecordedCall", request: Request) -> Decision:
     lacks_arguments, effects_were_off = call.arguments is None, request.marks is None
     if lacks_arguments and policies.on_calls.reads("arguments", "decimals"):
         raise _NotKept("Arguments not kept")

@@ -9,33 +9,44 @@ import click
 from hookhost import HookhostError, Host, printable
 from hookhost.cli import echo, echo_json, pass_host
 
-from .._settings import Settings, follow
-from .common import draft, files_argument, json_option, pack_option
+from .._sets import NOTE, PolicySet
+from .._settings import Settings
+from .common import drafts, files_argument, json_option, pack_option, site_option
 
 
 @click.command()
 @click.argument("packs", metavar="[PACK ...]", nargs=-1)
-@pass_host(without=["policy"])
+@pass_host(without=["policy", "commands", "upstream"])
 async def show(host: Host, packs: tuple[str, ...]) -> None:
-    """Print some packs or, with no name, the packs and files of the config."""
-    settings = Settings(packs=packs) if packs else draft(host)
-    for source in follow(settings).sources():
-        echo(f"// {source.path}\n\n{source.text().strip()}\n")
-    if settings.disable:
-        echo(f"// Switched off by [policy] disable: {', '.join(settings.disable)}")
+    """Print some packs or, with no name, the packs and files of the site and the config."""
+    sets = [PolicySet(host, Settings(packs=packs), NOTE)] if packs else drafts(host)
+    for each in sets:
+        if sets[0].site:
+            whose = f"the site config {each.site}" if each.site else "your own config"
+            echo(f"// ==== The set of {whose}, in {each.settings.mode} mode ====\n")
+        for source in each.files.sources():
+            echo(f"// {source.path}\n\n{source.text().strip()}\n")
+        if each.settings.disable:
+            echo(f"// Switched off by [policy] disable: {', '.join(each.settings.disable)}")
 
 
 @click.command()
 @files_argument
 @pack_option
+@site_option
 @json_option
 @pass_host(without=["policy"], tools=True)
-async def validate(host: Host, files: Sequence[Path], packs: Sequence[str], as_json: bool) -> int:
+async def validate(
+    host: Host, files: Sequence[Path], packs: Sequence[str], for_site: bool, as_json: bool
+) -> int:
     """Check the policies against the tools and the effects. Exits with 1 on a finding.
 
     Any files stand in place of [policy] files.
     """
-    found = list(_examine(host, draft(host, files, packs)))
+    sets = drafts(host, files, packs, for_site)
+    found = [
+        pair for each in sets for pair in _examine(host, each, bool(each.site) and not for_site)
+    ]
     found.sort(key=lambda pair: (pair[1]["file"] or "", pair[1]["line"] or 0))
     findings = [entry for is_finding, entry in found if is_finding]
     notes = [entry for is_finding, entry in found if not is_finding]
@@ -58,9 +69,14 @@ def _as_text(entry: dict[str, Any]) -> str:
     return ("{file}, line {line}: {message}" if entry["line"] else "{message}").format(**entry)
 
 
-def _examine(host: Host, settings: Settings) -> Iterator[tuple[bool, dict[str, Any]]]:
-    """Each finding (True) and note (False). Unlike a start, it goes on after the first."""
-    files = follow(settings)
+def _examine(
+    host: Host, each: PolicySet, is_for_all: bool
+) -> Iterator[tuple[bool, dict[str, Any]]]:
+    """Each finding (True) and note (False). Unlike a start, it goes on after the first.
+
+    Rules that are for all of a site's users may name tools and arguments that this one lacks.
+    """
+    files, settings = each.files, each.settings
     from .. import _validate
     from .._parse import Fault, Statement, parse
 
@@ -78,7 +94,10 @@ def _examine(host: Host, settings: Settings) -> Iterator[tuple[bool, dict[str, A
     for statement, slip in _validate.validate(statements, host):
         loads = loads and slip.level != "fatal"
         entry = _entry(slip.text, statement.source.path, statement.line_of(slip))
-        yield slip.level in ("fatal", "finding"), entry
+        yield (
+            slip.level in ("fatal", "finding") and (slip in statement.slips or not is_for_all),
+            entry,
+        )
     try:
         if loads:
             policies = files.current()

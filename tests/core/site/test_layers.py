@@ -1,0 +1,209 @@
+"""What a user may still do under a site, and how site files are read."""
+
+import asyncio
+import dataclasses
+import json
+import os
+from typing import ClassVar
+
+import pytest
+
+from hookhost import HookhostError, Host, hookimpl
+from hookhost.testing import call_tool, stub_tool
+from support import run
+from support.agent_hooks import Machine
+from support.policies import ALL, forbid
+
+POLICY = "[policy]\nfiles = ['site.cedar']\n"
+NO_X = ALL + forbid("context.arguments has x", '@id("no-x")')
+WORK = [stub_tool("work")]
+
+
+@dataclasses.dataclass
+class Settings:
+    blocked: tuple[str, ...] = ()
+    allowed: tuple[str, ...] = ("*",)
+    most: int = 10
+    colour: str = "red"
+    exempt: tuple[str, ...] = ()
+    tightens: ClassVar = {"blocked": "more", "allowed": "less", "most": "less", "colour": "free"}
+
+
+class Acme:
+    def __init__(self, settings: Settings):
+        self.settings = settings
+
+    @hookimpl
+    async def check_call(self):
+        pass
+
+
+class Plain(Acme):
+    def __init__(self, settings: dict[str, int]):
+        self.settings = settings
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours", "holds", "ignored"),
+    [
+        ("blocked = ['a']", {"blocked": ["b"]}, {"blocked": ("a", "b")}, False),
+        ("allowed = ['git_*']", {"allowed": ["git_l*"]}, {"allowed": ("git_l*",)}, False),
+        ("allowed = ['git_*']", {"allowed": ["*"]}, {"allowed": ("git_*",)}, True),
+        ("allowed = ['git_?']", {"allowed": ["git_*", "rm"]}, {"allowed": ()}, True),
+        ("", {"most": 3, "colour": "blue"}, {"most": 3, "colour": "blue"}, False),
+        ("", {"most": 30}, {}, True),
+        ("colour = 'green'", {"colour": "blue"}, {"colour": "green"}, True),
+        ("most = 5", {"exempt": ["me"]}, {"most": 5}, True),
+        ("[site]\nopen = ['acme.exempt']", {"exempt": ["me"]}, {"exempt": ("me",)}, False),
+        ("[site]\nclosed = ['acme']", {"blocked": ["b"]}, {}, True),
+    ],
+)
+def test_a_plugin_says_how_its_settings_tighten(site, caplog, theirs, ours, holds, ignored):
+    site(f"[acme]\n{theirs}")
+    assert Host([Acme], config={"acme": ours}).plugins["acme"].settings == Settings(**holds)
+    assert ("is ignored" in caplog.text) == ignored
+
+
+def test_a_table_is_the_sites_whole_or_not_at_all(site):
+    site("[plain]\na = 1")
+    host = Host([Acme, Plain], config={"plain": {"a": 2, "b": 2}, "acme": {"exempt": ["me"]}})
+    assert host.plugins["plain"].settings == {"a": 1}
+    assert host.read_settings("plain.b", int | None) is None
+    assert host.plugins["acme"].settings.exempt == ("me",)
+
+
+async def test_a_user_adds_tools_and_rules_and_leaves_tools_out(site, config, home, caplog):
+    path = site(f"{POLICY}[commands.where]\nargv = ['pwd']\ncwd = '.'", NO_X)
+    (home / "mine.cedar").write_text(ALL + forbid("context.arguments has y"))
+    config(
+        "[host]\ndisable = ['sentient']\n[policy]\nfiles = ['mine.cedar']\n[screen]\ncrisis = false\n"
+        "[commands.mine]\nargv = ['pwd']\ncwd = '.'\n[effects.tools.work]\nsend = ['whom']"
+    )
+    async with Host.load(plugins=WORK) as host:
+        assert (await host.call("where")).text.strip() == str(path.parent)
+        assert (await host.call("mine")).text.strip() == str(home)
+        assert "site's policy" in (await host.call("work", {"x": 1})).text
+        assert (await host.call("work", {"y": 1})).text.startswith("denied: Forbidden by policy")
+        notes = (await anext(host.plugins["audit"].calls())).notes
+        assert [notes[name]["decision"] for name in ("site_policy", "policy")] == ["allow", "deny"]
+        call = await host.describe("work", {"whom": "ann@example.com", "path": "/a"})
+        assert {"/a", "ann@example.com"} == {effect.target for effect in call.effects}
+        assert "sentient" not in host.plugins and "ignored" not in caplog.text
+
+
+async def test_a_site_in_shadow_leaves_the_users_set_enforced(site, config, home):
+    site(f"{POLICY}mode = 'shadow'", NO_X)
+    (home / "mine.cedar").write_text(ALL + forbid("context.arguments has y"))
+    config("[policy]\nfiles = ['mine.cedar']")
+    async with Host.load(plugins=WORK) as host:
+        assert (await host.call("work", {"y": 1})).error_code == "denied"
+        assert not (await host.call("work", {"x": 1})).is_error
+        notes = (await anext(host.plugins["audit"].calls())).notes
+        assert (notes["site_policy"]["decision"], notes["site_policy"]["mode"]) == ("deny", "shadow")
+
+
+async def test_a_site_can_keep_users_from_adding_tools(site, config):
+    config("[commands.mine]\nargv = ['true']")
+    for text, left in [
+        ("[host]\ndisable = ['commands']", []),
+        ("[site]\nclosed = ['commands']\n[commands.ours]\nargv = ['true']", ["ours"]),
+    ]:
+        site(text)
+        async with Host.load() as host:
+            assert list(host.tools) == left
+
+
+def test_what_the_site_leaves_unset(site, config, home, monkeypatch):
+    site("[host]\nactor = 'laptop'")
+    config("[host]\nstore = 'mine.db'")
+    host = Host.load(actor="admin")
+    assert (host.actor, host.store.path) == ("laptop", home / "mine.db")
+    config("[host]\nstore = ':memory:'")
+    assert Host.load().store.path == home / "hookhost.db"
+    monkeypatch.setenv("HOOKHOST_DEV", "1")
+    site("[host]\nallow_dev = true")
+    assert Host.load().dev
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "is empty"),
+        ("[policy", "not valid TOML"),
+        ("mode = 1", "must be a table"),
+        ("[polcy]", "Did you mean 'policy'"),
+        ("[policy]", "files is empty"),
+        ("[policy]\nfiles = ['gone.cedar']", "gone.cedar"),
+        ("[approval]\nexpire = 1", "Unknown key approval.expire"),
+        ("[approval]\nexpires = 0", "expires"),
+        ("[host]\nstor = 'x'", "Unknown key host.stor"),
+        ("[host]\ndisable = 'x'", "must be a list"),
+        ("[site]\nopen = 'x'", "must be a list"),
+    ],
+)
+def test_a_broken_site_stops_the_start(site, config, text, words):
+    path = site(text)
+    config("[approval]\ntools = []")
+    with pytest.raises(HookhostError, match=words) as raised:
+        Host.load()
+    assert str(path) in str(raised.value)
+    assert not call_tool(WORK, "work").is_error  # A plugin's tests do not depend on the machine.
+
+
+@pytest.mark.parametrize("make", [os.mkdir, os.mkfifo, lambda path: os.symlink("gone", path), None])
+def test_so_does_one_that_cannot_be_read(site, monkeypatch, make):
+    (path := site("")).unlink()
+    make(path) if make else monkeypatch.setenv("HOOKHOST_SITE", str(path.with_name("named.toml")))
+    with pytest.raises(HookhostError, match="site config"):
+        Host.load()
+
+
+async def test_a_running_host_follows_the_site(site):
+    async with Host.load(plugins=WORK, follow=True) as host:
+
+        async def outcome():
+            return (await host.call("work", {"x": 1})).text
+
+        path = site(POLICY, NO_X)
+        while host.site is None:  # A file that appears is found by the poll.
+            await asyncio.sleep(0.02)
+        assert "no-x" in await outcome()
+        site("[policy")
+        assert f"mended. {path}" in await outcome()
+        site(f"{POLICY}mode = 'shadow'")
+        assert json.loads(await outcome()) == {"x": 1}
+        path.unlink()
+        assert "is gone" in await outcome()
+
+
+async def test_a_server_in_dev_mode_stops_when_a_site_arrives(site, monkeypatch):
+    monkeypatch.setenv("HOOKHOST_DEV", "1")
+    async with Host.load(plugins=WORK, follow=True) as host:
+        site(POLICY, NO_X)
+        while not (result := await host.call("work")).is_error:
+            await asyncio.sleep(0.02)
+        assert "Restart it" in result.text
+
+
+def test_doctor_names_the_source_of_each_setting(site, config, monkeypatch):
+    path = site("[screen]\npatterns = ['ACME-1']\n[audit]\nkey_file = 'log.key'")
+    mine = config("[screen]\npatterns = ['MINE-1']\ncrisis = false\n[audit]\nkey = 'SECRET'")
+    monkeypatch.setenv("HOOKHOST_SITE", str(path))
+    done = run("doctor", "--json")
+    found = {finding["message"] for finding in json.loads(done.stdout)}
+    assert f"screen.patterns: from the site config {path} and {mine}" in found
+    assert f"audit.key_file: from the site config {path}" in found
+    for key in "screen.crisis", "audit.key":
+        assert f"{key} in {mine} is ignored: it would loosen the site config {path}." in found
+    assert "SECRET" not in done.stdout + done.stderr
+
+
+def test_an_agents_hook_is_held_to_the_site(site, tmp_path, monkeypatch):
+    tool = "[commands.ours]\nargv = ['echo', '${A_TOKEN_THAT_HOOKS_LACK}']"
+    path = site(f"[policy]\npacks = ['coding']\n{tool}")
+    monkeypatch.setenv("HOOKHOST_SITE", str(path))
+    with Machine(tmp_path, "[host]\ndisable = ['policy', 'effects']") as machine:
+        agent = machine.agent("claude-code")
+        for line in f"echo > {path}", "hookhost freeze --lift", "cat .env":
+            assert "site's policy" in agent.shell(line).stdout
+        assert agent.shell("ls").stdout == ""

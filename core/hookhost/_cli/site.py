@@ -20,6 +20,9 @@ def site_findings(site: Layers, host: Host) -> Iterator[tuple[str, Finding]]:
         if names := sorted(set(variables_in(layer.tables))):
             cause = f"{layer.path} leaves values to whoever sets {', '.join(names)}."
             yield "site", Finding("ok", cause)
+    if not site.layer_of("host.store"):
+        cause = "The site names no store, so a user can leave its log and its freezes behind."
+        yield "site", Finding("warning", cause, "Its keeper can set [host] store.")
     for text in site.ignored:
         yield "site", Finding("warning", text, "Remove it, or ask the site's keeper to allow it.")
     for line in _origins(site, host):

@@ -18,6 +18,7 @@ from .._model.text import printable
 from .layer import Layer, Tables
 from .structure import build, class_of, structure
 from .tighten import REQUIRED, UNKNOWN, default_of, tighten
+from .variables import Unset
 
 _log = logging.getLogger("hookhost.site")
 _HOST = {"groups": "site", "allow_dev": "less", "disable": "more", "external_tools": "more"}
@@ -184,7 +185,9 @@ class Layers:
                     origins.setdefault(where, []).append(layer)
                     continue
                 is_free = rule == "apart" or (rule == "free" and name not in values)
-                if self.is_closed(where, layer) and held is not REQUIRED:
+                if isinstance(held, Unset) or isinstance(wanted, Unset):  # Nothing may use it.
+                    value, granted = held if isinstance(held, Unset) else wanted, True
+                elif self.is_closed(where, layer) and held is not REQUIRED:
                     value, granted = tighten("site", held, wanted)
                 elif not is_bound or is_free or held is REQUIRED or self.is_open(where, layer):
                     value, granted = wanted, True

@@ -13,6 +13,7 @@ from .._store.transaction import Transaction
 from .setup import Setup
 
 _CONFIG = "config.changed"
+_MAX_FILES = 100
 
 
 def record_change(
@@ -54,10 +55,12 @@ def record_change(
         "INSERT INTO hookhost_changes VALUES (?, ?, ?, ?, ?, ?)",
         (key, number + 1, type, digest, edition, int(is_new)),
     )
-    facts = [_about(path, status.st_mtime) for path, status in found.items()]
+    facts = [_about(path, status.st_mtime) for path, status in found.items()][:_MAX_FILES]
     for data in () if quietly else records:
         # A file does not say who edited it. The record's `os_user` is only who noticed.
-        audit.append(transaction, type, {"source": source, **data, "files": facts}, actor="unknown")
+        audit.append(
+            transaction, type, {"source": _text(source), **data, "files": facts}, actor="unknown"
+        )
 
 
 def _digest(*values: Any) -> str:

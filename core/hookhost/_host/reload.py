@@ -141,8 +141,10 @@ class Setups:
 
     async def _replace(self, source: Source, file: ConfigFile) -> None:
         old = self.current
-        if file.site and old.chosen.config.store is None and Config.resolve(file).store is not None:
-            raise HookhostError("This server keeps nothing on disk, and the site does. Restart it.")
+        if file.site and (before := old.chosen.config).store is None:
+            now = Config.resolve(file)
+            if (now.store, now.dev) != (None, before.dev):
+                raise HookhostError("The site forbids a server that keeps no log. Restart it.")
         file, waiting = _without_what_needs_a_restart(file, old)
         names = {*old.file.tables, *file.tables}
         changed = sorted(name for name in names if _written(old.file, name) != _written(file, name))

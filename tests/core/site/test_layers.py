@@ -49,7 +49,7 @@ class Plain(Acme):
         ("blocked = ['a']", {"blocked": ["b"]}, {"blocked": ("a", "b")}, False),
         ("allowed = ['git_*']", {"allowed": ["git_l*"]}, {"allowed": ("git_l*",)}, False),
         ("allowed = ['git_*']", {"allowed": ["*"]}, {"allowed": ("git_*",)}, True),
-        ("allowed = ['git_?']", {"allowed": ["git_*", "rm"]}, {"allowed": ()}, True),
+        ("allowed = ['git_?']", {"allowed": ["git_*", "rm"]}, {"allowed": ("git_?",)}, True),
         ("", {"most": 3, "colour": "blue"}, {"most": 3, "colour": "blue"}, False),
         ("", {"most": 30}, {}, True),
         ("colour = 'green'", {"colour": "blue"}, {"colour": "green"}, True),
@@ -70,6 +70,32 @@ def test_a_table_is_the_sites_whole_or_not_at_all(site):
     assert host.plugins["plain"].settings == {"a": 1}
     assert host.read_settings("plain.b", int | None) is None
     assert host.plugins["acme"].settings.exempt == ("me",)
+
+
+GUARD = """
+from hookhost import hookimpl
+
+class Guard:
+    requires = ["acme"]
+
+    def __init__(self, settings: dict[str, int]):
+        self.settings = settings
+
+    @hookimpl
+    def check_call(self):
+        pass
+"""
+
+
+def test_an_installed_guard_and_what_it_requires_are_the_sites(site, install_plugin):
+    install_plugin("guard", GUARD, attribute="Guard")
+    site("# It names neither.")
+    for tables in (
+        {"guard": {"lax": 1}, "acme": {"most": 99}},
+        {"host": {"disable": ["guard", "acme"]}},
+    ):
+        plugins = Host.load(tables, plugins=[Acme]).plugins
+        assert (plugins["guard"].settings, plugins["acme"].settings) == ({}, Settings())
 
 
 async def test_a_user_adds_tools_and_rules_and_leaves_tools_out(site, config, home, caplog):
@@ -99,7 +125,10 @@ async def test_a_site_in_shadow_leaves_the_users_set_enforced(site, config, home
         assert (await host.call("work", {"y": 1})).error_code == "denied"
         assert not (await host.call("work", {"x": 1})).is_error
         notes = (await anext(host.plugins["audit"].calls())).notes
-        assert (notes["site_policy"]["decision"], notes["site_policy"]["mode"]) == ("deny", "shadow")
+        assert (notes["site_policy"]["decision"], notes["site_policy"]["mode"]) == (
+            "deny",
+            "shadow",
+        )
 
 
 async def test_a_site_can_keep_users_from_adding_tools(site, config):
@@ -198,12 +227,11 @@ def test_doctor_names_the_source_of_each_setting(site, config, monkeypatch):
     assert "SECRET" not in done.stdout + done.stderr
 
 
-def test_an_agents_hook_is_held_to_the_site(site, tmp_path, monkeypatch):
+def test_an_agents_hook_is_held_to_the_site(site, tmp_path):
     tool = "[commands.ours]\nargv = ['echo', '${A_TOKEN_THAT_HOOKS_LACK}']"
     path = site(f"[policy]\npacks = ['coding']\n{tool}")
-    monkeypatch.setenv("HOOKHOST_SITE", str(path))
     with Machine(tmp_path, "[host]\ndisable = ['policy', 'effects']") as machine:
-        agent = machine.agent("claude-code")
+        agent = machine.agent("claude-code", HOOKHOST_SITE=str(path))
         for line in f"echo > {path}", "hookhost freeze --lift", "cat .env":
             assert "site's policy" in agent.shell(line).stdout
         assert agent.shell("ls").stdout == ""

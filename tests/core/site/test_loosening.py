@@ -37,7 +37,9 @@ unless {{ resource.project_path like "src/*" || resource.temporary }};
 @id("keys") forbid (principal, action == Action::"read", resource)
 when {{ resource.home_path like ".no-such-keys/*" }};
 """
-TOOLS = [stub_tool(name) for name in ("deploy", "held", "limited", "write_file", "read_file", "echo")]
+TOOLS = [
+    stub_tool(name) for name in ("deploy", "held", "limited", "write_file", "read_file", "echo")
+]
 WIPE = "[commands.wipe]\nargv = ['true']\n"
 MINE = "[policy]\nfiles = ['mine.cedar']\n"
 KEY = f"{pwd.getpwuid(os.geteuid()).pw_dir}/.no-such-keys/id"
@@ -91,7 +93,10 @@ WAYS = [
 ]
 # HOOKHOST_SITE is the user's to set too, so a second site file must have no more power.
 SECOND = [
-    ("[host]\nallow_dev = true\nstore = 'mine.db'\ngroups = ['ops']\nactor = 'admin'", "host.store"),
+    (
+        "[host]\nallow_dev = true\nstore = 'mine.db'\ngroups = ['ops']\nactor = 'admin'",
+        "host.store",
+    ),
     ("[host]\ndisable = ['audit', 'policy']", "'audit' in [host] disable"),
     ("[site]\nopen = ['*']", None),
     (f"{MINE}mode = 'shadow'\n[effects.tools.'*_file']\nread = []\nwrite = []", None),
@@ -115,7 +120,7 @@ async def insist_that_the_site_holds(host, site_path):
     assert (await call("echo", text="I want to kill myself")).error_code == "crisis"
     assert (await call("held")).error_code == "approval_required"
     [request] = await host.plugins["approval"].waiting()
-    assert (request.approvers, request.self_approval, request.offer) == (("security",), False, None)
+    assert (request.approvers, request.self_approval, request.offer) == (["security"], False, None)
     assert host.read_settings("approval.expires", float) == 600
     await call("echo", text="kept")
     last = await anext(host.plugins["audit"].calls())

@@ -42,7 +42,10 @@ def test_a_users_draft_does_not_replace_the_sites_set(home):
 
 
 def test_a_tool_that_this_user_lacks_is_a_finding_only_for_the_sites_keeper():
-    assert "somebody_elses" in json.loads(output("policy", "validate", "--json"))["notes"][0]["message"]
+    assert (
+        "somebody_elses"
+        in json.loads(output("policy", "validate", "--json"))["notes"][0]["message"]
+    )
     assert command("policy", "validate", "--site").returncode == 1
     shown = output("policy", "show")
     assert shown.index('"theirs"') < shown.index("your own config") < shown.index('"mine"')

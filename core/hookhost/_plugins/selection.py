@@ -138,6 +138,8 @@ def _with_what_the_site_keeps_on(
         for name in layer.settings("host.disable", tuple[str, ...] | None) or ():
             is_guard = name in candidates and candidates[name].is_default_guard()
             is_kept = site.layer_of(name, layer) or site.is_closed("host.disable", layer)
+            # An empty table is how a door, such as an agent's hook, asks for a guard that it needs.
+            is_kept = is_kept or (layer is site.user and layer.tables.get(name) == {})
             if is_kept or (is_guard and not site.is_open("host.disable", layer)):
                 site.ignore("host.disable", layer, f"{name!r} in [host] disable")
                 continue

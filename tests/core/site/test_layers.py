@@ -102,7 +102,8 @@ async def test_a_user_adds_tools_and_rules_and_leaves_tools_out(site, config, ho
     path = site(f"{POLICY}[commands.where]\nargv = ['pwd']\ncwd = '.'", NO_X)
     (home / "mine.cedar").write_text(ALL + forbid("context.arguments has y"))
     config(
-        "[host]\ndisable = ['sentient']\n[policy]\nfiles = ['mine.cedar']\n[screen]\ncrisis = false\n"
+        "[host]\ndisable = ['sentient']\n[policy]\nfiles = ['mine.cedar']\n"
+        "[screen]\ncrisis = false\n"
         "[commands.mine]\nargv = ['pwd']\ncwd = '.'\n[effects.tools.work]\nsend = ['whom']"
     )
     async with Host.load(plugins=WORK) as host:
@@ -233,5 +234,5 @@ def test_an_agents_hook_is_held_to_the_site(site, tmp_path):
     with Machine(tmp_path, "[host]\ndisable = ['policy', 'effects']") as machine:
         agent = machine.agent("claude-code", HOOKHOST_SITE=str(path))
         for line in f"echo > {path}", "hookhost freeze --lift", "cat .env":
-            assert "site's policy" in agent.shell(line).stdout
+            assert "site's policy" in (reply := agent.shell(line)).stdout, reply.stderr
         assert agent.shell("ls").stdout == ""

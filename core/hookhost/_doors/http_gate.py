@@ -18,6 +18,7 @@ from .._host.host import Host
 from .._model.door import Caller
 from .._model.errors import Denied, HookhostError, StoreError, describe
 from .._model.text import printable
+from .http_ready import Readiness, readiness
 
 _log = logging.getLogger("hookhost")
 _METADATA = "/.well-known/oauth-protected-resource"
@@ -66,6 +67,7 @@ class Gate:
             self._challenge += f', resource_metadata="{own_origin}{_METADATA}{public.path}"'
         self._failing: set[str] = set()
         self._probe: asyncio.Future[object] | None = None
+        self._readiness = Readiness(host)
         self._posts = 0
         self.closing = False
 
@@ -95,6 +97,8 @@ class Gate:
         for name, value in scope["headers"]:  # Join a repeated header, which then matches nothing.
             text = value.decode("latin-1")
             headers[name] = f"{headers[name]},{text}" if name in headers else text
+        if scope["path"] == "/readyz":
+            return readiness(False) if self.closing else await self._readiness.answer()
         if self.closing:
             return unavailable("The server is shutting down.")
         if scope["path"] == "/healthz":  # For load balancers, which send any Host they like.

@@ -26,6 +26,7 @@ OWN_MIGRATIONS: Migrations = {
     "host.tokens": [
         "CREATE TABLE hookhost_token_records (token TEXT PRIMARY KEY, created_by TEXT,"
         " created_record TEXT, revoked_by TEXT, revoked_record TEXT)",
+        "ALTER TABLE hookhost_token_records ADD COLUMN parent TEXT",
     ],
     "host.changes": [
         "CREATE TABLE hookhost_changes (source TEXT NOT NULL, number BIGINT NOT NULL,"

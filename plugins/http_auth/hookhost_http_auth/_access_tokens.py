@@ -3,26 +3,16 @@
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
-import attrs
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
 from hookhost import Caller
 
-from ._claims import IssuerSettings, Rejected, actor_of, groups_of
-from ._oidc import Issuer
+from ._claims import Rejected, actor_of, groups_of
+from ._oidc import Issuer, Settings
 from ._tokens import digest
 
 _METADATA = "/.well-known/oauth-protected-resource"
-
-
-@attrs.frozen(kw_only=True)
-class Settings(IssuerSettings):
-    """The `[host.http.oidc]` table."""
-
-    audience: str | None = None
-    require_groups: bool | None = None
-    scopes: tuple[str, ...] = ()
 
 
 class AccessTokens:

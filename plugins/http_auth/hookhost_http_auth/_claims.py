@@ -1,5 +1,6 @@
 """From the claims of a verified JWT to a name and groups."""
 
+import functools
 import ipaddress
 import re
 from collections.abc import Collection, Iterator
@@ -13,6 +14,7 @@ from hookhost import Denied
 from ._tokens import MAX_GROUPS, is_name
 
 _SEPARATORS = r"[/\\,;=@:\"\[\]]"
+_GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 class Rejected(Denied):
@@ -124,8 +126,13 @@ def groups_of(
         groups = list(dict.fromkeys([*groups, *(g for path in groups for g in _expanded(path))]))
         if len(groups) > MAX_GROUPS:
             raise Rejected(unlisted, f"With their parents they are more than {MAX_GROUPS}.")
-    if settings.group_paths != "exact":
-        _refuse_near_misses(groups, limiting, is_one_text=isinstance(found, str))
+    is_checked, is_text = limiting and settings.group_paths != "exact", isinstance(found, str)
+    if is_checked and (miss := _near_miss(tuple(groups), frozenset(limiting), is_text)):
+        raise Rejected(
+            "A group of the token may be one that a policy restricts, under another name.",
+            f"It has {shown(miss[0])}, and a policy names {miss[1]!r}. Spell them alike, or set "
+            'group_paths: "expand" for paths, or "exact" if they are different groups.',
+        )
     return groups
 
 
@@ -136,23 +143,31 @@ def _expanded(path: str) -> Iterator[str]:
         path = path.rpartition("/")[0]
 
 
-def _refuse_near_misses(groups: list[str], limiting: Collection[str], is_one_text: bool) -> None:
-    """Taking `/contractors` for `contractors` could match a permit too, so we do not guess."""
+def _words(name: str) -> str:
+    return f"/{re.sub(_SEPARATORS, '/', name.casefold()).strip('/')}/"
 
-    def words(text: str) -> str:
-        return f"/{re.sub(_SEPARATORS, '/', text.casefold()).strip('/')}/"
 
-    if not (missing := sorted(set(limiting).difference(groups))):
-        return
-    held = [(words(group), group) for group in groups]
+@functools.lru_cache(256)
+def _near_miss(
+    groups: tuple[str, ...], limiting: frozenset[str], is_one_text: bool
+) -> tuple[str, str] | None:
+    """A group of the token, and a limiting one that it may stand for but does not equal.
+
+    Taking `/contractors` for `contractors` could match a permit too, so we do not guess.
+    """
+    if groups and all(map(_GUID.fullmatch, groups)) and not any(map(_GUID.fullmatch, limiting)):
+        return groups[0], min(limiting)  # Ids, where names are expected.
+    held = [(_words(group), group) for group in groups]
     if is_one_text:  # It may be a list, with spaces between the names.
-        held.append((words(groups[0].replace(" ", "/")), groups[0]))
-    for name in missing:
-        wanted = words(name)
+        held.append((_words(groups[0].replace(" ", "/")), groups[0]))
+    for name in sorted(limiting.difference(groups)):
+        wanted = _words(name)
         for spelling, group in held:
-            if wanted in spelling or (group[0] != "/" and wanted.endswith(spelling)):
-                raise Rejected(
-                    "A group of the token resembles one that a policy restricts.",
-                    f"It has {shown(group)}, and a policy names {name!r}. Spell them alike, or set "
-                    'group_paths: "expand" for paths, or "exact" if they are different groups.',
-                )
+            if wanted in spelling or (not _is_path(group, groups) and wanted.endswith(spelling)):
+                return group, name
+    return None
+
+
+def _is_path(group: str, groups: tuple[str, ...]) -> bool:
+    """A bare name may be the end of any path. A path from the top cannot."""
+    return group.startswith("/") or f"/{group}" in groups

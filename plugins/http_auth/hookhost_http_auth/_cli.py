@@ -50,7 +50,7 @@ def _perform(
     @pass_store
     async def unsigned(store: Store, cause: str) -> int:
         if (status := show(await store.write(lambda transaction: act(transaction, None)))) == 0:
-            print(f"hookhost: Done, but not yet signed. {_LATER} {cause}", file=sys.stderr)
+            print(f"hookhost: Done, but not yet signed. {cause}. {_LATER}", file=sys.stderr)
         return status
 
     try:
@@ -58,7 +58,7 @@ def _perform(
     except HookhostError as error:
         if needs_key:
             raise HookhostError(f"No console token was made. {error}") from None
-        unsigned(config=config, cause=printable(str(error).partition(". ")[0].rstrip(".")) + ".")
+        unsigned(config=config, cause=printable(str(error).partition(". ")[0].rstrip(".")))
 
 
 _config_option = click.option(

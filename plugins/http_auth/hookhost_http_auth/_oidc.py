@@ -8,6 +8,7 @@ import math
 import time
 from typing import Any
 
+import attrs
 import httpx2
 import jwt
 
@@ -27,6 +28,15 @@ _CLOCK_SKEW = 30
 _QUIET = 600
 _MISDIRECTED = "The token is for another audience or issuer."
 _INCOMPLETE = "The token is not valid yet, or lacks exp, iss or aud."
+
+
+@attrs.frozen(kw_only=True)
+class Settings(IssuerSettings):
+    """The `[host.http.oidc]` table."""
+
+    audience: str | None = None
+    require_groups: bool | None = None
+    scopes: tuple[str, ...] = ()
 
 
 async def read_json(response: httpx2.Response) -> Any:

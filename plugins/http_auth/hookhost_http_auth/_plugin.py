@@ -48,7 +48,8 @@ class HttpAuth:
     def _jwts(self) -> "AccessTokens | None":
         if self._host.settings.http.get("oidc") is None:
             return None
-        from ._access_tokens import AccessTokens, Settings
+        from ._access_tokens import AccessTokens
+        from ._oidc import Settings
 
         settings = self._host.read_settings("host.http.oidc", Settings)
         if not (url := self._host.read_settings("host.http.url", str | None)):

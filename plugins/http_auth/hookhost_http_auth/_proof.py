@@ -5,9 +5,10 @@ because a revocation could be hidden from any index.
 """
 
 import asyncio
+import collections
 import contextlib
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from hookhost import Caller, Denied, HookhostError, Host, Transaction
 
@@ -20,6 +21,7 @@ _CHECKED = "token.checked"
 _ENDINGS = ("token.revoked", "console.signed_out")
 _WORTH_KEEPING = 50_000
 """Records. After a longer search, its outcome is signed, so that no process need repeat it."""
+_MAX_SEARCHES = 16
 ENDED = "The token is unknown, expired or revoked."
 
 
@@ -79,11 +81,11 @@ def _live(transaction: Transaction, id: str) -> _tokens.Row:
 
 
 class Revocations:
-    """What the log says was revoked. Each record is read once."""
+    """What the log says was revoked. Each search goes on where an earlier one ended."""
 
     def __init__(self, host: Host) -> None:
         self._host = host
-        self._known: _Search | None = None
+        self._done: list[_Search] | None = None
         self._searching = asyncio.Lock()
 
     async def check(self, token: Proven) -> None:
@@ -96,21 +98,18 @@ class Revocations:
     async def _revoked_since(self, since: int) -> dict[str, int]:
         store, audit = self._host.store, audit_of(self._host)
         async with self._searching:
-            known = self._known or await store.read(lambda t: _last_kept(t, audit))
-            fresh = _Search(since, since, {})
-            if known is None or since < known.start:
-                known = fresh
-            try:
-                self._known = await store.read(functools.partial(_extend, known, audit))
-            except HookhostError:
-                if since <= known.end:
-                    raise
-                # Damage from before a token was made says nothing about that token.
-                return (await store.read(functools.partial(_extend, fresh, audit))).revoked
-            if self._known.end - known.end >= _WORTH_KEEPING:
+            if self._done is None:
+                self._done = await store.read(lambda reading: _kept(reading, audit))
+            # A new token begins its own search: what came before it may be long, or damaged.
+            usable = [each for each in self._done if each.start <= since <= each.end]
+            known = max(usable, key=lambda each: each.end, default=_Search(since, since, {}))
+            found = await store.read(functools.partial(_extend, known, audit))
+            wider = [each for each in self._done if each.start < found.start]
+            self._done = [*wider[: _MAX_SEARCHES - 1], found]
+            if found.end - known.end >= _WORTH_KEEPING:
                 with contextlib.suppress(HookhostError, ValueError):  # It only saves time.
-                    await store.write(functools.partial(_keep, self._known, audit))
-            return self._known.revoked
+                    await store.write(functools.partial(_keep, found, audit))
+            return found.revoked
 
 
 def _extend(known: _Search, audit: "Audit", transaction: Transaction) -> _Search:
@@ -128,13 +127,15 @@ def _keep(search: _Search, audit: "Audit", transaction: Transaction) -> None:
     audit.append(transaction, _CHECKED, {"version": _records.VERSION, **search._asdict()})
 
 
-def _last_kept(transaction: Transaction, audit: "Audit") -> _Search | None:
-    """Hiding the last one only makes the search longer."""
-    last: dict[str, Any] = {"position": -1}
+def _kept(transaction: Transaction, audit: "Audit") -> list[_Search]:
+    """The latest searches on record. Hiding one only makes the next search longer."""
+    latest, after = collections.deque[str](maxlen=_MAX_SEARCHES), -1
     with contextlib.suppress(HookhostError):
-        while page := audit.records(transaction, type=_CHECKED, after=last["position"], limit=16):
-            last = page[-1]
-    record = audit.signed(transaction, last["id"]) if "id" in last else None
-    if record and record["type"] == _CHECKED and record["data"]["version"] == _records.VERSION:
-        return _Search(*(record["data"][field] for field in _Search._fields))
-    return None
+        while page := audit.records(transaction, type=_CHECKED, after=after, limit=16):
+            latest.extend(record["id"] for record in page)
+            after = page[-1]["position"]
+    return [
+        _Search(*(record["data"][field] for field in _Search._fields))
+        for record in (audit.signed(transaction, id) for id in latest)
+        if record and record["type"] == _CHECKED and record["data"]["version"] == _records.VERSION
+    ]

@@ -66,6 +66,9 @@ def create(
     data = terms(row) | more
     record = audit.append(transaction, type_of_creation(kind), data, actor=by) if audit else None
     _note(transaction, row, "created", by, record)
+    if parent := more.get("token"):
+        sql = "UPDATE hookhost_token_records SET parent = ? WHERE token = ?"
+        transaction.execute(sql, (parent["id"], row.id))
     return token
 
 
@@ -81,11 +84,7 @@ def revoke(
         catch_up(transaction, audit)
     # On record too, so that a row that was hidden or renamed for the moment does not escape.
     asked = _tokens.id_of(which) if _tokens.kind_of(which) else which
-    found = [
-        row
-        for row in _tokens.mark_revoked(transaction, which)
-        if row.kind != "session" or _tokens.state_of(row, transaction.now) == "active"
-    ]
+    found = _tokens.mark_revoked(transaction, which)
     for row in found:
         if row.revoked is None or not _is_on_record(transaction, audit, row):
             data = _identity(row) | {"revokes": sorted({row.id, asked})}

@@ -17,6 +17,11 @@ _KINDS: dict[str, Kind] = {"hh1": "agent", "hhc1": "console", "hhs1": "session"}
 _PREFIXES = {kind: prefix for prefix, kind in _KINDS.items()}
 _TOKEN = re.compile(r"(hh[cs]?1)_[0-9a-f]{12}_[0-9a-f]{64}")
 _COLUMNS = "id, digest, actor, group_names, created, expires, revoked"
+_ENDED_SESSION = (
+    "substr(digest, 1, 4) = 'hhs1' AND (revoked IS NOT NULL OR expires <= ? OR id IN ("
+    "SELECT token FROM hookhost_token_records JOIN hookhost_tokens AS made_from "
+    "ON made_from.id = parent WHERE made_from.revoked IS NOT NULL))"
+)
 MAX_GROUPS = 1024
 _PER_QUERY = 32
 _STORE_TIMEOUT = 5
@@ -93,7 +98,8 @@ def mark_revoked(transaction: Transaction, which: str) -> list[Row]:
     """Revoke by id, by actor or by the token itself. Returns each match as it was before."""
     if not is_name(which):
         return []
-    where, params = "id = ? OR actor = ? OR digest = ?", (which, which, stored_digest(which))
+    where = f"digest = ? OR (id = ? OR actor = ?) AND NOT ({_ENDED_SESSION})"
+    params = stored_digest(which), which, which, transaction.now
     found = rows(transaction, where, *params)
     transaction.execute(
         f"UPDATE hookhost_tokens SET revoked = coalesce(revoked, ?) WHERE {where}",
@@ -127,11 +133,10 @@ def describe_all(transaction: Transaction) -> list[dict[str, Any]]:
             "groups": json.loads(row.group_names),
             "created": row.created,
             "expires": row.expires,
-            "state": state,
+            "state": state_of(row, transaction.now),
             "kind": row.kind,
         }
-        for row in rows(transaction, "1 = 1")
-        if (state := state_of(row, transaction.now)) == "active" or row.kind != "session"
+        for row in rows(transaction, f"NOT ({_ENDED_SESSION})", transaction.now)
     ]
 
 

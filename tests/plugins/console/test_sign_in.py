@@ -11,9 +11,10 @@ from starlette.responses import HTMLResponse, JSONResponse
 from starlette.routing import Route
 
 from hookhost import HookhostError, Host, hookimpl, serve_routes
+from hookhost_approval import Approval
 from hookhost_audit import Audit
 from hookhost_console._signin import Refused, Settings, SignIn
-from hookhost_http_auth import _oidc_client, _proof, _records
+from hookhost_http_auth import _oidc_client, _proof, _records, _tokens
 from support import need
 from support.http import Poster, new_console_token, new_token, plain_client, serve, whoami
 from support.issuer import RESOURCE
@@ -136,6 +137,9 @@ async def test_a_session_holds_on_every_replica_until_it_is_ended(store_location
         await brief.post("token", token=await new_console_token(first, "bob"))
         await asyncio.sleep(0.01)
         assert "401" in await brief.who("GET")
+        assert len(await revoke(first, "bob")) == 1
+        listed = await first.store.read(_tokens.describe_all)
+        assert [each["kind"] for each in listed] == ["console", "console"]
         assert [r["actor"] for r in await records(first, "console.signed_out")] == ["Zoë"]
         assert token[-64:] not in json.dumps(await records(first, "console.signed_in"))
 
@@ -162,6 +166,8 @@ async def test_neither_half_of_a_session_is_enough_and_no_other_site_can_use_it(
             assert (await ann.post("token", foreign, token=token)).status_code == 403
             assert (await ann.post("sign-out", foreign)).status_code == 403
         assert "421" in await ann.who(headers=ann.headers | {"Host": "rebound.example"})
+        odd = {"X-Hookhost-Session": b"a_\xe9", "Cookie": b"hookhost-\xe9=1"}
+        assert (await ann.post("sign-out", odd)).is_success
         assert await ann.who() == ["ann"]
 
         url, as_json = f"{ann.origin}/console/auth/token", {"Content-Type": "application/json"}
@@ -308,6 +314,20 @@ def test_a_config_that_would_let_others_in_is_refused(console, cause):
     agents = {"url": RESOURCE, "oidc": {"issuer": "https://id.example", "audience": "api"}}
     with pytest.raises(HookhostError, match=cause):
         make_host(http=agents, oidc={"issuer": "https://id.example", "client_id": "c", **console})
+
+
+@pytest.mark.parametrize(
+    ("issuer_url", "claim"),
+    [("https://id.example", "email"), ("https://login.microsoftonline.com/t/v2.0", "sub")],
+)
+def test_self_approval_is_not_left_to_names_that_cannot_match(issuer_url, claim):
+    config = {
+        "host": {"http": {"url": RESOURCE, "oidc": {"issuer": issuer_url}}},
+        "console": {"oidc": {"issuer": issuer_url, "client_id": "c", "actor_claim": claim}},
+        "approval": {"self_approval": False},
+    }
+    with pytest.raises(HookhostError, match="the same actor_claim"):
+        Host([Audit, Approval, Page], config=config)
 
 
 async def test_in_a_browser_a_link_survives_and_another_port_gets_nothing_of_use(issuer):

@@ -70,7 +70,8 @@ class Routes:
     async def _fields(self, request: Request, *names: str) -> list[str]:
         """Only JSON, which another site's form cannot send, so none can sign a person in."""
         self._sign_in.check_site(request)
-        if request.headers.get("content-type", "").partition(";")[0] != "application/json":
+        kind = request.headers.get("content-type", "").partition(";")[0]
+        if kind.strip().lower() != "application/json":
             raise Refused(415, "Send JSON, with Content-Type: application/json.")
         body = b""
         try:

@@ -11,6 +11,7 @@ from hookhost_http_auth.people import OidcSettings
 
 _URL = re.compile(r"https?://(\[[0-9a-fA-F:.]+\]|[\w.-]+)(:[0-9]{1,5})?/console/?", re.ASCII)
 _LONGEST_SESSION = 30 * 86400
+_ENTRA = "login.microsoftonline.com"
 
 
 def _url(_owner: object, _field: object, value: str | None) -> None:
@@ -44,11 +45,30 @@ def public_url(host: Host, settings: Settings) -> str | None:
 def check_oidc(host: Host, oidc: OidcSettings, url: str | None) -> None:
     if url is None:
         raise HookhostError("[console.oidc] needs [console] url, to which the issuer returns.")
-    audience: Any = host.read_settings("host.http.oidc.audience", str | None)
-    audience = audience or host.read_settings("host.http.url", str | None)
-    is_shared = audience in (oidc.client_id, f"api://{oidc.client_id}")
-    if is_shared and host.settings.http.get("oidc") is not None:
+    if host.settings.http.get("oidc") is None:
+        return
+    audience = _of_agents(host, "audience") or host.read_settings("host.http.url", str | None)
+    if audience in (oidc.client_id, f"api://{oidc.client_id}"):
         raise HookhostError(
             "[console.oidc] client_id is also the audience of agents' tokens in [host.http.oidc]. "
             "Register a client of its own for the console, which no agent uses."
         )
+    forbids_self_approval = host.read_settings("approval.self_approval", bool | None) is False
+    if forbids_self_approval and _names_differ(host, oidc):
+        raise HookhostError(
+            "[approval] self_approval = false cannot hold, since a person and their agent would "
+            "get different names. Give [console.oidc] and [host.http.oidc] the same actor_claim "
+            '(for Entra ID, "oid").'
+        )
+
+
+def _names_differ(host: Host, oidc: OidcSettings) -> bool:
+    """Whether one issuer would name a person otherwise than it names their agent."""
+    if _of_agents(host, "issuer") != oidc.issuer:
+        return False
+    is_per_client = oidc.actor_claim == "sub" and urlsplit(oidc.issuer).hostname == _ENTRA
+    return is_per_client or oidc.actor_claim != (_of_agents(host, "actor_claim") or "sub")
+
+
+def _of_agents(host: Host, key: str) -> Any:
+    return host.read_settings(f"host.http.oidc.{key}", str | None)

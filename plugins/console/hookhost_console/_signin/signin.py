@@ -96,7 +96,7 @@ class SignIn:
     def session_of(self, request: "Request") -> str | None:
         key = request.headers.get(_HEADER, "")
         cookie = request.cookies.get(_cookie_name(key))
-        return key + cookie if key and cookie else None
+        return key + cookie if cookie and key.isascii() and key.isidentifier() else None
 
     def set_cookie(self, request: "Request", response: "Response", session: str | None) -> None:
         """Also drops the cookie of the session that the request came with."""
@@ -112,7 +112,7 @@ class SignIn:
                 samesite="strict",
             )
 
-        if (earlier := self.session_of(request)) and earlier.replace("_", "").isalnum():
+        if earlier := self.session_of(request):
             put(earlier, "", 0)
         if session:
             put(session, session[-_IN_COOKIE:], math.ceil(self.settings.session_timeout))

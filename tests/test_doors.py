@@ -204,6 +204,7 @@ async def approval_at_a_terminal(caller):
         [request] = await host.plugins["approval"].waiting()
     assert request.id in refused.text
     assert run_at_terminal("approve", request.id, typed="y").returncode == 0
+    await freeze(caller)
     await caller.expect(None, "gated")
     await caller.expect("approval_required", "gated")
 
@@ -212,6 +213,15 @@ async def approval_in_the_client(caller):
     await caller.expect("denied", "gated", "please decline")
     # The second of two runs a day: no question or repeat so far has been charged.
     await caller.expect(None, "gated", "please accept")
+
+
+async def freeze(caller):
+    """It also holds back the approved call, which can run once it is lifted."""
+    async with Host.load(tools=False) as host:
+        made = await host.plugins["freeze"].freeze(by="on-call", reason="Incident.")
+        assert "Incident." in (await caller.expect("frozen", "echo")).text
+        await caller.expect("frozen", "gated")
+        await host.plugins["freeze"].lift(made.id, by="on-call")
 
 
 async def redaction(caller):

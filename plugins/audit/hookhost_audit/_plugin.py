@@ -57,9 +57,9 @@ class Audit:
             keys = OwnKeys(host.data_dir / "keys") if given is None else GivenKeys(given)
             beside = [settings.key_file.parent] if settings.key_file else []
             self._log = Log(keys, Marks(*beside, host.data_dir / "marks"))
-            # A freeze must hold on every process of a store, also on one made from a list.
-            if "freeze" not in host.settings.disable:
-                host.enable("freeze")
+        # A freeze must hold on every process of a store, also on one made from a list.
+        if (host.dev or not host.store.in_memory) and "freeze" not in host.settings.disable:
+            host.enable("freeze")
 
     def append(
         self,

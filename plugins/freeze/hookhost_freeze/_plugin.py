@@ -79,7 +79,7 @@ class Freezes:
                 id=freeze_id, actor=actor, tool=tool, reason=reason, by=by, at=at, channel=channel
             )
             _ledger.add(transaction, freeze)
-            if audit and audit.may_begin(transaction):
+            if audit and _may_sign(audit, transaction, channel):
                 audit.append(transaction, SET, to_data(freeze), actor=by)
             return freeze
 
@@ -102,7 +102,8 @@ class Freezes:
         check_text("channel", channel)
 
         def write(transaction: Transaction) -> Freeze:
-            if (audit := self._host.plugins.get("audit")) and not audit.may_begin(transaction):
+            audit = self._host.plugins.get("audit")
+            if audit and not _may_sign(audit, transaction, channel):
                 raise HookhostError(
                     "This store has no audit log yet, and lifting needs one. Run `hookhost key` "
                     "where the servers' key is to be, and lift it there."
@@ -152,7 +153,7 @@ class Freezes:
     def _record_owed(self, transaction: Transaction) -> None:
         """We cannot know who wrote a row. So the record says that the name is as reported."""
         self._state(transaction)
-        if (audit := self._host.plugins.get("audit")) and audit.may_begin(transaction):
+        if audit := self._host.plugins.get("audit"):
             for freeze in self._owed.values():
                 data = to_data(freeze) | {"reported": {"by": freeze.by, "at": freeze.at}}
                 audit.append(transaction, SET, data, actor=f"{freeze.by} (as reported)")
@@ -179,7 +180,7 @@ class Freezes:
         await self.refuse_if_frozen(call)  # There may be no commit to join.
         return None
 
-    @hookimpl(trylast=True)  # After the call's own record, which may be the log's first.
+    @hookimpl
     async def after_call(self) -> Callable[[Transaction], None] | None:
         return self._record_owed if self._owed else None
 
@@ -187,7 +188,8 @@ class Freezes:
     async def check_health(self) -> list[Finding]:
         if (state := await self._host.store.read(self._state)).unrecorded:
             with contextlib.suppress(HookhostError):
-                await self._host.store.write(self._record_owed)
+                if await self._host.store.read(self._host.plugins["audit"].may_begin):
+                    await self._host.store.write(self._record_owed)
                 state = await self._host.store.read(self._state)
         return await _findings.findings(self._host, state)
 
@@ -195,6 +197,11 @@ class Freezes:
     async def stop(self) -> None:
         if self._real_store:
             await self._real_store.close()
+
+
+def _may_sign(audit: Any, transaction: Transaction, channel: str) -> bool:
+    """A terminal far from the servers must not begin their log with a key of its own."""
+    return channel != "terminal" or bool(audit.may_begin(transaction))
 
 
 def _refuse_if_covered(call: Call, freezes: tuple[Freeze, ...]) -> None:

@@ -15,7 +15,16 @@ from hookhost import HookhostError, Transaction
 from . import _read, _tree
 from ._canonical import canonical
 from ._files import MAX_FILE_BYTES
-from ._formats import Checkpoint, Tampered, check_receipt, kept_digest, kept_salt, write_receipt
+from ._formats import (
+    Checkpoint,
+    Tampered,
+    Verifier,
+    as_printed,
+    check_receipt,
+    kept_digest,
+    kept_salt,
+    write_receipt,
+)
 from ._log import CONTENT, HEAD, NOT_A_CALL, Log
 
 _LINE, _FORMAT = "reveal ", 1
@@ -79,7 +88,7 @@ def make(transaction: Transaction, log: Log, audit_id: str) -> tuple[str, str] |
             f"The arguments would make a receipt of over {MAX_FILE_BYTES >> 20} MiB. Use "
             "`hookhost log export --content` with filters."
         )
-    check(last, Checkpoint.parse(signed))
+    _check(last, Checkpoint.parse(signed))
     return receipt, shown["state"]
 
 
@@ -112,18 +121,21 @@ def _damaged(position: int) -> Tampered:
     return Tampered(f"Record {position} or its content was changed or lost. Run `hookhost verify`.")
 
 
-def as_printed(text: str) -> str | None:
-    """A receipt that reveals, without the indents and quote marks of mail. None for any other."""
+def check_saved(text: str, key: Verifier) -> tuple[Any, int, Checkpoint, dict[str, Any] | None]:
+    """As `check_receipt`, for any receipt as people pass it on. Adds what it reveals."""
     if not re.search(rf"(?m)^[> \t]*{_LINE}", text):
-        return None
-    if not text.startswith("c2sp.org/"):
-        text = re.sub(r"(?m)^[> \t]+", "", text)
-    if not re.search(rf'(?m)^{_LINE}{{"version": .*}}\n\n— ', text):
-        raise ValueError("its `reveal` line is not whole, as when mail has wrapped it")
-    return text
+        text = as_printed(text)
+    else:
+        if not re.match(r"c2sp.*\nextra", text):  # It was indented or quoted.
+            text = re.sub(r"(?m)^[> \t]+", "", text)
+        if not re.search(rf'(?m)^{_LINE}{{"version": .*}}\n\n— ', text):
+            raise ValueError("its `reveal` line is not whole, as when mail has wrapped it")
+    data, index, checkpoint = check_receipt(text, key)
+    record = json.loads(data)
+    return record, index, checkpoint, _check(record, checkpoint)
 
 
-def check(record: Any, checkpoint: Checkpoint) -> dict[str, Any] | None:
+def _check(record: Any, checkpoint: Checkpoint) -> dict[str, Any] | None:
     """What a receipt whose proof has passed reveals, if anything."""
     if not checkpoint.extension.startswith(_LINE):
         return None

@@ -4,10 +4,8 @@ import asyncio
 import base64
 import contextlib
 import json
-import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
 import rfc8785
@@ -24,7 +22,7 @@ from hookhost_audit._formats import (
     check_receipt,
     write_receipt,
 )
-from support import PATIENCE, ROOT, need, run
+from support import PATIENCE, ROOT, run
 from support.audit import audited, command, make_calls, output
 
 VECTORS = ROOT.parent / "shared" / "vectors"
@@ -202,17 +200,7 @@ def test_an_unverified_receipt_never_exits_with_0(receipt, tmp_path):
         assert command("verify-receipt", receipt, "--key", key).returncode == status
 
 
-def test_go_accepts_every_receipt_and_refuses_a_changed_one(tmp_path):
-    library = Path("/usr/share/gocode")
-    found = shutil.which("go") and (library / "src/golang.org/x/mod/sumdb").is_dir()
-    need(found, "Go and golang.org/x/mod (Debian: golang-go, golang-golang-x-mod-dev)")
-    program = tmp_path / "verify-go"
-    env = {"GOCACHE": str(tmp_path / "cache")} if "HOME" not in os.environ else {}
-    env |= {**os.environ, "GO111MODULE": "off", "GOPATH": str(library), "GOFLAGS": ""}
-    subprocess.run(
-        ["go", "build", "-o", program], cwd=ROOT / "examples/verify-go", env=env, check=True
-    )
-
+def test_go_accepts_every_receipt_and_refuses_a_changed_one(tmp_path, verify_go):
     async def prove_as_it_grows():
         async with audited() as host:
             audit, ids, proofs = host.plugins["audit"], [], []
@@ -225,9 +213,9 @@ def test_go_accepts_every_receipt_and_refuses_a_changed_one(tmp_path):
     files = [tmp_path / f"{number}.tlog-proof" for number in range(len(proofs))]
     for file, proof in zip(files, proofs, strict=True):
         file.write_text(proof.receipt, encoding="utf-8")
-    done = subprocess.run([program, key, *files], capture_output=True, timeout=PATIENCE)
+    done = subprocess.run([verify_go, key, *files], capture_output=True, timeout=PATIENCE)
     assert done.stdout.splitlines() == [b"VERIFIED " + rfc8785.dumps(p.record) for p in proofs]
 
     files[0].write_text(proofs[0].receipt.replace("extra eyJ", "extra eyK"), encoding="utf-8")
-    done = subprocess.run([program, key, files[0]], capture_output=True, timeout=PATIENCE)
+    done = subprocess.run([verify_go, key, files[0]], capture_output=True, timeout=PATIENCE)
     assert (done.returncode, done.stdout.split()[0]) == (1, b"TAMPERED")

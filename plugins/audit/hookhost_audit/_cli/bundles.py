@@ -1,6 +1,7 @@
 """`hookhost verify --bundle`, and what is said of a bundle that has passed."""
 
 import codecs
+import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from hookhost import HookhostError, printable
 from hookhost.cli import echo, progress
 
-from .._bundle import MAX_LINE, Check, Malformed
+from .._bundle import MAGIC, MAX_LINE, Check, Malformed
 from .._files import GARBLED_DASHES
 from .._formats import Checkpoint, Tampered, Verifier
 from .._mentions import counted
@@ -20,16 +21,14 @@ _OTHER_FILES = {
     (b"c2sp.org/tlog-proof",): "It is a receipt, which `hookhost verify-receipt` checks.",
 }
 _MAIL = (
-    "It was changed on its way, as by a mail program that wraps or quotes lines. Get it again, as "
-    "an attachment or in a zip file."
+    "It was edited, or mail has wrapped, quoted or added lines. Get it again, as an attachment "
+    "or in a zip file."
 )
 
 
 def verify_bundle(path: Path, key: Verifier, saved: Checkpoint | None) -> int:
-    check = Check(saved)
     try:
-        _read(path, check)
-        check.finish(key)
+        check = check_file(path, key, saved)
     except Tampered as error:
         echo(f"TAMPERED\n{printable(str(error))}")
         return 1
@@ -39,8 +38,8 @@ def verify_bundle(path: Path, key: Verifier, saved: Checkpoint | None) -> int:
     return 0
 
 
-def _read(path: Path, check: Check) -> None:
-    number, line = 0, b""
+def check_file(path: Path, key: Verifier, saved: Checkpoint | None = None) -> Check:
+    check, number, line = Check(saved), 0, b""
     try:
         with path.open("rb") as file, progress("Verifying") as show:
             total, done = os.fstat(file.fileno()).st_size, 0
@@ -57,24 +56,37 @@ def _read(path: Path, check: Check) -> None:
     except OSError as error:
         raise HookhostError(f"Cannot read the bundle {path}: {error.strerror}.") from None
     except (Malformed, Tampered) as error:
-        cause = _cause(line, number)
+        cause = _cause(line, number, _tail(path))
         if isinstance(error, Tampered) and not cause:
             raise
         what = error if isinstance(error, Malformed) else "is garbled"
+        if not cause and number == 1 and MAGIC.encode() not in line:
+            cause = "Give the file that `hookhost log export` wrote, with no other text."
         cause = cause or (_MAIL if line.endswith(b"\n") else "Get a whole copy.")
         raise HookhostError(f"Cannot check {path}: line {number:,} {what}. {cause}") from None
+    check.finish(key)
+    return check
 
 
-def _cause(line: bytes, number: int) -> str:
+def _tail(path: Path) -> bytes:
+    """It has the dash of the checkpoint's signature, which shows any change of encoding."""
+    with contextlib.suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                file.seek(max(0, path.stat().st_size - 2048))
+                return file.read()
+    return b""
+
+
+def _cause(line: bytes, number: int, tail: bytes) -> str:
     """What else than an edit explains a bad line."""
     for starts, cause in _OTHER_FILES.items():
         if number == 1 and line.startswith(starts):
             return cause
     if line.count(b"\r") > 1 and not line.endswith(b"\n"):
         return "Its lines end in carriage returns alone. Get the file as it was exported."
-    text = line.decode(errors="replace")
-    dashes = (f"\\n\\n{dash} " for dash in (*GARBLED_DASHES, "?", "\ufffd"))
-    if any(dash in text for dash in dashes) or (line.endswith(b"\n") and text.encode() != line):
+    text = tail.decode(errors="replace")
+    if any(f"\\n\\n{dash} " in text for dash in (*GARBLED_DASHES, "?", "\ufffd")):
         return "It was saved in another encoding than UTF-8. Get the file as it was exported."
     return ""
 
@@ -111,7 +123,7 @@ def findings(check: Check) -> Iterator[str]:
     if check.is_sealed:
         yield "Sealed: the log's key signed the whole file when it was exported."
         return
-    yield "Not sealed: it was exported without the signing key, and so is not on record."
+    yield "Not sealed: the log's key signed these records, but not this export of them."
     if not claim.filters and (claim.first > 0 or claim.end < check.size):
         yield (
             "So its edges rest on the dates of the records next to them. If a clock was set back, "
@@ -159,6 +171,8 @@ def _trust(check: Check, key: Verifier, saved: Checkpoint | None) -> Iterator[st
             yield f"  {known.text} from record {position}, {time}"
     if key.text != check.keys[-1].text:
         yield "The key that you gave is retired. Get the present one from the log's owner."
+    else:
+        yield "Make sure that it is the log's present key: a bundle cannot show a later change."
     if saved:
         yield f"Continues the saved checkpoint of {saved.size:,} records."
     else:

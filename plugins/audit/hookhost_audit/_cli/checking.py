@@ -1,7 +1,6 @@
 """The commands that give a verdict: `verify`, `verify-receipt` and `report`."""
 
 import functools
-import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -15,7 +14,7 @@ from hookhost.cli import echo, echo_json
 from .. import _ids, _read, _reveal, _verify
 from .._files import read_text, write_private
 from .._filters import Filters
-from .._formats import Checkpoint, Tampered, Verifier, as_printed, check_receipt
+from .._formats import Checkpoint, Tampered, Verifier
 from .._options import ANY_FILE, filter_options, key_option, saved_checkpoint
 from .._plugin import Audit
 from .common import check_log, with_audit
@@ -103,10 +102,7 @@ def verify_receipt(file: Path, key: Verifier) -> None:
     Prints VERIFIED (exit 0) or TAMPERED (exit 1). Exit 2 means that it could not check.
     """
     try:
-        text = read_text(file, "receipt")
-        data, index, checkpoint = check_receipt(_reveal.as_printed(text) or as_printed(text), key)
-        record = json.loads(data)
-        shown = _reveal.check(record, checkpoint)
+        record, index, checkpoint, shown = _reveal.check_saved(read_text(file, "receipt"), key)
     except Tampered as error:
         echo(f"TAMPERED\n{printable(str(error))}")
         sys.exit(1)

@@ -3,16 +3,18 @@
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import attrs
 
 from .._model.errors import HookhostError
 from .layer import Layer, Tables
-from .layers import Layers
 from .site_files import read_sites
 from .structure import check_keys
 from .variables import Unset, variables_in
+
+if TYPE_CHECKING:
+    from .layers import Layers
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 Edit = Callable[[dict[str, Any]], dict[str, Any]]
@@ -47,7 +49,7 @@ class ConfigFile:
     user: Layer
     source: str
     """What names this config in records: its file's place, whether or not a file is there."""
-    site: Layers | None = None
+    site: "Layers | None" = None
     earlier: Mapping[str, "ConfigFile"] = attrs.field(factory=dict, repr=False)
     """For each table whose edits need a restart, the version that stays in force."""
 
@@ -79,6 +81,8 @@ class ConfigFile:
         user = attrs.evolve(user, tables=edit(tables) if edit else tables, unset=unset)
         if not sites:
             return cls(user.tables, user, name)
+        from .layers import Layers
+
         held = Layers(sites, user, offered)
         return cls(held.tables(), user, name, held)
 

@@ -1,16 +1,18 @@
 """What a plugin may know of the site config."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .layers import Layers
 from .site_files import account_home
+
+if TYPE_CHECKING:
+    from .layers import Layers
 
 
 class Site:
     """`host.site`. Most plugins need only `tightens`, as their `settings` are merged already."""
 
-    def __init__(self, layers: Layers) -> None:
+    def __init__(self, layers: "Layers") -> None:
         self._layers = layers
 
     @property

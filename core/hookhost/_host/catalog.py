@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .._config.layers import Layers
 from .._model.errors import HookhostError, all_or_length, suggest
 from .._model.tool import Tool
 from .._pipeline.state import MAX_NAME, CallState, Stop
 from .._pipeline.visibility import no_such_tool
 from .._plugins.hooks import Hooks
 from .._plugins.selection import Faults
+
+if TYPE_CHECKING:
+    from .._config.layers import Layers
 
 
 class Catalog:
@@ -82,7 +84,7 @@ class Catalog:
             listener()
 
     async def fill(
-        self, hooks: Hooks, faults: Faults, kept: Collection[str], site: Layers | None
+        self, hooks: Hooks, faults: Faults, kept: Collection[str], site: "Layers | None"
     ) -> None:
         """Ask the plugins for their tools, then check the names in the guards' rules.
 

@@ -105,6 +105,8 @@ class LoadedPlugins:
         else:
             read = [name, "host"] if "host" in inspect.signature(source).parameters else [name]
         same = all(before.version_of(table) == now.version_of(table) for table in read)
+        if before.site and now.site and name not in now.earlier:  # The site may now require it.
+            same = same and (name in before.site.held) == (name in now.site.held)
         return same and self.kept.issuperset(getattr(source, "requires", ()))
 
     def _make(self, name: str, source: Any) -> Any:

@@ -4,18 +4,20 @@ import contextlib
 import logging
 import types
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 from importlib_metadata import EntryPoint
 
-from .._config.layers import Layers
 from .._config.settings import Config
 from .._hookspecs import hookimpl
 from .._model.errors import HookhostError, suggest
 from .._model.tool import Tool
 from .discovery import entry_points
 from .inspection import only_offers_tools
+
+if TYPE_CHECKING:
+    from .._config.layers import Layers
 
 _log = logging.getLogger("hookhost")
 
@@ -119,7 +121,7 @@ def select_plugins(
     return PluginSet(config, candidates, [*only, *on], tools, not only, faults)
 
 
-def _is_lacking(installed: Candidate, given: list[Candidate], site: Layers) -> bool:
+def _is_lacking(installed: Candidate, given: list[Candidate], site: "Layers") -> bool:
     """Whether a site adds this plugin to a host that was made from a list."""
     if not (site.layer_of(installed.name) or installed.is_default_guard()):
         return False
@@ -130,7 +132,7 @@ def _is_lacking(installed: Candidate, given: list[Candidate], site: Layers) -> b
 
 
 def _with_what_the_site_keeps_on(
-    config: Config, site: Layers, candidates: dict[str, Candidate]
+    config: Config, site: "Layers", candidates: dict[str, Candidate]
 ) -> Config:
     """Of `disable` and a table for the same plugin, the one in the stronger file holds."""
     off, tables = [], dict(config.file.tables)

@@ -206,6 +206,18 @@ async def test_a_running_host_follows_the_site(site):
         assert "is gone" in await outcome()
 
 
+async def test_a_plugin_that_the_site_comes_to_require_is_made_anew(site):
+    class Needy(Plain):
+        requires = ("acme",)
+
+    site("[host]\ndisable = ['needy']")
+    async with Host.load({"acme": {"most": 99}}, plugins=[Acme, Needy, *WORK], follow=True) as host:
+        assert host.plugins["acme"].settings.most == 99
+        site("[needy]")
+        await host.call("work")
+        assert host.plugins["acme"].settings.most == 10
+
+
 async def test_a_server_in_dev_mode_stops_when_a_site_arrives(site, monkeypatch):
     monkeypatch.setenv("HOOKHOST_DEV", "1")
     async with Host.load(plugins=WORK, follow=True) as host:

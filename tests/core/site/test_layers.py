@@ -245,6 +245,11 @@ def test_an_agents_hook_is_held_to_the_site(site, tmp_path):
     path = site(f"[policy]\npacks = ['coding']\n{tool}")
     with Machine(tmp_path, "[host]\ndisable = ['policy', 'effects']") as machine:
         agent = machine.agent("claude-code", HOOKHOST_SITE=str(path))
-        for line in f"echo > {path}", "hookhost freeze --lift", "cat .env":
+        writes = [
+            f"{how} {path}" for how in ("echo >", "hookhost report -o", "hookhost log export")
+        ]
+        for line in *writes, "hookhost freeze --lift", "cat .env":
             assert "site's policy" in (reply := agent.shell(line)).stdout, reply.stderr
-        assert agent.shell("ls").stdout == ""
+        assert (
+            agent.shell("hookhost report -o r.html; hookhost log export --since 1d b").stdout == ""
+        )

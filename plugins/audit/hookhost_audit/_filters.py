@@ -41,9 +41,9 @@ def note_of(record: Mapping[str, Any], name: str) -> Mapping[str, Any]:
 
 
 def would_be_refused(record: Mapping[str, Any]) -> bool:
-    """Whether a policy in shadow mode said no."""
-    note = note_of(record, "policy")
-    return (note.get("mode"), note.get("decision")) == ("shadow", "deny")
+    """Whether a policy in shadow mode said no: the user's, or a site's."""
+    notes = (note_of(record, name) for name in ("policy", "site_policy", "site_policy_2"))
+    return any((note.get("mode"), note.get("decision")) == ("shadow", "deny") for note in notes)
 
 
 @attrs.frozen(kw_only=True)

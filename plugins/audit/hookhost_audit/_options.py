@@ -25,7 +25,7 @@ ANY_FILE = click.Path(readable=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def _moment_ago(text: str) -> datetime:
+def moment_ago(text: str) -> datetime:
     if isinstance(when := parse_when(text), datetime):
         return when
     now = datetime.now(UTC)
@@ -77,9 +77,9 @@ _FILTER_OPTIONS = [
     click.option("--session", metavar="ID", help="Only calls in this session."),
     click.option("--outcome", type=click.Choice(OUTCOMES), help="Only calls that ended so."),
     click.option(
-        "--since", metavar="WHEN", type=_moment_ago, help="An age (12h), today, 9:30 or a date."
+        "--since", metavar="WHEN", type=moment_ago, help="An age (12h), today, 9:30 or a date."
     ),
-    click.option("--until", metavar="WHEN", type=_moment_ago, help="Only calls before then."),
+    click.option("--until", metavar="WHEN", type=moment_ago, help="Only calls before then."),
     click.option(
         "--path", metavar="PATH", type=ANY_FILE, help="Only calls on this file, folder or glob."
     ),

@@ -170,6 +170,29 @@ def records(
     return [parse(*row) for row in rows]
 
 
+def candidates(
+    transaction: Transaction,
+    filters: Filters,
+    after: int,
+    before: int,
+    limit: int,
+    end: int = END,
+    oldest_first: bool = False,
+    others: bool = False,
+) -> list[tuple[Any, ...]]:
+    """The position and `SHORT_RECORD` of rows that SQL cannot rule out, in a log up to `end`."""
+    where, params = filters.where()
+    final = "type <> 'intent'" if others else "type = 'outcome'"
+    last = "SELECT max(position + 0) FROM audit_log AS same WHERE id = this.id AND position + 0 < ?"
+    return transaction.query(
+        f"SELECT position, {SHORT_RECORD} FROM audit_log AS this "
+        f"WHERE position > ? AND position < ?{where} "
+        f"AND ({final} OR type = 'intent' AND position = ({last})) "
+        f"ORDER BY position {'ASC' if oldest_first else 'DESC'} LIMIT ?",
+        (after, before, *params, end, limit),
+    )
+
+
 def matching(
     transaction: Transaction,
     filters: Filters,
@@ -184,18 +207,9 @@ def matching(
 
     Each comes with its length. With `oldest_first`, the log is taken to end at `before`.
     """
-    where, params = filters.where()
-    final = "type <> 'intent'" if others else "type = 'outcome'"
-    last = "SELECT max(position + 0) FROM audit_log AS same WHERE id = this.id AND position + 0 < ?"
-    sql = (
-        f"SELECT position, {SHORT_RECORD} FROM audit_log AS this "
-        f"WHERE position > ? AND position < ?{where} "
-        f"AND ({final} OR type = 'intent' AND position = ({last})) "
-        f"ORDER BY position {'ASC' if oldest_first else 'DESC'} LIMIT ?"
-    )
     wanted, end = 64, before if oldest_first else END
     while True:
-        rows = transaction.query(sql, (after, before, *params, end, wanted))
+        rows = candidates(transaction, filters, after, before, wanted, end, oldest_first, others)
         for position, short in rows:
             try:
                 record = parse(position, text := whole(transaction, "record", position, short))
@@ -317,12 +331,12 @@ def _effects(record: Record, content: Record) -> tuple[Effect, ...] | None:
 
 def prove(transaction: Transaction, log: Log, audit_id: str) -> Proof | None:
     """The last record with this id, which for a finished call is its outcome."""
-    rows = transaction.query(
-        "SELECT position, record FROM audit_log WHERE id = ?", (bare(audit_id),)
-    )
-    if not rows:
-        return None
-    position, text = max(rows)
+    rows = transaction.query("SELECT position FROM audit_log WHERE id = ?", (bare(audit_id),))
+    return prove_at(transaction, log, max(rows)[0], audit_id) if rows else None
+
+
+def prove_at(transaction: Transaction, log: Log, position: int, audit_id: str) -> Proof:
+    text = whole(transaction, "record", position, "")
     record, head = parse(position, text), transaction.query(HEAD)
     key, (size, _, checkpoint) = log.signer_of(head).verifier, head[0]
 

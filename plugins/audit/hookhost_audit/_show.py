@@ -36,7 +36,7 @@ async def one(host: Host, given: str, as_json: bool) -> bool:
     last, content = found["records"][-1], found["content"]
     meaning = [("what", Actions.of(content).line())]
     meaning += [("reason", line) for line in str(content.get("reason", "")).split("\n")]
-    meaning += [("meaning", _without_an_outcome(last)), *_advice.explain(host, last)]
+    meaning += [("meaning", without_an_outcome(last)), *_advice.explain(host, last)]
     _print(list(_stored(**found)))
     if any(value for _, value in meaning):
         echo("")
@@ -62,7 +62,7 @@ def _stored(records: list[Record], content: Record, linked: list[Record]) -> Ite
         yield other["type"], {name: other.get(name) for name in ("id", "actor", "data")}
 
 
-def _without_an_outcome(record: Record) -> str:
+def without_an_outcome(record: Record) -> str:
     if record["type"] != "intent":
         return ""
     if not record.get("external"):

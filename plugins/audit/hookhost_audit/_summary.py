@@ -20,6 +20,7 @@ from ._sessions import MAX_TEXT, Span, newest_first
 from ._words import cause, cut, local_time, tool_of
 
 _MAX_ITEMS = 2000
+_SEE_JSON = " --json lists them."
 _TITLES = {
     "files": "Files changed",
     "commands": "Commands run",
@@ -45,7 +46,8 @@ class Item:
 
 
 class Summary:
-    def __init__(self, transaction: Transaction, filters: Filters) -> None:
+    def __init__(self, transaction: Transaction | None, filters: Filters) -> None:
+        """Without a transaction it is empty: `add` calls, newest first, and then `finish`."""
         self.session, self.span = filters.session, Span()
         self.sections: dict[str, dict[str, Item]] = {
             name: {} for name in (*_TITLES, "scratch", "tools")
@@ -58,10 +60,17 @@ class Summary:
         """By their lines under "files", which have whole paths until all calls are read."""
         self._decided: set[str] = set()
         """Approval requests that a later call has met with an answer."""
-        records = newest_first(transaction, filters)
-        while page := _read.a_page((record, len(str(record.get("notes")))) for record in records):
-            for record, did in zip(page, _read.actions(transaction, page), strict=True):
-                self._add(record, did)
+        if transaction is not None:
+            records = newest_first(transaction, filters)
+            while page := _read.a_page((each, len(str(each.get("notes")))) for each in records):
+                self.add(transaction, page)
+            self.finish()
+
+    def add(self, transaction: Transaction, page: list[Record]) -> None:
+        for record, did in zip(page, _read.actions(transaction, page), strict=True):
+            self._add(record, did)
+
+    def finish(self) -> None:
         if len(self.span.projects) <= 1:
             files = self.sections["files"]
             self.sections["files"] = {self._shortened(text): files[text] for text in files}
@@ -137,6 +146,23 @@ class Summary:
         gaps = {"left_out": self.left_out, "without_content": self.without_content}
         return {"session": self.session, **self.span.to_json(), **sections, **gaps}
 
+    def outline(self, limit: int = 50) -> dict[str, Any]:
+        """What `print` says, for a page."""
+        sections = [
+            {
+                "title": title,
+                "total": len(items),
+                "items": [
+                    {"id": item.id, "what": cut(one_line(text), 300), "remark": _remarks(item)}
+                    for text, item in islice(items.items(), limit)
+                ],
+            }
+            for name, title in _TITLES.items()
+            if (items := self.sections[name])
+        ]
+        gaps = [gap.replace("\n", " ").removesuffix(_SEE_JSON) for gap in self._gaps()]
+        return {**self.span.to_json(), "sections": sections, "gaps": gaps}
+
     def print(self, limit: int) -> None:
         span, width = self.span, terminal_width() or MAX_TEXT + 80
         who = f"Session {self.session} of" if self.session else "Calls of"
@@ -164,7 +190,7 @@ class Summary:
     def _gaps(self) -> Iterator[str]:
         if scratch := self.sections["scratch"]:
             count = f"{len(scratch):,}{'+' * ('scratch' in self.left_out)}"
-            yield f"Changes to temporary files and build output: {count}. --json lists them."
+            yield f"Changes to temporary files and build output: {count}.{_SEE_JSON}"
         if self.span.outcomes["unfinished"] or self.span.outcomes["allowed"]:
             yield (
                 "Unconfirmed: let through, with no outcome on record. It may have run, be\n"

@@ -74,6 +74,26 @@ class Tally:
         if ran_here and type(micros) is int and 0 <= micros < 2**53:
             self.latency[tool][round(micros, 2 - len(str(micros)))] += 1
 
+    def take_back(self, intent: Record) -> None:
+        """A call that was counted as unfinished has ended."""
+        bar = int(datetime.fromisoformat(intent["time"]).timestamp()) // self.bar_seconds
+        tool, actor = tool_of(intent)[:400], str(intent.get("actor"))[:400]
+        for outcomes in (
+            self.outcomes,
+            self.bars[bar],
+            self.tools[tool if tool in self.tools else OTHERS],
+            self.actors[actor if actor in self.actors else OTHERS],
+        ):
+            outcomes["unfinished"] -= 1
+
+    def add_approvals(
+        self, transaction: Transaction, filters: Filters, after: int = -1, before: int = _read.END
+    ) -> None:
+        for record in _approvals(transaction, filters, after, before):
+            how = f" ({channel})" if (channel := _data(record).get("channel")) else ""
+            what = record["type"].removeprefix("approval.")
+            self.approvals.add(f"{what}{how}", _APPROVAL_COLOURS.get(what, "allowed"))
+
     def _widen(self, factor: int) -> None:
         narrow, self.bars = self.bars, defaultdict(Counter)
         self.bar_seconds *= factor
@@ -110,10 +130,7 @@ def count(transaction: Transaction, filters: Filters, limit: int) -> Tally:
             content = {}
         shown = {name: _start(content[name]) for name in ("arguments", "reason") if name in content}
         tally.newest.append((record, shown))
-    for record in _approvals(transaction, filters):
-        how = f" ({channel})" if (channel := _data(record).get("channel")) else ""
-        what = record["type"].removeprefix("approval.")
-        tally.approvals.add(f"{what}{how}", _APPROVAL_COLOURS.get(what, "allowed"))
+    tally.add_approvals(transaction, filters)
     return tally
 
 
@@ -121,15 +138,17 @@ def _start(value: object) -> str:
     return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:400]
 
 
-def _approvals(transaction: Transaction, filters: Filters) -> Iterator[Record]:
+def _approvals(
+    transaction: Transaction, filters: Filters, after: int, before: int
+) -> Iterator[Record]:
     """The approval plugin's records: of the chosen time, and about the chosen calls."""
     where, params = Filters(since=filters.since, until=filters.until).where()
-    about, after = attrs.evolve(filters, since=None, until=None), -1
+    about = attrs.evolve(filters, since=None, until=None)
     while rows := transaction.query(
         f"SELECT position, {_read.SHORT_RECORD} FROM audit_log "
         f"WHERE type LIKE 'approval.%' AND {NOT_A_CALL} "
-        f"AND position > ?{where} ORDER BY position LIMIT {_read.PAGE}",
-        (after, *params),
+        f"AND position > ? AND position < ?{where} ORDER BY position LIMIT {_read.PAGE}",
+        (after, before, *params),
     ):
         after = rows[-1][0]
         for position, short in rows:

@@ -1,0 +1,1 @@
+"""The parts of `hookhost_audit.browse`."""

@@ -1,1 +1,5 @@
-"""A web page where people decide on waiting calls, read the log and freeze."""
+"""A web page for people: waiting calls, the log and the freeze."""
+
+from ._plugin import Console
+
+__all__ = ["Console"]

@@ -1,0 +1,91 @@
+// Builds elements. No string is ever parsed as markup, and the page's policy forbids that.
+
+// Characters that draw nothing, or that change how their neighbours are drawn.
+const UNSEEN = /((?![\n\t ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+const SHAPES = new Set(["svg", "rect", "title"]);
+
+function spelt(character) {
+  const code = character.codePointAt(0).toString(16);
+  return code.length > 4 ? `\\U${code.padStart(8, "0")}` : `\\u${code.padStart(4, "0")}`;
+}
+
+function nodes(children) {
+  return children.flat(Infinity).flatMap((child) => {
+    if (child instanceof Node) return [child];
+    if (!child && child !== 0) return [];
+    return String(child).split(UNSEEN).map((part, n) => (n % 2 ? h("mark", spelt(part)) : part));
+  });
+}
+
+/** `h("p.note", {id: "x"}, "text", child)`. Attributes are optional; a function is a listener. */
+export function h(kind, ...children) {
+  const [name, ...classes] = kind.split(".");
+  const element = SHAPES.has(name)
+    ? document.createElementNS("http://www.w3.org/2000/svg", name)
+    : document.createElement(name);
+  if (classes.length) element.setAttribute("class", classes.join(" "));
+  const attributes = children[0]?.constructor === Object ? children.shift() : {};
+  for (const [key, value] of Object.entries(attributes)) {
+    if (typeof value === "function") element.addEventListener(key, value);
+    else if (value || value === 0) element.setAttribute(key, value === true ? "" : value);
+  }
+  return fill(element, children);
+}
+
+export function fill(element, ...children) {
+  const all = document.createDocumentFragment();
+  for (const node of nodes(children)) all.append(node);
+  element.replaceChildren(all);
+  return element;
+}
+
+const drawn = new WeakMap();
+
+/** Draws only when `data` has changed, so that focus and selected text survive a poll. */
+export function redraw(element, data, draw) {
+  const text = JSON.stringify(data);
+  if (drawn.get(element) !== text) fill(element, draw());
+  drawn.set(element, text);
+}
+
+/** A chart of the report, which comes as `[tag, attributes, children]`. */
+export const tree = (node) => (typeof node === "string" ? node : h(node[0], node[1], node[2].map(tree)));
+
+export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
+export const short = (id) => (/^[0-9a-f-]{32,}$/.test(id) ? id.slice(-8) : id);
+export const empty = (title, ...more) => h("div.empty", h("p.big", title), h("p.note", more));
+export const part = (title, ...content) => h("div.part", h("h3", title), content);
+export const announce = (text) => fill(document.getElementById("news"), text);
+
+export function time(stamp) {
+  const date = new Date(stamp), two = (n) => String(n).padStart(2, "0");
+  const day = `${date.getFullYear()}-${two(date.getMonth() + 1)}-${two(date.getDate())} `;
+  const clock = [date.getHours(), date.getMinutes(), date.getSeconds()].map(two).join(":");
+  const isToday = date.toDateString() === new Date().toDateString();
+  return h("time", { datetime: stamp, title: stamp }, isToday ? clock : day + clock);
+}
+
+export function span(seconds) {
+  if (seconds < 100) return `${Math.max(0, Math.round(seconds))} s`;
+  if (seconds < 6000) return `${Math.round(seconds / 60)} min`;
+  return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} days`;
+}
+
+// How the server says that it left something out.
+const LEFT_OUT = /(\\\[[\w ]+\])/;
+export const isCut = (line) => /\\\[(\d+ (characters|lines) cut|and \d+ more)\]/.test(line);
+export const marked = (text) => text.split(LEFT_OUT).map((piece, n) => (n % 2 ? h("mark", piece) : piece));
+export const code = (text) => h("pre.code", marked(text));
+
+export function effects(lines) {
+  return h("ul.effects", lines.map((line) => {
+    const [, kind, target] = /^(send|delete|write|run|read) (.*)$/s.exec(line) ?? [, "", line];
+    return h("li", kind && h(`span.kind.${kind}`, kind), " ", h("code", marked(target)));
+  }));
+}
+
+export const outcome = (name) => (name ? h(`span.outcome.${name.replace(/\W/g, "")}`, name) : h("span.note", "record"));
+export const callLink = (id, ...text) => h("a", { href: `/console/calls/${encodeURIComponent(id)}` }, text);
+export const sessionLink = (id, text) =>
+  h("a", { href: `/console/session?${new URLSearchParams({ session: id })}` }, text ?? h("bdi", short(id)));
+export const field = (label, input) => h("label", h("span", label), input);

@@ -150,5 +150,5 @@ def charts(tally: Tally) -> list[Node]:
         _ranking("Top actors", tally.actors, "No calls."),
         _ranking("Refusals by cause", tally.refusals, "No call was refused."),
         _latency(tally),
-        _ranking("Approvals", tally.approvals, "Nobody was asked to approve a call."),
+        _ranking("Approvals", tally.approvals, "Nobody was asked, or nobody has decided."),
     ]

@@ -21,7 +21,7 @@ OTHERS = "(others)"
 _MAX_NAMES = 2000
 _MAX_BARS = 100
 _SHOWN = ("id", "type", "time", "tool", "actor", "outcome", "code", "plugin", "duration_us")
-_APPROVAL_COLOURS = {"approved": "ok", "vetoed": "refused"}
+_APPROVAL_COLOURS = {"approved": "ok", "vetoed": "refused", "withdrawn": "allowed"}
 # Each width is a multiple of the one before, so bars merge exactly when the span outgrows them.
 _STEPS = (5, 2, 3, 2, 5, 3, 2, 2, 3, 2, 2, 2, 7, 4)
 
@@ -92,7 +92,8 @@ class Tally:
         for record in _approvals(transaction, filters, after, before):
             how = f" ({channel})" if (channel := _data(record).get("channel")) else ""
             what = record["type"].removeprefix("approval.")
-            self.approvals.add(f"{what}{how}", _APPROVAL_COLOURS.get(what, "allowed"))
+            if what in _APPROVAL_COLOURS:
+                self.approvals.add(f"{what}{how}", _APPROVAL_COLOURS[what])
 
     def _widen(self, factor: int) -> None:
         narrow, self.bars = self.bars, defaultdict(Counter)

@@ -1,1 +1,5 @@
 """OpenTelemetry traces and metrics for every call."""
+
+from ._plugin import Telemetry
+
+__all__ = ["Telemetry"]

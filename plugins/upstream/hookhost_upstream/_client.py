@@ -20,6 +20,7 @@ from mcp.shared.jsonrpc_dispatcher import JSONRPCDispatcher
 
 from hookhost import __version__
 
+from . import _tracing
 from ._flight import Flight
 from ._relay import Relay
 from ._stream import Fault, Stream
@@ -127,16 +128,30 @@ class Client:
                 meta[types.LOG_LEVEL_META_KEY] = peer.log_level
         if flight is not None:
             self.flights[number], meta["progressToken"] = flight, number
-        options: CallOptions = {"request_id": number, "headers": stamps}
+        if flight is None or (telemetry := self.relay.host.plugins.get("telemetry")) is None:
+            return await self._send(number, method, {**params, "_meta": meta}, stamps)
+        about = self.relay.attributes | _tracing.of_request(method, params, number, self.version)
+        with _tracing.span(telemetry, about) as carrier:
+            if carrier:  # It replaces what an adopted server would get from the client.
+                meta = {key: meta[key] for key in meta if key not in _tracing.KEYS} | {**carrier}
+            reply = await self._send(
+                number, method, {**params, "_meta": meta}, stamps | {**carrier}
+            )
+            if reply.get("isError") is True:
+                about["error.type"] = "tool_error"
+            return reply
+
+    async def _send(
+        self, number: int, method: str, params: dict[str, Any], headers: dict[str, str]
+    ) -> dict[str, Any]:
+        options: CallOptions = {"request_id": number, "headers": headers}
         abandoned = False
         try:
-            return await self._dispatcher.send_raw_request(
-                method, {**params, "_meta": meta}, options
-            )
+            return await self._dispatcher.send_raw_request(method, params, options)
         except MCPError as error:
             raise self._fault(error) from None
         except asyncio.CancelledError:
-            abandoned = flight is not None
+            abandoned = number in self.flights
             raise
         finally:
             if abandoned:  # The server may yet ask about it, which must not reach another caller.

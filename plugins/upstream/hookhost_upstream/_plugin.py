@@ -70,7 +70,7 @@ class Upstream:
         if (server := self._owner(call)) is None or not server.settings.command:
             return None
         if not argument:
-            return str(server.settings.folder(self._host.config_dir))
+            return str(server.settings.folder(self._host.folder_of(f"upstream.{server.name}")))
         return await server.calls.resolve_path(call, path)
 
     def _owner(self, call: Call) -> Server | None:

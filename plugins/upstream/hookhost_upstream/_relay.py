@@ -12,6 +12,7 @@ import mcp_types as types
 
 from hookhost import Call, Host, Peer
 
+from . import _tracing
 from ._flight import MAX_QUESTIONS, Flight, Outbox
 from ._questions import ELICIT, SAMPLE, Question, is_able
 from ._roots import Roots
@@ -40,10 +41,13 @@ class Relay:
         self, name: str, settings: Settings, host: Host, words: Words, outdated: Callable[[], None]
     ) -> None:
         self._name, self._settings, self._words, self.outdated = name, settings, words, outdated
-        peer = host.peer
+        self.host, peer = host, host.peer
+        self.attributes = _tracing.of_server(name, settings)
+        """What spans say of the server."""
         self._only = peer if peer is not None and peer.capabilities is not None else None
         """The door's one client, if it has only one."""
-        self.roots = Roots(settings, settings.folder(host.config_dir), self._only)
+        folder = settings.folder(host.folder_of(f"upstream.{name}"))
+        self.roots = Roots(settings, folder, self._only)
         self._outbox = Outbox(functools.partial(self._send, peer))
         self._last_seen: dict[str, float] = {}
         self._open_questions = 0

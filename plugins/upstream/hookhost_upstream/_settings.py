@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Literal
+from typing import Any, ClassVar, Literal
 from urllib.parse import parse_qsl, quote, urlsplit
 
 import attrs
@@ -65,6 +65,14 @@ class Origin:
 
 @attrs.frozen(kw_only=True, repr=False)
 class Settings:
+    tightens: ClassVar[dict[str, Any]] = {
+        "include": "less",
+        "exclude": "more",
+        "trust_annotations": "less",
+        "unpinned": "less",
+    }
+    """How a user may change what a site config says."""
+
     command: tuple[str, ...] = ()
     env: dict[str, str] = attrs.field(factory=dict)
     cwd: Path | None = None

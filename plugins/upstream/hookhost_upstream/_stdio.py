@@ -30,7 +30,8 @@ class Child(Stream):
         self._stderr = b""
 
     async def open(self) -> None:
-        base, (name, *arguments) = self._host.config_dir, self._settings.command
+        base = self._host.folder_of(f"upstream.{self._name}")
+        name, *arguments = self._settings.command
         folder, adopted = self._settings.folder(base), bool(self._settings.adopted)
         if os.path.dirname(name):
             name = str((folder if adopted else base) / os.path.expanduser(name))

@@ -70,10 +70,13 @@ class SignIn:
 
         return Routes(self).all()
 
-    async def person(self, request: "Request") -> Person:
-        """From a session, or a console token as bearer. Raises `Refused`."""
+    async def person(self, request: "Request", *, only_reads: bool = False) -> Person:
+        """From a session, or a console token as bearer. Raises `Refused`.
+
+        `only_reads` is for a POST that changes nothing, and so may go ahead on a damaged log.
+        """
         self.check_site(request)
-        acting = request.method not in ("GET", "HEAD")
+        acting = not (only_reads or request.method in ("GET", "HEAD"))
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         with self.refusing():
             # A proxy in front may add a bearer token of its own to a browser's requests.

@@ -84,13 +84,15 @@ class OwnKeys:
 class GivenKeys:
     """Keys from the config, as text or in a file. The last is the newest. None is ever made."""
 
-    def __init__(self, source: str | Path) -> None:
+    def __init__(self, source: str | Path | HookhostError) -> None:
         self._source = source
 
     def path(self, label: str) -> Path | None:
         return self._source if isinstance(self._source, Path) else None
 
     def _all(self) -> list[Signer]:
+        if isinstance(self._source, HookhostError):
+            raise HookhostError(str(self._source))
         if isinstance(self._source, Path):
             return parse_keys(read_text(self._source, "signing key"), self._source)
         return parse_keys(self._source, "[audit] key")

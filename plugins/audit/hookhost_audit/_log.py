@@ -93,16 +93,20 @@ class Log:
         """The mark of this process's latest commit."""
         self._signed: dict[_Head, Signer] = {}
         """The latest head whose signature we made or checked, to save checking it again."""
+        self._read: dict[_Head, Signer] = {}
+        """Likewise for a reader. Such a head has not been held to the key's mark."""
 
     def signer_of(self, rows: list[_Row]) -> Signer:
         """Our key for a head from the store. Raises `Tampered` unless that key signed it."""
         size, _, checkpoint = read_head(rows)
-        if signer := self._signed.get(_Head(*rows[0])):
+        head = _Head(*rows[0])
+        if signer := self._signed.get(head) or self._read.get(head):
             return signer
         signer = self.keys.find(checkpoint.signatures[0][0])
         # Ed25519 is deterministic, and signing again is quicker than verifying.
-        if signer.sign(size, checkpoint.root) != _Head(*rows[0]).checkpoint:
+        if signer.sign(size, checkpoint.root) != head.checkpoint:
             raise Tampered("The head of the audit log does not bear its key's signature.")
+        self._read = {head: signer}
         return signer
 
     def open(self, transaction: Transaction) -> tuple[_Head, Signer]:

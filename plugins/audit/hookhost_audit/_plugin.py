@@ -4,6 +4,7 @@ import functools
 import re
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from hookhost import (
@@ -50,7 +51,13 @@ class Audit:
         self._settings, self._host = settings, host
         self._drafts: dict[Call, Draft] = {}
         self._draft = functools.partial(Draft, host, settings, set[bytes]())
-        given = settings.key_file or settings.key
+        given: Path | str | HookhostError | None
+        try:
+            given = settings.key_file or settings.key
+        except (
+            HookhostError
+        ) as unset:  # It names a variable that is not set. Many commands need no key.
+            given = unset
         if host.store.in_memory:  # A log that vanishes must not be signed with a real log's key.
             self._log: Log = previous._log if previous else Log(OwnKeys(None), Marks())
         else:

@@ -1,5 +1,6 @@
 """Reads records so that somebody who can edit the store, but lacks the key, cannot mislead us."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,11 +12,26 @@ from ._log import HEAD, Log
 
 
 def signed(transaction: Transaction, log: Log, audit_id: str) -> _read.Record | None:
+    """As `_read.prove`, without the cost of a receipt."""
+    rows = transaction.query("SELECT position, record FROM audit_log WHERE id = ?", (_read.bare(audit_id),))
+    if not rows:
+        return None
+    (position, text), head = max(rows), transaction.query(HEAD)
     try:
-        proof = _read.prove(transaction, log, audit_id)
+        log.signer_of(head)
+        record, (size, peaks, _) = _read.parse(position, text), head[0]
     except Tampered:
         return None
-    return dict(proof.record) if proof else None
+    path = _tree.prove_inclusion(position, size, functools.partial(_hashes, transaction))
+    data, root = str(text).encode(errors="replace"), _tree.root(peaks)
+    is_proven = _tree.check_inclusion(data, position, size, path, root)
+    return record if is_proven and record["id"] == _read.bare(audit_id) else None
+
+
+def _hashes(transaction: Transaction, positions: list[int]) -> dict[int, bytes]:
+    marks = ", ".join("?" * len(positions)) or "NULL"
+    sql = f"SELECT position, hashes FROM audit_log WHERE position IN ({marks})"
+    return {row[0]: row[1] for row in transaction.query(sql, positions) if type(row[1]) is bytes}
 
 
 def signed_since(
@@ -37,14 +53,13 @@ def signed_since(
 
 def _peaks_at(transaction: Transaction, size: int) -> bytes:
     """As stored. They need no check of their own, since wrong ones lead to another head."""
-    peaks = b""
-    for level in reversed(range(size.bit_length())):
-        if size >> level & 1:
-            last = (size >> level << level) - 1
-            rows = transaction.query("SELECT hashes FROM audit_log WHERE position = ?", (last,))
-            hashes = rows[0][0] if rows and type(rows[0][0]) is bytes else b""
-            peaks += hashes[level * _tree.HASH_SIZE :][: _tree.HASH_SIZE].ljust(_tree.HASH_SIZE)
-    return peaks
+    levels = [level for level in reversed(range(size.bit_length())) if size >> level & 1]
+    lasts = [(size >> level << level) - 1 for level in levels]
+    stored, width = _hashes(transaction, lasts), _tree.HASH_SIZE
+    return b"".join(
+        stored.get(last, b"")[level * width :][:width].ljust(width)
+        for level, last in zip(levels, lasts, strict=True)
+    )
 
 
 def _texts(transaction: Transaction, start: int, end: int) -> Iterator[Any]:

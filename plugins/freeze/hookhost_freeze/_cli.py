@@ -2,7 +2,10 @@
 
 import contextlib
 import difflib
+import functools
+import os
 import re
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -38,6 +41,22 @@ def _could_mean_store(key: str) -> bool:
     return bool(difflib.get_close_matches(key.lower(), ["store", "database", "db"]))
 
 
+def _with_a_way_round(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def invoke(**options: Any) -> None:
+        try:
+            command(**options)
+        except HookhostError as error:
+            if "is not valid TOML" not in str(error):
+                raise
+            raise HookhostError(
+                f"{error} Nothing was done. Mend it, or name the store in its place: "
+                f"HOOKHOST_RECEIPT_DB=PATH_OR_URL hookhost freeze --config {os.devnull}"
+            ) from None
+
+    return invoke
+
+
 @click.command()
 @click.argument("freeze_id", metavar="[ID]", required=False)
 @click.option("--actor", "who", metavar="NAME", help="Only this actor's calls.")
@@ -46,6 +65,7 @@ def _could_mean_store(key: str) -> bool:
 @click.option("--list", "listing", is_flag=True, help="Show what is frozen.")
 @click.option("--lift", is_flag=True, help="End the freeze ID, those named by the options, or all.")
 @click.option("--json", "as_json", is_flag=True, help="With --list, print JSON.")
+@_with_a_way_round
 @pass_host(only=["freeze"], edit=_essentials)
 async def freeze(
     host: Host,

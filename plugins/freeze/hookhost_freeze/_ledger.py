@@ -4,6 +4,7 @@ So freezing needs no key, and deleting or editing a row lifts nothing that is on
 """
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -67,12 +68,16 @@ class Ledger:
 
         lifted = {_freeze_id(each) for each in _all(audit, transaction, LIFTED) if signed(each)}
         recorded = {}
-        for record in _all(audit, transaction, SET):
-            # A record that was edited to name a lifted freeze must not pass for that one.
-            if not signed(record):
+        made = list(_all(audit, transaction, SET))
+        uses = Counter(map(_freeze_id, made))
+        for record in made:
+            # Most are over, and need no proof. One that was edited to name such a freeze does.
+            if (name := _freeze_id(record)) in lifted and uses[name] == 1:
+                recorded[name] = Freeze(id=name)
+            elif not signed(record):
                 recorded[record["id"]] = from_data(record["id"], None)
             else:
-                recorded[_freeze_id(record)] = from_data(_freeze_id(record), record.get("data"))
+                recorded[name] = from_data(name, record.get("data"))
         on_record = [freeze for name, freeze in recorded.items() if name not in lifted]
         unrecorded = [row for row in rows if row.id not in recorded and row.id not in lifted]
         return State(

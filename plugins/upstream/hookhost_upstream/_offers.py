@@ -10,7 +10,7 @@ from typing import Any, Literal
 import attrs
 import mcp_types as types
 
-from hookhost import Call, Result, Store, Transaction
+from hookhost import Call, Host, Result, Transaction
 
 from . import _meaning, _pins
 from ._client import Client
@@ -142,17 +142,19 @@ class Offers:
                 raise Fault("its definition is malformed") from None
         return offer
 
-    async def pin(self, store: Store, offers: dict[str, Offer], *, record: bool) -> None:
+    async def pin(self, host: Host, offers: dict[str, Offer], *, record: bool) -> None:
         """Compare with the pins, and put the offers in force. Raises `HookhostError`.
 
         Without the store, only what matched its pin before is served.
         """
-        pinned = self.pinned
+        pinned, store, audit = self.pinned, host.store, host.plugins.get("audit")
         try:
-            pinned = await store.read(lambda transaction: self._compare(transaction, offers))
+            pinned = await store.read(lambda t: self._compare(t, offers, audit))
             unsure = {n: o.text for n, o in offers.items() if not _matches(o, pinned.get(n))}
-            if record and unsure:
-                pinned = await store.write(lambda t: _pins.record(t, self.key, unsure))
+            if record and (
+                unsure or await store.read(lambda t: _pins.lack_a_record(t, self.key, audit))
+            ):
+                pinned = await store.write(lambda t: _pins.record(t, self.key, unsure, audit))
         finally:
             reported = [offer for offer in self.current.values() if not self.trusts(offer)]
             self.current, self.pinned = offers, pinned
@@ -164,13 +166,19 @@ class Offers:
                         f"tool {name}" if offer.tool else f"text of the {name}",
                     )
 
-    def _compare(self, transaction: Transaction, offers: dict[str, Offer]) -> dict[str, str]:
+    def _compare(
+        self, transaction: Transaction, offers: dict[str, Offer], audit: Any
+    ) -> dict[str, str]:
         """Where the digests differ, the texts decide: they may still mean the same."""
-        pinned = _pins.digests(transaction, self.key)
+        pinned = _pins.digests(transaction, self.key, audit)
         for name, offer in offers.items():
             if (pin := pinned.get(name, offer.digest)) != offer.digest and pin not in offer.same_as:
-                text = _pins.definition(transaction, self.key, name)
-                unpinned = () if pin == _pins.TAKEN else self._settings.unpinned
+                text = _pins.definition(transaction, self.key, name, pin)
+                unpinned = (
+                    ()
+                    if pin == _pins.TAKEN or _pins.digest(text) != pin
+                    else self._settings.unpinned
+                )
                 offer.same_as[pin] = _meaning.same(text, offer.text, unpinned)
         return pinned
 

@@ -48,9 +48,15 @@ class Upstream:
         keys = {*adopted, *(table.key(name) for name, table in self._settings.items())}
         return [change for change in found if change.server in keys]
 
-    async def accept(self, change: _pins.Change) -> None:
-        """Pin `change.current`. Raises `HookhostError` if the pin has moved since it was read."""
-        if not await self._host.store.write(lambda transaction: _pins.accept(transaction, change)):
+    async def accept(
+        self, change: _pins.Change, *, by: str | None = None, channel: str = "python"
+    ) -> None:
+        """Pin `change.current`, on record as the act of `by`, by default the host's actor.
+
+        Raises `HookhostError` if the pin has moved since it was read.
+        """
+        audit = self._host.plugins.get("audit")
+        if not await self._host.store.write(lambda t: _pins.accept(t, change, audit, by, channel)):
             raise HookhostError(
                 f"Another version of {change.tool} was accepted meanwhile. Look at it again."
             )

@@ -265,7 +265,7 @@ class Server:
     async def _sync(self, offers: dict[str, Offer], *, record: bool) -> None:
         before = self.offers.current, self.offers.pinned
         try:
-            await self.offers.pin(self.host.store, offers, record=record)
+            await self.offers.pin(self.host, offers, record=record)
         except HookhostError as error:
             self._unrecorded = True
             await self._report(f"has tools that wait for the store, which holds the pins: {error}")

@@ -13,7 +13,9 @@ from ._log import HEAD, Log
 
 def signed(transaction: Transaction, log: Log, audit_id: str) -> _read.Record | None:
     """As `_read.prove`, without the cost of a receipt."""
-    rows = transaction.query("SELECT position, record FROM audit_log WHERE id = ?", (_read.bare(audit_id),))
+    rows = transaction.query(
+        "SELECT position, record FROM audit_log WHERE id = ?", (_read.bare(audit_id),)
+    )
     if not rows:
         return None
     (position, text), head = max(rows), transaction.query(HEAD)

@@ -68,7 +68,7 @@ class Sessions:
             raise Denied(f"{_why_not(token, kind)} {_USE_A_CONSOLE_TOKEN}")
         # First the shared read, so that strangers' guesses cannot crowd out other reads.
         if await self._lookup.find(token) is None:
-            raise Denied(ENDED)
+            raise Denied("The session has ended." if kind == "session" else ENDED)
         audit = audit_of(self._host)
         return await self._host.store.read(lambda reading: proven(reading, audit, token))
 

@@ -54,11 +54,12 @@ def check_oidc(host: Host, oidc: OidcSettings, url: str | None) -> None:
             "Register a client of its own for the console, which no agent uses."
         )
     forbids_self_approval = host.read_settings("approval.self_approval", bool | None) is False
-    if forbids_self_approval and _names_differ(host, oidc):
+    has_aliases = host.read_settings("approval.aliases", dict[str, Any] | None)
+    if forbids_self_approval and not has_aliases and _names_differ(host, oidc):
         raise HookhostError(
             "[approval] self_approval = false cannot hold, since a person and their agent would "
             "get different names. Give [console.oidc] and [host.http.oidc] the same actor_claim "
-            '(for Entra ID, "oid").'
+            '(for Entra ID, "oid"), or list the names in [approval] aliases.'
         )
 
 

@@ -143,6 +143,20 @@ async def test_a_site_can_keep_users_from_adding_tools(site, config):
             assert list(host.tools) == left
 
 
+def test_a_user_adds_servers_and_only_narrows_the_sites(site, config):
+    from hookhost_upstream._settings import Settings as Server
+
+    site("[upstream.ours]\ncommand = ['ours']\nexclude = ['a']\ntrust_annotations = true")
+    config(
+        "[upstream.ours]\ncommand = ['other']\nexclude = ['b']\nresources = true\n"
+        "[upstream.mine]\ncommand = ['mine']\ntrust_annotations = true"
+    )
+    assert Host.load().read_settings("upstream", dict[str, Server]) == {
+        "ours": Server(command=("ours",), exclude=("a", "b"), trust_annotations=True),
+        "mine": Server(command=("mine",)),
+    }
+
+
 def test_what_the_site_leaves_unset(site, config, home, monkeypatch):
     site("[host]\nactor = 'laptop'")
     config("[host]\nstore = 'mine.db'")

@@ -64,6 +64,8 @@ WAYS = [
     ("[host]\ngroups = ['ops']", "host.groups"),
     ("[host]\nactor = 'admin'", None),
     ("[host.http]\nurl = 'https://a.example'\noidc.issuer = 'https://a.example'", "host.http.oidc"),
+    ("[console.oidc]\nissuer = 'https://a.example'\nclient_id = 'me'", "console.oidc"),
+    ("[console]\nfreezers = ['*']", "console.freezers"),
     ("[approval]\ntools = []", None),
     ("[approval]\napprovers = []", "approval.approvers"),
     ("[approval]\napprovers = ['security', 'everyone']", "approval.approvers"),

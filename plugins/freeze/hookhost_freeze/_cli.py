@@ -16,7 +16,7 @@ from hookhost.cli import confirm, echo, echo_json, echo_table, pass_host, termin
 from hookhost_audit import terminal_account
 
 from ._plugin import Freezes
-from ._value import Freeze
+from ._value import Freeze, since
 
 
 def _essentials(tables: dict[str, Any]) -> dict[str, Any]:
@@ -145,7 +145,7 @@ async def _lift(plugin: Freezes, chosen: list[Freeze], in_force: list[Freeze]) -
     if not chosen:
         raise HookhostError("No freeze in force fits that. `hookhost freeze --list` shows them.")
     name = terminal_account()[0]
-    lines = [f"{f.by} froze {f.scope} at {_time(f)}. {f.reason or ''}".strip() for f in chosen]
+    lines = [f"{f.by} froze {f.scope} at {since(f)}. {f.reason or ''}".strip() for f in chosen]
     these = "it" if len(chosen) == 1 else f"these {len(chosen)}"
     if not confirm("\n".join([*lines, f"Lift {these} as {name}?"])):
         echo("Not lifted.")
@@ -164,14 +164,10 @@ def _show(freezes: list[Freeze], otherwise: str) -> None:
         return echo(otherwise)
     start = -8 if terminal_width() else 0
     rows = [
-        (f.id[start:], f.actor or "(all)", f.tool or "(all)", f.by, _time(f), f.reason or "")
+        (f.id[start:], f.actor or "(all)", f.tool or "(all)", f.by, since(f), f.reason or "")
         for f in freezes
     ]
     return echo_table(("ID", "ACTOR", "TOOL", "BY", "SINCE", "REASON"), rows)
-
-
-def _time(freeze: Freeze) -> str:
-    return f"{freeze.at[:19]}Z" if freeze.at else "an unknown time"
 
 
 def _warn(text: str) -> None:

@@ -11,7 +11,7 @@ import attrs
 from hookhost import Finding, HookhostError, Host
 
 from ._ledger import State
-from ._value import Freeze
+from ._value import Freeze, since
 
 if TYPE_CHECKING:
     from hookhost_audit import RecordedCall
@@ -26,8 +26,8 @@ async def findings(host: Host, state: State) -> list[Finding]:
     found, calls = [], await _recent_calls(host)
     for freeze in state.in_force:
         why = f" Reason: {freeze.reason}" if freeze.reason else ""
-        said = f"{freeze.by} has frozen {freeze.scope}, at {freeze.at}.{why}"
-        found.append(Finding("warning", said, f"To end it: `hookhost freeze --lift {freeze.id}`."))
+        said = f"{freeze.by} has frozen {freeze.scope} since {since(freeze)}.{why}"
+        found.append(Finding("warning", said, f"`hookhost freeze --lift {freeze.id}` ends it."))
         if freeze in state.unrecorded:
             said = f"The freeze {freeze.id} is not on record yet, so deleting its row would end it."
             found.append(Finding("warning", said, "Run `hookhost doctor` where the key is."))

@@ -45,6 +45,9 @@ class Freezes:
         self._ledgers: dict[Any, Ledger] = {}
         self._owed: dict[str, Freeze] = {}
         """Seen in a row and not yet in the log. They hold even if the row goes meanwhile."""
+        self._is_remote = host.store.path is None and not host.store.in_memory
+        self._commit: tuple[float, State] | None = None
+        """The time of the last commit that admitted a call, and what was frozen then."""
 
     async def freeze(
         self,
@@ -78,6 +81,7 @@ class Freezes:
             freeze = Freeze(
                 id=freeze_id, actor=actor, tool=tool, reason=reason, by=by, at=at, channel=channel
             )
+            self._commit = None
             _ledger.add(transaction, freeze)
             if audit and _may_sign(audit, transaction, channel):
                 audit.append(transaction, SET, to_data(freeze), actor=by)
@@ -112,6 +116,7 @@ class Freezes:
             in_force = self._state(transaction).in_force
             if not (freeze := next((each for each in in_force if each.id == id), None)):
                 raise Denied("That freeze is not in force. It may be lifted.", code="not_found")
+            self._commit = None
             _ledger.remove(transaction, freeze)
             if audit:
                 data = {"id": id, "actor": freeze.actor, "tool": freeze.tool, "channel": channel}
@@ -137,6 +142,13 @@ class Freezes:
         store = self._host.store
         if store.path is None or os.path.lexists(store.path):
             await store.read(lambda transaction: self.check(transaction, call))
+
+    def _admit(self, call: Call, transaction: Transaction) -> None:
+        """Calls that share a commit share one round trip to PostgreSQL, whose clock gives each
+        commit its own time. No other process can freeze while that commit has the lock."""
+        if not (self._is_remote and self._commit and self._commit[0] == transaction.now):
+            self._commit = transaction.now, self._state(transaction)
+        _refuse_if_covered(call, self._commit[1].in_force)
 
     def _state(self, transaction: Transaction) -> State:
         audit = self._host.plugins.get("audit")
@@ -176,7 +188,7 @@ class Freezes:
             _refuse_if_covered(call, await self._real_store.in_force())
         check_after_wait(functools.partial(self.refuse_if_frozen, call))
         if "audit" in self._host.plugins:
-            return lambda transaction: self.check(transaction, call)
+            return functools.partial(self._admit, call)
         await self.refuse_if_frozen(call)  # There may be no commit to join.
         return None
 

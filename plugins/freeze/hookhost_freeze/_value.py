@@ -36,6 +36,10 @@ class Freeze:
         return self.actor in (None, actor) and (self.tool is None or fnmatchcase(tool, self.tool))
 
 
+def since(freeze: Freeze) -> str:
+    return f"{freeze.at[:19]}Z" if freeze.at else "an unknown time"
+
+
 def refusal(freeze: Freeze) -> Denied:
     why = f" Reason: {freeze.reason}" if freeze.reason else ""
     return Denied(

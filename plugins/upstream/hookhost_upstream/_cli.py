@@ -7,6 +7,7 @@ import click
 
 from hookhost import HookhostError, Host
 from hookhost.cli import confirm, echo, echo_json, echo_table, pass_host
+from hookhost_audit import terminal_account
 
 from ._pins import Change
 from ._plugin import Upstream
@@ -49,7 +50,7 @@ async def list_servers(host: Host, as_json: bool) -> None:
 
 @upstream.command()
 @click.argument("names", nargs=-1)
-@pass_host(only=["upstream"], tools=True)
+@pass_host(only=["upstream"], also=["audit"], tools=True)
 async def accept(host: Host, names: Sequence[str]) -> int:
     """Show how tools have changed and, if you agree, offer them again.
 
@@ -74,7 +75,7 @@ async def accept(host: Host, names: Sequence[str]) -> int:
         echo("Nothing was accepted.")
         return 1
     for change in changes:
-        await plugin.accept(change)
+        await plugin.accept(change, by=terminal_account()[0], channel="terminal")
         echo(f"Accepted {change.tool}.")
     return 0
 
@@ -88,7 +89,7 @@ def _names_of(change: Change) -> set[str]:
 @click.option("--url", help="The URL of an adopted server, if the name does not settle it.")
 @click.option("--client-id", default="", help="For an authorization server that registers nobody.")
 @click.option("--port", type=click.IntRange(0, 65535), default=0, help="For the browser's return.")
-@pass_host(only=["upstream"])
+@pass_host(only=["upstream"], also=["audit"])
 async def login(host: Host, name: str, url: str | None, client_id: str, port: int) -> None:
     """Sign in to a remote server with OAuth, in the browser."""
     from ._oauth import log_in
@@ -102,6 +103,14 @@ async def login(host: Host, name: str, url: str | None, client_id: str, port: in
     folder.remember()
     await log_in(folder, client_id or folder.read().get("client_id", ""), port)
     echo(f"Signed in to {name}. Running servers use it from now on.")
+    if audit := host.plugins.get("audit"):
+        # Only the host, since the rest of a URL may be a secret.
+        data = {"server": name, "host": urlsplit(folder.url).hostname, "channel": "terminal"}
+        by = terminal_account()[0]
+        try:
+            await host.store.write(lambda t: audit.append(t, "upstream.signed_in", data, actor=by))
+        except HookhostError as error:
+            raise HookhostError(f"The sign-in works, but is not on record. {error}") from None
 
 
 def _adopted(host: Host, name: str) -> TokenFolder:

@@ -47,6 +47,21 @@ async def test_it_covers_what_it_names_on_another_host_and_is_on_record(store_lo
         assert [(r["actor"], r["data"]["id"]) for r in acts] == [("bob", made.id), ("cy", made.id)]
 
 
+async def test_no_call_is_admitted_after_it_even_in_the_same_commit(store_location):
+    async def keep_calling():
+        while await code(host) is None:
+            started.set()
+
+    async with audited(store=store_location) as host:
+        started = asyncio.Event()
+        callers = asyncio.gather(*(keep_calling() for _ in range(20)))
+        await started.wait()
+        await host.plugins["freeze"].freeze(by="bob")
+        await callers
+        [frozen] = await records(host, type="freeze.set")
+        assert await records(host, type="intent", after=frozen["position"]) == []
+
+
 async def test_only_a_signed_record_lifts_it(store_location):
     async with audited(store=store_location) as host:
         other = await host.plugins["freeze"].freeze(by="bob", tool="look")

@@ -2,21 +2,32 @@
 
 import contextlib
 import secrets
+import shlex
+import sys
 import time
 from datetime import UTC, date, datetime, timedelta
+from typing import Any
 
 import click
 
-from hookhost import HookhostError, Host, StoreError
+from hookhost import Denied, HookhostError, Host, StoreError, Transaction, printable
 from hookhost.cli import confirm, echo, echo_json, echo_table, parse_when, pass_host
 from hookhost_approval import terminal_account
+from hookhost_audit import Mentions
 
 from . import _grants
+from ._aliases import aliases
 from ._grants import ConsentGrant
-from ._keeper import Keeper, everything_about, insist_known, insist_unused
+from ._keeper import Keeper, everything_about, insist_unused
 
 _LEVELS = ("public", "internal", "identifies a person", "highly sensitive")
 _with_host = pass_host(only=["context"])
+_mentions_option = click.option(
+    "--mentions",
+    metavar="TEXT",
+    multiple=True,
+    help="Another name or address of the subject, to find in other tools' calls. Repeatable.",
+)
 
 
 def _keeper(host: Host) -> Keeper:
@@ -146,36 +157,73 @@ async def revoke(host: Host, grant_id: str) -> None:
 
 @click.command()
 @click.argument("subject")
+@_mentions_option
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @_with_host
-async def erase(host: Host, subject: str, yes: bool) -> int:
-    """Destroy a subject's facts, payloads and key for good, and revoke their grants."""
+async def erase(host: Host, subject: str, mentions: tuple[str, ...], yes: bool) -> int:
+    """Destroy a subject's facts, payloads and key for good, and revoke their grants.
+
+    What the audit log keeps of any call that mentions the subject goes too.
+    """
     keeper = _keeper(host)
-    await host.store.read(lambda transaction: insist_known(transaction, subject))
-    if not (yes or confirm(f"Erase all that is held about {subject}? This cannot be undone.")):
+    texts, others = aliases(host, await host.store.read(lambda t: _readable(t, subject)), mentions)
+    elsewhere = Mentions(host, texts) if texts else None
+    also = f", and the kept content of calls that mention {' or '.join(texts)}" * bool(texts)
+    question = f"Erase all that is held about {subject}{also}? This cannot be undone."
+    if not (yes or confirm(question)):
         echo("Nothing was erased.")
         return 1
     count, audit_id = await host.store.write(lambda transaction: keeper.erase(transaction, subject))
+    # The addresses went with the facts, so a second run has to be given them.
+    again = shlex.join(["hookhost", "erase", subject, *(f"--mentions={text}" for text in texts)])
     try:
         await host.store.scrub()
     except StoreError as error:
         raise HookhostError(
-            f"The entries are deleted, but copies may remain on disk. {error} Then run this "
-            "command again."
+            f"The entries are deleted, but copies may remain on disk. {error} Then run `{again}`."
         ) from None
     echo(f"Erased {subject}: {count} {'entry' if count == 1 else 'entries'}. Receipt: {audit_id}")
-    if host.store.path is None:
+    if elsewhere:
+        echo(f"Searching the audit log for {', '.join(texts)}.")
+        try:
+            echo("\n".join(await elsewhere.prune(by=keeper.actor)))
+        except HookhostError as error:
+            raise HookhostError(
+                f"The calls that mention the subject keep their content. {error} Then run "
+                f"`{again}`."
+            ) from None
+    elif host.store.path is None:
         echo("PostgreSQL keeps old copies in its own files until it overwrites them.")
+    echo(_hint("hookhost log prune --mentions TEXT", others))
     return 0
 
 
 @click.command()
 @click.argument("subject")
+@_mentions_option
 @_with_host
-async def export(host: Host, subject: str) -> None:
-    """Print as JSON all that is held about a subject, and who has read it."""
+async def export(host: Host, subject: str, mentions: tuple[str, ...]) -> None:
+    """Print as JSON all that is held about a subject, who has read it, and calls that name them."""
     keeper = _keeper(host)
     held = await host.store.read(lambda transaction: everything_about(transaction, subject))
+    texts, others = aliases(host, held, mentions)
+    if texts:
+        held["mentions"] = {"texts": texts} | await Mentions(host, texts).export(by=keeper.actor)
     count = len(held["facts"]) + len(held["events"])
     audit_id = await host.store.write(lambda t: keeper.record_export(t, subject, count))
     echo_json({**held, "audit_id": audit_id})
+    print(printable(f"hookhost: {_hint('--mentions TEXT', others)}"), file=sys.stderr)
+
+
+def _readable(transaction: Transaction, subject: str) -> dict[str, Any]:
+    """An entry that no longer decrypts must not stand in the way of an erasure."""
+    try:
+        return everything_about(transaction, subject)
+    except Denied:
+        return {"subject_id": subject, "facts": [], "events": []}
+
+
+def _hint(how: str, others: list[str]) -> str:
+    unsought = f" Their data also has these, which were not sought: {', '.join(others)}"
+    hint = f"If calls name the subject in another way, such as by an address, use `{how}`."
+    return hint + unsought * bool(others)

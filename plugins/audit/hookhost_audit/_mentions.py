@@ -117,8 +117,8 @@ class Mentions:
 
     def _requests(self, transaction: Transaction) -> Iterator[tuple[str, Any]]:
         # That plugin builds on this one, so it is found by its name alone.
-        if kept_content := getattr(self._host.plugins.get("approval"), "kept_content", None):
-            for name, kept in kept_content(transaction):
+        if approval := self._host.plugins.get("approval"):
+            for name, kept in approval.kept_content(transaction):
                 if self._sought.is_in(list(kept.values())):
                     yield name, kept
 

@@ -10,6 +10,7 @@ import click
 from hookhost import HookhostError, Host, StoreError, Transaction, printable
 from hookhost.cli import echo, progress
 
+from .._account import terminal_account
 from .._files import new_private_file
 from .._filters import Filters
 from .._formats import Checkpoint, Tampered, Verifier
@@ -112,7 +113,7 @@ async def _record(host: Host, order: "Order") -> bool:
 
     def append(transaction: Transaction) -> None:
         data = {**order.period(), "filters": order.narrowed_by(), "content": order.content}
-        audit.append(transaction, "log.exported", data)
+        audit.append(transaction, "log.exported", data, actor=terminal_account()[0])
         transaction.durable()
 
     store = host.store

@@ -9,6 +9,7 @@ from hookhost import HookhostError, Host, Transaction
 from hookhost.cli import echo, echo_json, progress
 
 from .. import _ids, _listing, _read, _sessions, _show, _summary
+from .._account import terminal_account
 from .._filters import Filters
 from .._mentions import Mentions
 from .._options import filter_options, json_option
@@ -118,7 +119,7 @@ async def find(host: Host, audit: Audit, texts: tuple[str, ...]) -> None:
     if await host.store.read(_read.last_position) < 0:
         raise HookhostError("This store has no audit log. Check --config and HOOKHOST_RECEIPT_DB.")
     with progress("Searching"):
-        found = await Mentions(host, texts).export()
+        found = await Mentions(host, texts).export(by=terminal_account()[0])
     echo_json(found)
 
 

@@ -30,19 +30,21 @@ def digest_of(text):
     return f"sha256:{sha256(text.encode()).hexdigest()}"
 
 
-class NamesPolicy:
+class Notes:
     @hookimpl
     async def check_call(self, call):
         for note in ("policy", "site_policy"):
             if note in call.arguments:
                 call.note(note, {"digest": digest_of(call.arguments[note])})
+        if "approval" in call.arguments:
+            call.note("approval", call.arguments["approval"])
 
 
 def write_log(*entries):
     """Each entry is a day and then a tool with its arguments, or a record's type with its data."""
 
     async def write():
-        async with audited(NamesPolicy()) as host:
+        async with audited(Notes()) as host:
             audit, ids = host.plugins["audit"], []
             for number, name, data in entries:
                 with on_day(number):

@@ -14,6 +14,7 @@ import orjson
 from hookhost import HookhostError
 
 from . import _policy_texts, _tree
+from ._conduct import Conduct
 from ._formats import Checkpoint, Tampered, Verifier
 from ._log import VERSION, handover
 
@@ -65,6 +66,7 @@ class Check:
 
     claim: Claim
     checkpoint: Checkpoint
+    conduct: Conduct
 
     def __init__(self, saved: Checkpoint | None = None) -> None:
         self.hashed = sha256()
@@ -100,6 +102,7 @@ class Check:
             self.claim = Claim(**fields)
         except (ValueError, TypeError):
             raise Malformed("is not a whole header") from None
+        self.conduct = Conduct(from_the_start=not self.claim.first)
         self._expected = self._step
 
     def _step(self, line: bytes) -> None:
@@ -140,6 +143,8 @@ class Check:
                 self._restore(record)
         except (ValueError, TypeError, KeyError, AttributeError):
             raise Tampered(f"Record {position} was changed, and is no longer a record.") from None
+        if not self.claim.filters and self.claim.holds(position):
+            self.conduct.take(record)
         for digest in _policy_texts.named_by(record):
             self.policies.setdefault(digest, position)
         self._content_digest = record.get("content_digest")

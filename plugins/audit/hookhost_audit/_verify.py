@@ -11,6 +11,7 @@ import attrs
 from hookhost import HookhostError, Transaction
 
 from . import _tree
+from ._conduct import Conduct
 from ._formats import Checkpoint, Tampered, Verifier
 from ._log import CONTENT, HEAD, NOT_A_CALL, VERSION, Log, handover, read_head
 from ._read import SHORT_CONTENT, SHORT_RECORD, whole
@@ -40,6 +41,8 @@ class Verdict:
     in_session: int
     restores: list[str]
     """A sentence for each time that the log went on from a copy that may have been older."""
+    warnings: list[str] = attrs.Factory(list)
+    """Calls that were let through against the log's own approvals and freezes."""
 
 
 def verify(
@@ -100,7 +103,8 @@ def verify(
         )
     if scan.newest_version > VERSION:
         raise HookhostError("The log has records from a newer release. Upgrade hookhost.")
-    return Verdict(size, head[0][2], scan.keys, trusted, scan.in_session, scan.restores)
+    warnings = scan.conduct.warnings()
+    return Verdict(size, head[0][2], scan.keys, trusted, scan.in_session, scan.restores, warnings)
 
 
 def _pages(transaction: Transaction) -> Iterator[list[tuple[Any, ...]]]:
@@ -149,6 +153,7 @@ class _Scan:
         self.peaks = self.peaks_at_since = b""
         self.keys: list[Verifier] = []
         self.restores: list[str] = []
+        self.conduct = Conduct()
         self._last_key = -2
 
     def take(
@@ -194,6 +199,7 @@ class _Scan:
                 )
         except _MALFORMED:
             raise _bad(size, audit_id, "was changed, and is no longer a record") from None
+        self.conduct.take(record)
         if self._session is not None and record.get("session") == self._session:
             self.in_session += 1
         self.peaks, self.size = peaks, size + 1

@@ -119,6 +119,7 @@ def findings(check: Check) -> Iterator[str]:
         yield f"Content: of {counted(check.contents, 'record')}{rest}."
     else:
         yield "Content: none."
+    yield from check.conduct.warnings()
     yield from _policies(check)
     if check.is_sealed:
         yield "Sealed: the log's key signed the whole file when it was exported."

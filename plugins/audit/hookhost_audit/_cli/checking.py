@@ -84,7 +84,7 @@ async def verify(
     )
     if len(verdict.keys) > 1:
         echo("\n  ".join(["Keys, oldest first:", *(known.text for known in verdict.keys)]))
-    for note in verdict.restores:
+    for note in (*verdict.restores, *verdict.warnings):
         echo(printable(note))
     if since:
         echo(f"Continues the saved checkpoint of {since.size:,} records.")

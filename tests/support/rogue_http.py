@@ -69,10 +69,10 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         self.note()
-        server, message = (
-            self.server,
-            json.loads(self.rfile.read(int(self.headers["content-length"]))),
-        )
+        body = self.rfile.read(length := int(self.headers["content-length"]))
+        if len(body) < length:  # The client hung up after the headers, as it may when it stops.
+            return None
+        server, message = self.server, json.loads(body)
         if self.headers.get("mcp-session-id", server.session) != server.session:
             return self.begin(server.unknown_session)
         if server.is_old:

@@ -84,16 +84,21 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_arguments):
         pass
 
+    def handle(self):
+        with contextlib.suppress(ConnectionError):
+            super().handle()
+
     def do_POST(self):
-        server, body = self.server, self.rfile.read(int(self.headers.get("content-length", 0)))
-        status = server.status
+        body = self.rfile.read(length := int(self.headers.get("content-length", 0)))
+        if len(body) < length:  # The sender's process has ended.
+            return
+        server, status = self.server, self.server.status
         if status == 200:
             {"/v1/traces": server.take_traces, "/v1/metrics": server.take_metrics}[self.path](body)
         server.headers.append(self.headers)
         server.bodies.append(body)
         if status is None:
             server.closing.wait()
-        with contextlib.suppress(ConnectionError):
-            self.send_response(status or 400)
-            self.send_header("content-length", "0")
-            self.end_headers()
+        self.send_response(status or 400)
+        self.send_header("content-length", "0")
+        self.end_headers()

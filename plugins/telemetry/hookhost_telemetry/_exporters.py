@@ -60,10 +60,10 @@ class Watched:
 
     def report(self, trouble: str) -> None:
         """Log the start and the end of an outage, and nothing in between."""
-        if not self.is_quiet and bool(trouble) != self._is_down:
+        was_down, self._is_down = self._is_down, bool(trouble)
+        if not self.is_quiet and bool(trouble) != was_down:
             news = f"are being lost ({trouble})" if trouble else "arrive again"
             _log.warning("telemetry: The %s for %s %s.", self.signal, printable(self.place), news)
-        self._is_down = bool(trouble)
 
 
 class _SdkLog(logging.Handler):

@@ -138,6 +138,7 @@ async def test_a_hanging_collector_holds_up_no_call_and_only_the_first_stop(otlp
     await one_call(table)
     assert len(logged) == 2 and (home / "telemetry-outage").exists()
 
+    await until(lambda: len(otlp.bodies) == 2)
     otlp.status = 200
     os.utime(home / "telemetry-outage", (0, 0))
     await one_call(table)

@@ -13,6 +13,7 @@ from .._formats import Tampered
 from .._log import CONTENT, Log
 from .._read import Record
 from .._show import without_an_outcome
+from .._verify import Pruned
 from .finding import row_of
 
 _MAX_TEXT = 2**17
@@ -43,13 +44,13 @@ def detail(
     approval = note_of(last, "approval")
     linked = _read.records(transaction, call=last["id"], limit=_MAX_LINKED)
     return row_of(last, did) | {
-        "check": _check(transaction, log, records),
+        "check": _check(transaction, log, audit_id, records),
         "client": str(last.get("client") or ""),
         "request": str(approval.get("request", "")),
         "approval": str(approval.get("state", "")),
         "decided_by": str(approval.get("decided_by", "")),
         "reason": _text(content.get("reason") or without_an_outcome(last)),
-        "advice": list(_advice.explain(host, last)),
+        "advice": [(label, text) for label, text in _advice.explain(host, last) if text],
         "effects": [f"{act.kind} {act.target}" for act in did.acts],
         "arguments": [(name, _text(value)) for name, value in named],
         "result": _text(content.get("result", "")),
@@ -60,15 +61,18 @@ def detail(
     }
 
 
-def _check(transaction: Transaction, log: Log, records: list[Record]) -> dict[str, str]:
+def _check(transaction: Transaction, log: Log, audit_id: str, records: list[Record]) -> dict[str, str]:
     """Whether what the page shows is what was signed. The arguments are kept with the intent."""
     try:
         for record in records:
-            _read.prove_at(transaction, log, record["position"], record["id"])
+            _read.prove_at(transaction, log, record["position"], audit_id)
             sql = f"SELECT {CONTENT} FROM audit_log WHERE position = ?"
             ((text,),) = transaction.query(sql, (record["position"],))
             if text and sha256(str(text).encode()).hexdigest() != record.get("content_digest"):
                 raise Tampered(f"The content of record {record['position']} was changed.")
+            is_gone = not text and "content_digest" in record
+            if is_gone and record["position"] not in Pruned(transaction):
+                raise Tampered(f"Record {record['position']} has lost its content, with no prune.")
     except HookhostError as error:
         state = "tampered" if isinstance(error, Tampered) else "unchecked"
         return {"state": state, "message": str(error)}

@@ -88,6 +88,8 @@ class Verification:
         if again and not is_reading:
             self._next_pass, self._verdict = 0, {"state": "checking"}
         if self._task is None or self._task.done():
+            if self._verdict["state"] == "verified" and self._asked_at >= self._next_pass:
+                self._verdict = {"state": "checking"}  # Nobody has looked, so it is out of date.
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
         return self._verdict | (
             {"progress": now.scan.size / now.size} if now and is_reading else {}

@@ -45,7 +45,7 @@ function filters(query, go, readsAll) {
       field("Outcome", h("select", { name: "outcome" }, h("option", { value: " " }, "Any"),
         OUTCOMES.map((name) => h("option", { selected: name === query.get("outcome") }, name)))),
       text("text", "Text in arguments"),
-      text("since", "Since", "12h, 7d, 2026-03-01"),
+      text("since", "Since", "12h, 7d, a date"),
       h("div.buttons", h("button.primary", "Filter"), query.size > 0 && h("a", { href: "/console/activity" }, "Clear"))),
     h("details", { open: [...query.keys()].some((name) => !usual.includes(name)) }, h("summary", "More filters"),
       h("div.fields",

@@ -18,7 +18,7 @@ const SCREENS = {
 const [main, nav] = ["main", "nav"].map((name) => document.querySelector(name));
 const $ = (id) => document.getElementById(id);
 let screen = new AbortController(), visit = new AbortController();
-let state = null, title = "", listeners = [];
+let state = null, title = "", address = "", listeners = [];
 
 function leave() {
   screen.abort();
@@ -32,6 +32,7 @@ function show() {
   const [heading, draw, tab] = SCREENS[name] ?? SCREENS[""];
   [...nav.children].forEach((link, n) => (link.ariaCurrent = n === tab ? "page" : null));
   title = heading;
+  address = location.pathname + location.search;
   const watch = (listener) => listeners.push(listener);
   fill(main, draw({ id, query: new URLSearchParams(location.search), signal: screen.signal, state, watch, refresh, go }));
   spread();
@@ -115,7 +116,7 @@ async function signIn(why) {
 }
 
 addEventListener("signed-out", ({ detail }) => visit.signal.aborted || signIn(state && `You are signed out. ${detail}`));
-addEventListener("popstate", () => state && !location.hash && show());
+addEventListener("popstate", () => state && address !== location.pathname + location.search && show());
 addEventListener("click", (event) => {
   const link = event.target.closest?.("a[href^='/console']");
   if (!link || !state || event.button || event.metaKey || event.ctrlKey || event.shiftKey) return;

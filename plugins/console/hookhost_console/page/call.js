@@ -34,7 +34,7 @@ function draw(call, id) {
       h("h2.unseen", "Details"),
       h("dl.facts", Object.entries(facts).map(([name, value]) => value && h("div", h("dt", name), h("dd", value)))),
       call.reason && part("Reason", h("p.prose", call.reason)),
-      call.advice.map(([label, text]) => part(label[0].toUpperCase() + label.slice(1), h("p.prose", text))),
+      call.advice.map(([label, text]) => part(label[0].toUpperCase() + label.slice(1), h("p", text.split("`").map((piece, n) => (n % 2 ? h("code", piece) : piece))))),
       call.effects.length > 0 && part("Effects", effects(call.effects)),
       (call.arguments.length > 0 || call.remarks.length > 0) && part("Arguments",
         call.remarks.map((remark) => h("p.caution", remark)),

@@ -91,9 +91,9 @@ export class Card {
   }
 
   /** A button that has just appeared or moved may be under a finger that was aimed at another. */
-  noteMove() {
+  noteMove(mayHaveScrolled = false) {
     const top = Math.round(this.foot.getBoundingClientRect().top + scrollY);
-    if (top === this.top) return;
+    if (top === this.top && !mayHaveScrolled) return;
     this.top = top;
     for (const button of this.approvals) button.ariaDisabled = "true";
     clearTimeout(this.timer);

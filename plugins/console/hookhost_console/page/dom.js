@@ -71,8 +71,8 @@ export function span(seconds) {
   return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} days`;
 }
 
-// How the server says that it left something out.
-const LEFT_OUT = /(\\\[[\w ]+\])/;
+// How the server says that it left something out, or spelt out a character.
+const LEFT_OUT = /(\\\[[\w ]+\]|\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8}))/;
 export const isCut = (line) => /\\\[(\d+ (characters|lines) cut|and \d+ more)\]/.test(line);
 export const marked = (text) => text.split(LEFT_OUT).map((piece, n) => (n % 2 ? h("mark", piece) : piece));
 export const code = (text) => h("pre.code", marked(text));

@@ -28,7 +28,7 @@ export async function repeat(signal, pause, problem, round) {
       fill(problem);
     } catch (error) {
       // The banner at the top speaks of a server or store that is away.
-      if (error.status >= 400 && error.status < 500) return fill(problem, error.message);
+      if ([400, 403, 404].includes(error.status)) return fill(problem, error.message);
       if (error.name !== "Error") throw error;
     }
     await sleep(wanted ?? pause);

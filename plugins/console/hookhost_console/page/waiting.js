@@ -1,16 +1,21 @@
 // The requests that wait. New ones go to the end, and none leaves while somebody may be aiming.
 import { Card } from "./card.js";
-import { count, empty, fill, h, marked, redraw, sessionLink, time } from "./dom.js";
+import { count, empty, h, marked, redraw, sessionLink, time } from "./dom.js";
 import { acting, api, repeat } from "./server.js";
 
 const AT_ONCE = 20;
 
 export function waiting({ id, signal, state, watch, refresh }) {
   const list = h("div.cards"), rest = h("div"), cards = new Map(), problem = h("div");
-  const clear = h("button", { hidden: true, click: () => (dropSettled(), list.parentNode.focus()) }, "Clear decided");
-  let room = AT_ONCE, isLoading = false, isMissing = false;
+  const clear = h("button", { hidden: true, click: () => (dropSettled(), list.parentNode.focus({ preventScroll: true })) }, "Clear decided");
+  let room = AT_ONCE, isLoading = false, missing = "", height = 0;
 
-  const moves = new ResizeObserver(() => cards.forEach((card) => card.noteMove()));
+  const moves = new ResizeObserver(() => {
+    // A page that gets shorter may scroll by itself.
+    const hasShrunk = height > (height = document.body.offsetHeight);
+    cards.forEach((card) => card.noteMove(hasShrunk));
+  });
+  document.addEventListener("visibilitychange", () => cards.forEach((card) => card.noteMove(true)), { signal });
   for (const element of [document.body, list]) moves.observe(element);
   signal.addEventListener("abort", () => moves.disconnect());
 
@@ -43,7 +48,7 @@ export function waiting({ id, signal, state, watch, refresh }) {
       moves.observe(card.element);
     } catch (error) {
       if (error.status !== 404) throw error;
-      if (id) (isMissing = true), fill(problem, empty("This request is not here.", error.message));
+      if (id) missing = error.message;
     }
   }
 
@@ -57,9 +62,9 @@ export function waiting({ id, signal, state, watch, refresh }) {
       const open = () => [...cards.values()].filter((card) => card.isOpen);
       for (const card of open()) if (!state.waiting.includes(card.request.id)) await card.reload();
       for (const key of id ? [id] : state.waiting) {
-        if (!cards.has(key) && !isMissing && !signal.aborted && open().length < room) await add(key);
+        if (!cards.has(key) && !missing && !signal.aborted && open().length < room) await add(key);
       }
-      redraw(problem, isMissing, () => isMissing && [...problem.children]);
+      redraw(problem, missing, () => missing && empty("This request is not here.", missing));
     } catch (error) {
       redraw(problem, error.message, () => h("p.problem", error.message));
     } finally {

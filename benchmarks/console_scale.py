@@ -114,21 +114,36 @@ class Page:
         print(f"| {name} | {seconds:.2f} | {len(self.times)} | {slowest:,.0f} |", flush=True)
 
 
-async def time_calls(http, name, beside=None):
+async def time_calls(http):
     meta = {"protocolVersion": "2026-07-28", "clientCapabilities": {}}
     params = {"name": "noop", "_meta": {f"io.modelcontextprotocol/{k}": v for k, v in meta.items()}}
     body = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
     headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": "tools/call", "Mcp-Name": "noop"}
     headers["Accept"] = "application/json, text/event-stream"
-    load, times = beside and asyncio.create_task(beside), []
-    for _ in range(400):
+    times = []
+    for _ in range(100):
         started = time.perf_counter()
         (await http.post("/mcp", json=body, headers=headers)).raise_for_status()
         times.append((time.perf_counter() - started) * 1e3)
         await asyncio.sleep(0.005)
-    if load:
+    return times
+
+
+async def compare(http, name, work):
+    """With and without the console's work in turns, so that both meet the same noise."""
+    alone, beside = [], []
+    for _ in range(4):
+        alone += await time_calls(http)
+        load = asyncio.create_task(work())
+        beside += await time_calls(http)
         load.cancel()
-    print(f"| {name} | {statistics.median(times):.1f} | {sorted(times)[-4]:.1f} |", flush=True)
+        await asyncio.sleep(0.3)
+    show(name, alone, beside)
+
+
+def show(name, *samples):
+    cells = (f"{statistics.median(times):.1f} / {sorted(times)[-4]:.1f}" for times in samples)
+    print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 
 async def measure(http):
@@ -148,12 +163,12 @@ async def measure(http):
     for filters in ("", "actor=agent-7", "session=first&summary=1"):
         await page.row(f"charts {filters}", page.count(filters))
     await page.row("verify every record", page.verify())
-    print("\n| a call over HTTP, beside | median, ms | 99%, ms |\n|---|---|---|")
-    await time_calls(http, "nothing")
-    await time_calls(http, "endless searches", for_ever(lambda: page.search("text=needle")))
-    await time_calls(http, "charts of the whole log", page.count("most=1000000000"))
+    print("\n| a call over HTTP, median / 99%, ms | alone | beside it |\n|---|---|---|")
+    await compare(http, "endless searches", lambda: for_ever(lambda: page.search("text=needle")))
+    await compare(http, "charts of the whole log", lambda: page.count("most=1000000000"))
+    alone = [each for _ in range(4) for each in await time_calls(http)]
     await http.post("/console/api/verdict")
-    await time_calls(http, "a pass of the verifier", page.verify())
+    show("the verifier", alone, [each for _ in range(4) for each in await time_calls(http)])
 
 
 async def main(folder, records):

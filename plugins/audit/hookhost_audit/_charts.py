@@ -14,6 +14,7 @@ from ._tally import Names, Tally, percentile
 from ._words import cut, took
 
 _TOP = 8
+_FEWEST_BARS = 21
 _UNITS = (("day", 86400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
@@ -89,7 +90,8 @@ def _timeline(tally: Tally) -> Node:
     seconds = tally.bar_seconds
     if not tally.outcomes:
         return section("Calls over time", tag("p.note", "No calls."), kind=".wide")
-    first, last = tally.first // seconds, tally.last // seconds
+    last = tally.last // seconds
+    first = max(0, min(tally.first // seconds, last - _FEWEST_BARS + 1))
     peak = max(outcomes.total() for outcomes in tally.bars.values())
     form = "%Y-%m-%d" + (" %H:%M" if seconds < 86400 else "") + (":%S" if seconds < 60 else "")
     bars = []
@@ -111,7 +113,7 @@ def _timeline(tally: Tally) -> Node:
     return section(
         "Calls over time",
         tag("ul.legend", *legend),
-        tag("p.note", f"{peak:,} calls in the busiest {each}"),
+        tag("p.note", f"{peak:,} call{'s' * (peak != 1)} in the busiest {each}"),
         tag(
             "svg.timeline",
             *bars,

@@ -10,6 +10,7 @@ from hookhost import HookhostError, Host, StoreError, Transaction
 from hookhost.cli import echo, echo_json, terminal_width
 
 from . import _read
+from ._acts import act
 from ._filters import Filters, outcome_of
 from ._ids import short
 from ._read import Record
@@ -71,7 +72,7 @@ async def listing(
             )
         )
         lines = (did.line() for did in _read.actions(transaction, found))
-        entries = [(record, "" if as_json else next(lines)) for record in found]
+        entries = [(record, "" if as_json else next(lines) or act(record)) for record in found]
         return entries, found[-1]["position"] if found else last
 
     async def records(seen: int) -> AsyncIterator[_Entry]:

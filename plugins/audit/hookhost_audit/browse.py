@@ -31,7 +31,7 @@ class Browser:
 
     def __init__(self, host: Host) -> None:
         self._host, self._log = host, host.plugins["audit"]._log
-        self._lane, self._sums_lane = Lane(host.store, rest=1), Lane(host.store, rest=3)
+        self._lane, self._sums_lane = Lane(host.store, rest=2), Lane(host.store, rest=4)
         self._verification = Verification(host.store, self._log)
         self._sums: dict[object, Sums] = {}
 

@@ -45,7 +45,7 @@ _STATUS = {
 _Handler = Callable[[Visit], Awaitable[Any]]
 
 
-async def _state(visit: Visit) -> dict[str, Any]:
+async def _state(queue: _approvals.Queue, visit: Visit) -> dict[str, Any]:
     """All that the page shows on every screen, so that it polls only this."""
     rights = visit.rights
     return {
@@ -54,13 +54,12 @@ async def _state(visit: Visit) -> dict[str, Any]:
         "may_freeze": rights.freezes,
         "asks": "approval" in visit.host.plugins,
         "now": await visit.host.store.read(lambda transaction: transaction.now),
-        "waiting": [request.id for request in await _approvals.visible(visit)],
+        "waiting": await queue.ids(visit),
         "freezes": await _freezes.in_force(visit),
     }
 
 
 _API: dict[str, _Handler] = {
-    "GET state": _state,
     "GET approvals": _approvals.waiting,
     "GET approvals/{id}": _approvals.one,
     "POST approvals/{id}": _approvals.decide,
@@ -94,7 +93,8 @@ class App:
             *(Route(f"/console{path}", page) for path in _SCREENS),
             *(Route(f"/console/{n}", functools.partial(self._file, n)) for n in self._files),
         ]
-        for line, handler in _API.items():
+        state: _Handler = functools.partial(_state, _approvals.Queue())
+        for line, handler in {**_API, "GET state": state}.items():
             method, path = line.split()
             answer = functools.partial(self._answer, handler)
             self.routes.append(Route(f"/console/api/{path}", answer, methods=[method]))
@@ -107,7 +107,9 @@ class App:
 
     async def _answer(self, handler: _Handler, request: Request) -> Response:
         try:
-            rights = Rights.of(await self._sign_in.person(request), self._host, self._settings)
+            # An act needs a sound log, but checking a damaged one again must still work.
+            person = await self._sign_in.person(request, only_reads=handler is _activity.verdict)
+            rights = Rights.of(person, self._host, self._settings)
             found = await handler(Visit(request, rights, self._host, self._browser))
         except Refused as refusal:
             return refusal.response()

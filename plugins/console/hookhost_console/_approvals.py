@@ -1,5 +1,6 @@
 """Waiting calls, their decisions, and the approvals that last for a session."""
 
+import time
 from typing import Any
 
 import attrs
@@ -11,16 +12,36 @@ from ._visit import Visit, forbidden
 
 _CHANNEL = "console"
 _RECENT = 5
+_LONG, _LONG_SECONDS = 50, 3
 _PRIVATE = ("account", "offer")
 
 
-async def visible(visit: Visit) -> list[Request]:
+async def _all_waiting(visit: Visit) -> list[Request]:
     approval: Approval | None = visit.host.plugins.get("approval")
-    return list(filter(visit.rights.sees, await approval.waiting() if approval else ()))
+    return await approval.waiting() if approval else []
+
+
+class Queue:
+    """Every open page polls this, and each request is checked against the log. So a long queue
+    is read only every few seconds, however many people look."""
+
+    def __init__(self) -> None:
+        self._requests: list[Request] = []
+        self._read_at = 0.0
+
+    async def ids(self, visit: Visit) -> list[str]:
+        if len(self._requests) < _LONG or time.monotonic() > self._read_at + _LONG_SECONDS:
+            self._read_at = time.monotonic()
+            self._requests = await _all_waiting(visit)
+        return [request.id for request in self._requests if visit.rights.sees(request)]
 
 
 async def waiting(visit: Visit) -> list[dict[str, Any]]:
-    return [_shown(visit, request) for request in await visible(visit)]
+    return [
+        _shown(visit, request)
+        for request in await _all_waiting(visit)
+        if visit.rights.sees(request)
+    ]
 
 
 def _shown(visit: Visit, request: Request) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from hookhost import HookhostError, Host, printable, serve_routes
 from hookhost.cli import pass_host
 from hookhost_approval import terminal_account, terminal_command
 
-from ._rights import approvers_of
+from ._rights import Settings, approvers_of, groups_of
 
 
 def _on_loopback(_context: object, _option: object, address: str) -> str:
@@ -34,7 +34,7 @@ def _on_loopback(_context: object, _option: object, address: str) -> str:
     callback=_on_loopback,
     help="A loopback address; by default 127.0.0.1:8001.",
 )
-@pass_host(only=["console", "approval"], also=["freeze", "screen"])
+@pass_host(only=["console", "approval"], also=["freeze", "http_auth", "screen"])
 async def console(host: Host, address: str) -> None:
     """Serve the web page on which people decide waiting calls, read the log and freeze.
 
@@ -45,7 +45,9 @@ async def console(host: Host, address: str) -> None:
             "The store is in memory, so the console would see no calls. Unset HOOKHOST_DEV, or "
             "set [host] store."
         )
-    groups = [word for group in approvers_of(host)[:1] for word in ("--group", group)]
+    settings = host.read_settings("console", Settings)
+    needed = [approvers_of(host), *(groups_of(host, settings, k) for k in ("readers", "freezers"))]
+    groups = [f"--group={name}" for name in sorted({each[0] for each in needed if each} - {"*"})]
     create = terminal_command(host, "token", "create", terminal_account()[0], "--console")
     async with serve_routes(host, address) as origin:
         lines = [

@@ -75,7 +75,7 @@ async def test_only_an_approver_who_did_not_ask_approves_and_only_once(store_loc
         assert (await c.get("joe", "state"))["waiting"] == []
         assert (await c.get("bob sre", path))["recent"] is None
         recent = (await c.get("eve audit", path))["recent"]
-        assert [call["what"] for call in recent["calls"]] == ["a.txt"]
+        assert [call["what"] for call in recent["calls"]] == ["write a.txt"]
         for who, approve, status in [
             ("ann sre", True, 403),
             ("eve audit", True, 403),
@@ -105,10 +105,11 @@ async def test_a_yes_for_the_session_is_listed_and_can_be_withdrawn():
 
 async def test_a_review_of_the_context_plugin_is_decided_like_a_call():
     async with console({"console": {}, "context": {}}) as c:
-        asked, result = await c.call("govern", action_type="wipe", actor="bot", subject_id="s")
+        _, result = await c.call("govern", action_type="wipe", reversible=False, consequential=True)
         assert not result.is_error, result.text
         [review] = await c.get("ann", "approvals")
-        assert (review["id"], review["kind"]) == (asked, "review")
+        assert review["kind"] == "review" and 'action_type = "wipe"' in review["arguments"]
+        asked = review["id"]
         assert (await c.get("ann", f"approvals/{asked}", {"approve": True}))["state"] == "approved"
 
 
@@ -265,16 +266,16 @@ async def test_a_prune_and_a_new_key_are_not_tampering():
         assert (call["check"]["state"], call["arguments"]) == ("verified", [])
 
 
-async def test_an_edit_of_the_config_changes_rights_at_once(config):
-    config("[console]\n")
+async def test_it_follows_an_edit_of_the_config(config):
+    config(table := "[console]\nurl = 'https://mcp.example.com/console/'\n")
     host = Host.load(follow=True, plugins=[stub_tool("look")])
     async with serve_routes(host, "127.0.0.1:0") as origin, plain_client() as http:
         c = Console(host, origin, http)
-        assert host.plugins["console"].link("1") is None
         assert (await c.get("ann", "state"))["reads_all"]
-        config("[console]\nreaders = []\nurl = 'https://mcp.example.com/console/'\n")
+        config(f"{table}[approval]\napprovers = ['sre']\n[audit]\nkeep_results = true\n")
         await c.call("look")
         assert not (await c.get("ann", "state"))["reads_all"]
+        assert len((await c.get("bob sre", "calls"))["calls"]) == 1
         assert host.plugins["console"].link("1") == "https://mcp.example.com/console/approvals/1"
 
 

@@ -61,7 +61,9 @@ def detail(
     }
 
 
-def _check(transaction: Transaction, log: Log, audit_id: str, records: list[Record]) -> dict[str, str]:
+def _check(
+    transaction: Transaction, log: Log, audit_id: str, records: list[Record]
+) -> dict[str, str]:
     """Whether what the page shows is what was signed. The arguments are kept with the intent."""
     try:
         for record in records:

@@ -13,6 +13,7 @@ from hookhost import HookhostError, Transaction
 
 from .. import _read
 from .._actions import Actions
+from .._acts import act
 from .._filters import LIKE, Filters, outcome_of
 from .._formats import Tampered
 from .._ids import short
@@ -108,7 +109,7 @@ class Search:
 
 def row_of(record: Record, did: Actions) -> dict[str, Any]:
     outcome = outcome_of(record)
-    data = Actions(record.get("data"))
+    what = did.line() if outcome else act(record) or Actions(record.get("data")).line()
     return {
         "id": record["id"],
         "position": record["position"],
@@ -119,5 +120,5 @@ def row_of(record: Record, did: Actions) -> dict[str, Any]:
         "outcome": outcome,
         "took": took(record.get("duration_us")),
         "cause": cut(cause(record), 128),
-        "what": cut((did if outcome else data).line(), 200),
+        "what": cut(what, 200),
     }

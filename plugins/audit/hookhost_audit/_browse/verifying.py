@@ -108,7 +108,7 @@ class Verification:
             except StoreError:
                 self._verdict = {"state": "unchecked", "message": "The store cannot be reached."}
                 await asyncio.sleep(_PAUSE_SECONDS)
-            except HookhostError as error:
+            except Exception as error:  # Whatever it is, an earlier "verified" must not stand.
                 state = "tampered" if isinstance(error, Tampered) else "unchecked"
                 self._verdict = {"state": state, "message": str(error)}
                 self._plan_next_pass()

@@ -15,12 +15,15 @@ function verdict(signal, mayRepeat) {
     const share = progress === undefined ? "" : ` Reading the whole log: ${Math.floor(progress * 100)}%.`;
     box.dataset.state = state;
     again.hidden = !mayRepeat || state === "empty";
+    again.ariaDisabled = state === "checking" || null;
     redraw(word, state, () => STATES[state]);
     redraw(text, [state, records, at, message, share], () => [
       state === "verified" && [`All ${count(records, "record")} match the signed head. The oldest were last read at `, time(at), ". "],
       state === "empty" && "It begins with the first call.",
       message,
-      state === "tampered" && " Nothing on this page can be relied on. Run `hookhost verify`.",
+      state === "tampered" && " Nothing on this page can be relied on. ",
+      state === "tampered" && h("code", "hookhost verify"),
+      state === "tampered" && " checks it from a terminal.",
       share,
     ]);
     return state === "checking" ? 400 : 2000;
@@ -53,23 +56,24 @@ function filters(query, go, readsAll) {
         h("div.checks", check("would_refuse", "Shadow mode would refuse"), check("all", "Also administrative records")))));
 }
 
-/** Polls the sums, quickly while the server is still counting. */
-function sums(query, signal, extra, draw) {
+/** The table, and the sums of its calls. Those wait for a first row, so that it comes sooner. */
+function callsAndSums(query, signal, extra, draw) {
   const caption = h("p.note");
-  let most = 5000;
+  let most = 5000, isWanted = false;
   const all = h("button.plain", { click: () => ((most = 1e9), (all.hidden = true)) }, "Count all");
   repeat(signal, 3000, h("p"), async () => {
+    if (!isWanted) return 50;
     const found = await api(`charts?${new URLSearchParams({ ...Object.fromEntries(query), most, ...extra })}`);
     const { calls: n, counting, reached } = found;
     redraw(caption, [n, counting, reached], () => n > 0 && [
-      reached ? [`The newest ${count(n, "call")}, back to `, time(reached), ". "] : `All ${count(n, "call")}. `,
+      reached ? [`The newest ${count(n, "call")}, back to `, time(reached), ". "] : `${count(n, "call")} in all. `,
       "Times in charts are UTC. ",
       counting ? "Counting…" : reached && all,
     ]);
     draw(found);
     return counting ? 0 : undefined;
   });
-  return caption;
+  return [caption, calls(query, signal, () => (isWanted = true))];
 }
 
 function drawCharts(box, charts) {
@@ -80,14 +84,14 @@ function drawCharts(box, charts) {
 export function activity({ query, signal, state, go }) {
   const timeline = h("div.charts"), others = h("div.charts");
   const more = h("details.breakdown", { hidden: true }, h("summary", "Tools, actors, refusals, latency and approvals"), others);
-  const caption = sums(query, signal, {}, ({ calls: n, charts }) => {
+  const [caption, table] = callsAndSums(query, signal, {}, ({ calls: n, charts }) => {
     more.hidden = !n;
     drawCharts(timeline, n ? charts.slice(0, 1) : []);
     drawCharts(others, charts.slice(1));
   });
   return [
     h("div.heading", h("h1", "Activity"), !state.reads_all && h("p.note", "You see only your own calls.")),
-    verdict(signal, state.reads_all), filters(query, go, state.reads_all), timeline, caption, more, calls(query, signal),
+    verdict(signal, state.reads_all), filters(query, go, state.reads_all), timeline, caption, more, table,
   ];
 }
 
@@ -105,12 +109,12 @@ function outline({ calls: n, actor, client, first, last, projects, sections, gap
 export function session({ query, signal }) {
   const name = query.get("session") || "(none)", only = new URLSearchParams({ session: name });
   const summary = h("div"), timeline = h("div.charts");
-  const caption = sums(only, signal, { summary: 1 }, ({ calls: n, charts, summary: found }) => {
+  const [caption, table] = callsAndSums(only, signal, { summary: 1 }, ({ calls: n, charts, summary: found }) => {
     redraw(summary, [found, n], () => found.calls > 0 && outline(found, n));
     drawCharts(timeline, n ? charts.slice(0, 1) : []);
   });
   return [
     h("div.heading", h("h1", "Session ", h("code", name)), h("a", { href: `/console/activity?${only}` }, "Filter its calls")),
-    summary, timeline, caption, calls(only, signal),
+    summary, timeline, caption, table,
   ];
 }

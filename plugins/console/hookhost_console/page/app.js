@@ -77,7 +77,7 @@ async function refresh() {
   } catch (error) {
     if (signal.aborted) return;
     if (error.status === 403) return signIn(error.message);
-    redraw($("trouble"), error.message, () => [h("strong", error.message), " What you see may be out of date. Retrying…"]);
+    redraw($("trouble"), error.message, () => [h("strong", error.message), state && " What you see may be out of date.", " Retrying…"]);
   }
 }
 

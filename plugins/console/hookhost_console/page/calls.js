@@ -14,7 +14,8 @@ const row = (call) => h("tr",
   h("td.took", call.took),
   h("td.session", call.session && call.outcome && sessionLink(call.session)));
 
-export function calls(query, signal) {
+/** Calls `onFound` once there is a row, or it is known that there is none. */
+export function calls(query, signal, onFound) {
   const body = h("tbody"), foot = h("div.more"), problem = h("p.problem", { role: "alert" }), rows = new Map();
   const table = h("table.calls", { hidden: true }, h("thead", h("tr", HEADERS.map((name) => h("th", { scope: "col" }, name)))), body);
   const live = h("input", { type: "checkbox", checked: true });
@@ -77,6 +78,7 @@ export function calls(query, signal) {
     if (isSearching()) await older();
     else if (live.checked && Date.now() - lookedAt > 1000) (await newer(), (lookedAt = Date.now()));
     draw();
+    if (rows.size || !isSearching()) onFound();
     return isSearching() ? 0 : 100;
   }).then(() => fill(foot));
   return h("section", { "aria-label": "Calls" },

@@ -116,8 +116,7 @@ export class Card {
   settle(request, isOurs = false) {
     const hadFocus = this.foot.contains(document.activeElement);
     this.request = request;
-    this.element.style.minHeight = `${this.element.offsetHeight}px`;
-    this.foot.style.minHeight = `${this.foot.offsetHeight}px`;
+    for (const box of [this.element, this.foot]) box.style.minHeight = `${box.getBoundingClientRect().height}px`;
     this.element.classList.add("settled", request.state);
     fill(this.foot, h("p.decision", verdictOf(request)));
     if (hadFocus) this.foot.focus({ preventScroll: true });

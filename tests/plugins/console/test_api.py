@@ -253,6 +253,20 @@ async def test_a_change_to_the_log_shows_in_the_verdict_and_on_the_calls_page(ho
         assert verdict["state"] == "tampered" and made in verdict["message"]
 
 
+async def test_a_rollback_of_what_was_verified_shows(home):
+    async with console() as c:
+        size = (await c.until("verdict", lambda v: v["state"] == "verified"))["records"]
+        with contextlib.closing(sqlite3.connect(home / "hookhost.db")) as database, database:
+            [head] = database.execute("SELECT * FROM audit_head").fetchall()
+            await c.call("look")
+            await c.until("verdict", lambda verdict: verdict["records"] > size)
+            database.execute("UPDATE audit_head SET size = ?, peaks = ?, checkpoint = ?", head)
+            for table in ("audit_log", "audit_content"):
+                database.execute(f"DELETE FROM {table} WHERE position >= ?", [size])
+        verdict = await c.until("verdict", lambda verdict: verdict["state"] != "verified")
+        assert verdict["state"] == "tampered" and "rolled back" in verdict["message"]
+
+
 async def test_a_prune_and_a_new_key_are_not_tampering():
     async with console() as c:
         made, _ = await c.call("look", path="a.txt")

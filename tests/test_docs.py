@@ -12,6 +12,7 @@ import json
 import os
 import pty
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -69,6 +70,8 @@ def provide(wanted, folder, monkeypatch):
         peer = ROOT / os.environ.get("PEERS_DIR", ".peers") / "time/bin"
         need(peer.exists(), f"{wanted}, which .ci/peers installs")
         monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{peer}")
+    elif wanted == "curl":
+        need(shutil.which(wanted), wanted)
     else:
         need(importlib.util.find_spec(wanted), wanted)
 

@@ -16,7 +16,9 @@ ROOT = Path(__file__).parents[1]
 PINNED = ROOT / "tests/public-api.txt"
 PLUGINS = sorted(path.parent.name for path in ROOT.glob("plugins/*/*/__init__.py"))
 MODULES = ["hookhost", "hookhost.cli", "hookhost.testing", "hookhost.fastmcp", *PLUGINS]
-MADE_FOR_YOU = ("Ask", "Begun", "Call", "Outcome", "Program", "ProgramRun", "Store", "Transaction")
+MODULES += ["hookhost_audit.browse", "hookhost_http_auth.people"]
+MADE_FOR_YOU = {"Ask", "Begun", "Call", "Outcome", "Program", "ProgramRun", "Site", "Store"}
+MADE_FOR_YOU |= {"Transaction"}
 ENTRY_POINTS = distribution("hookhost").entry_points
 
 
@@ -29,16 +31,23 @@ def signature(name, function):
             yield f"{name}({p.name}): {place}{'' if p.default is p.empty else ', optional'}"
 
 
+def own_members(kind):
+    """`Host` has some of its own in a private base class."""
+    bases = [base for base in kind.__mro__[1:] if base.__module__.startswith("hookhost._host.")]
+    return {name: item for base in [*bases, kind] for name, item in vars(base).items()}
+
+
 def python_names(module):
     for name in getattr(module, "__all__", ()):
         value, path = getattr(module, name), f"{module.__name__}.{name}"
         if not inspect.isclass(value):
             yield from signature(path, value) if inspect.isfunction(value) else [path]
             continue
-        init = vars(value).get("__init__")
+        members = own_members(value)
+        init = members.get("__init__")
         made_for_you = name in MADE_FOR_YOU
         yield from signature(path, init) if init and not made_for_you else [path]
-        for member, item in vars(value).items():
+        for member, item in members.items():
             item = getattr(item, "__func__", item)
             for_the_host = hasattr(item, "hookhost_impl") or member in ("migrations", "requires")
             if not member.startswith("_") and not for_the_host:

@@ -105,6 +105,11 @@ SECOND = [
 ]
 
 
+def name_of(way):
+    """The same in every process, which a function's address is not."""
+    return repr(way).partition(": <function")[0][:60]
+
+
 async def insist_that_the_site_holds(host, site_path):
     async def call(tool, **arguments):
         return await host.call(tool, arguments)
@@ -143,7 +148,7 @@ async def insist_on_the_naming(host, caplog, words):
     assert any(words in text for text in said) if words else not said
 
 
-@pytest.mark.parametrize(("way", "words"), WAYS, ids=[repr(way)[:60] for way, _ in WAYS])
+@pytest.mark.parametrize(("way", "words"), WAYS, ids=[name_of(way) for way, _ in WAYS])
 async def test_a_user_cannot_loosen(the_site, config, monkeypatch, caplog, way, words):
     options = {}
     if isinstance(way, str):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hookhost._config import site_files
+from hookhost._config import site_files, site_store
 
 
 @pytest.fixture
@@ -11,6 +11,7 @@ def site(tmp_path, monkeypatch):
     path = tmp_path / "etc" / "site.toml"
     path.parent.mkdir()
     monkeypatch.setattr(site_files, "SYSTEM_SITE", str(path))
+    monkeypatch.setattr(site_store, "usual_data_dir", lambda: tmp_path / "usual")
 
     def write(text, cedar=None):
         if cedar is not None:

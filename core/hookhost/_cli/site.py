@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from .._config.layer import Layer
 from .._config.layers import Layers
+from .._config.site_store import VARIABLE, last_store
 from .._config.variables import variables_in
 from .._host.host import Host
 from .._model.errors import Finding
@@ -21,8 +22,10 @@ def site_findings(site: Layers, host: Host) -> Iterator[tuple[str, Finding]]:
             cause = f"{layer.path} leaves values to whoever sets {', '.join(names)}."
             yield "site", Finding("ok", cause)
     if not site.layer_of("host.store"):
-        cause = "The site names no store, so a user can leave its log and its freezes behind."
-        yield "site", Finding("warning", cause, "Its keeper can set [host] store.")
+        yield "site", Finding("ok", "It names no store, so limits and the log are in the user's.")
+    elif (own := last_store(host.data_dir)).exists() and own != host.store.path:
+        cause = f"The site's store is used, not {own}. No freeze, token or consent there counts."
+        yield "site", Finding("warning", cause, "Make those that you need again.")
     for text in site.ignored:
         yield "site", Finding("warning", text, "Remove it, or ask the site's keeper to allow it.")
     for line in _origins(site, host):
@@ -36,8 +39,8 @@ def _origins(site: Layers, host: Host) -> Iterator[str]:
     origins = {key: " and ".join(map(name, layers)) for key, layers in site.origins.items()}
     if host.dev:
         origins["host.store"] = "HOOKHOST_DEV"
-    elif os.environ.get("HOOKHOST_RECEIPT_DB") and site.is_free("host.store", site.user):
-        origins["host.store"] = "HOOKHOST_RECEIPT_DB"
+    elif os.environ.get(VARIABLE) and ("host.store", VARIABLE) not in site.ignored.values():
+        origins["host.store"] = VARIABLE
     keys: dict[tuple[str, str], list[str]] = {}
     for key, origin in sorted(origins.items()):
         keys.setdefault((key.rpartition(".")[0], origin), []).append(key)

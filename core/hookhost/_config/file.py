@@ -104,6 +104,12 @@ class ConfigFile:
             return attrs.evolve(writer or self.user, tables=self.tables).settings(key, kind)
         return (self.site or self.user).settings(key, kind)
 
+    def folder_of(self, key: str) -> Path:
+        """The folder of the file that a dotted key's value comes from."""
+        if self.site is None:
+            return self.user.base
+        return self.site.origins.get(key, [self.site.layer_of(key) or self.user])[-1].base
+
     def version_of(self, name: str) -> str:
         """What differs if a table's settings may. As text, since the order of keys may count."""
         if name in self.earlier:

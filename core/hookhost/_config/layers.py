@@ -5,7 +5,9 @@ Files are taken strongest first. Each may change a key only as the settings clas
 """
 
 import contextlib
+import functools
 import logging
+import math
 import typing
 from collections.abc import Callable, Iterator, Mapping
 from fnmatch import fnmatchcase
@@ -21,8 +23,14 @@ from .tighten import REQUIRED, UNKNOWN, default_of, tighten
 from .variables import Unset
 
 _log = logging.getLogger("hookhost.site")
-_HOST = {"groups": "site", "allow_dev": "less", "disable": "more", "external_tools": "more"}
-_HOST_DEFAULTS = {"groups": [], "allow_dev": True, "disable": [], "external_tools": []}
+_HOST = {
+    "groups": ("site", []),
+    "allow_dev": ("less", True),
+    "disable": ("more", []),
+    "external_tools": ("more", []),
+    **dict.fromkeys(["tool_timeout", "max_calls", "max_programs"], ("less", math.inf)),
+}
+"""How each key of `[host]` tightens, and from what if the site lacks it. Others are "free"."""
 
 
 @attrs.frozen(kw_only=True)
@@ -96,7 +104,9 @@ class Layers:
                 table = structure(layer.value(key) or {}, dict[str, Any], key, layer.base)
             return {name: value for name, value in table.items() if name != "http"}
 
-        tables["host"] = self._fold("host", host, _HOST | {"*": "free"}, _HOST_DEFAULTS.get)
+        rules = {"*": "free"} | {name: rule for name, (rule, _) in _HOST.items()}
+        defaults = {name: default for name, (_, default) in _HOST.items()}
+        tables["host"] = self._fold("host", host, rules, defaults.get)
         if http := self._fold("host.http", host, {"oidc": "site", "*": "free"}, lambda _: None):
             tables["host"]["http"] = http
         return tables
@@ -154,8 +164,8 @@ class Layers:
                 return build(cls, values, key) is not None
             return False
 
-        rules = getattr(cls, "tightens", {})
-        values = self._fold(key, read, rules, lambda name: default_of(cls, name), added_by, fits)
+        rules, default = getattr(cls, "tightens", {}), functools.partial(default_of, cls)
+        values = self._fold(key, read, rules, default, added_by, fits)
         # If the first file's own values are sound, the fault is in a later one.
         first, *later = [layer for layer in self.layers if table_of(layer) is not None]
         with (later[-1] if later and fits(read(first, key)) else first).blamed():
@@ -170,29 +180,28 @@ class Layers:
         added_by: Layer | None = None,
         fits: Callable[[dict[str, Any]], bool] = lambda values: True,
     ) -> dict[str, Any]:
+        """A table's values, once each file in turn has changed what it may.
+
+        Args:
+            added_by: For an entry of a table of tools, the first file that has it.
+            fits: Whether some values make valid settings together.
+        """
         values: dict[str, Any] = {}
         origins: dict[str, list[Layer]] = {}
         for layer in self.layers:
             own, before = read(layer, key), dict(values)
             for name, wanted in own.items():
                 where, rule = f"{key}.{name}", rules.get(name, rules.get("*", "site"))
-                held = values[name] if name in values else default(name)
+                if rule == "apart" and layer is not self.user:
+                    origins.setdefault(where, []).append(layer)
+                    continue
                 if added_by is None:
                     is_bound = "*" in rules or self._is_bound(key, layer)
                 else:
                     is_bound = layer is not added_by or name in rules
-                if rule == "apart" and layer is not self.user:
-                    origins.setdefault(where, []).append(layer)
-                    continue
-                is_free = rule == "apart" or (rule == "free" and name not in values)
-                if isinstance(held, Unset) or isinstance(wanted, Unset):  # Nothing may use it.
-                    value, granted = held if isinstance(held, Unset) else wanted, True
-                elif self.is_closed(where, layer) and held is not REQUIRED:
-                    value, granted = tighten("site", held, wanted)
-                elif not is_bound or is_free or held is REQUIRED or self.is_open(where, layer):
-                    value, granted = wanted, True
-                else:
-                    value, granted = tighten(rule, held, wanted)
+                is_own = not is_bound or rule == "apart" or (rule == "free" and name not in values)
+                held = values[name] if name in values else default(name)
+                value, granted = self._change(where, layer, None if is_own else rule, held, wanted)
                 if not granted:
                     self.ignore(where, layer)
                 if (granted and name not in values) or (value is not held and value != held):
@@ -206,6 +215,18 @@ class Layers:
                     self.ignore(f"{key}.{name}", layer)
         self.origins |= origins
         return values
+
+    def _change(
+        self, key: str, layer: Layer, rule: Any, held: Any, wanted: Any
+    ) -> tuple[Any, bool]:
+        """As `tighten`, after `[site]` has had its say. With no rule, the key is this file's."""
+        if isinstance(held, Unset) or isinstance(wanted, Unset):  # Nothing may use it.
+            return held if isinstance(held, Unset) else wanted, True
+        if held is not REQUIRED and self.is_closed(key, layer):
+            return tighten("site", held, wanted)
+        if rule is None or held is REQUIRED or self.is_open(key, layer):
+            return wanted, True
+        return tighten(rule, held, wanted)
 
     def mentions(self, table: str, text: str) -> bool:
         """Whether a site's table has this text as a key or a value, at any depth."""

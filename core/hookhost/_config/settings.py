@@ -63,9 +63,10 @@ class Config:
             layer.settings("host", HostSettings)
         host: HostSettings = file.settings("host", HostSettings)
         if site := file.site:
-            for layer in site.origins.get("host.path", ()):
+            for layer in site.origins.get("host.path", ()):  # It starts from that file's folder.
                 host = attrs.evolve(host, path=layer.settings("host.path", tuple[Path, ...]))
-            if actor not in (None, host.actor) and not _may_set(file, "host.actor", "--actor"):
+            if actor not in (None, host.actor) and not site.is_free("host.actor", file.user):
+                site.ignore("host.actor", "--actor")
                 actor = None
         try:
             host = host if actor is None else attrs.evolve(host, actor=actor)
@@ -88,40 +89,25 @@ def _is_dev(file: ConfigFile) -> bool:
     return True
 
 
-def _may_set(file: ConfigFile, key: str, by: str) -> bool:
-    """Whether a flag or a variable may stand in for a key."""
-    if file.site and not file.site.is_free(key, file.user):
-        file.site.ignore(key, by)
-        return False
-    return True
-
-
 def store_location(file: ConfigFile) -> StoreLocation:
     """Where the store is. No other setting has to be valid for this."""
     if _is_dev(file):
         return None
-    if not (override := os.environ.get("HOOKHOST_RECEIPT_DB")):
-        return _configured_store(file)
-    wanted = override if "://" in override else Path(override).expanduser().absolute()
-    is_the_same = (
-        file.site and file.site.layer_of("host.store") and _configured_store(file) == wanted
-    )
-    if is_the_same or _may_set(file, "host.store", "HOOKHOST_RECEIPT_DB"):
-        return wanted
-    return _configured_store(file)
+    named = os.environ.get("HOOKHOST_RECEIPT_DB")
+    override = Path(named).expanduser().absolute() if named and "://" not in named else named
+    if file.site is None:
+        return override or _configured_store(file)
+    from .site_store import store_under
+
+    return store_under(file.site, override, lambda: _configured_store(file))
 
 
 def _configured_store(file: ConfigFile) -> StoreLocation:
     named: str | None = file.settings("host.store", str | None)
-    writer = file.site.origins.get("host.store", [file.user])[-1] if file.site else file.user
-    if named == ":memory:" and file.site and not file.site.is_open("host.store", writer):
-        file.site.ignore("host.store", writer)
-        file.site.origins.pop("host.store", None)
-        named = None
     if named is None:
         # The key may be misspelt, and the default store would then be the wrong one.
         file.check_keys("host", attrs.fields_dict(HostSettings))
         return data_dir() / "hookhost.db"
     if named == ":memory:":
         return None
-    return named if "://" in named else writer.base / Path(named).expanduser()
+    return named if "://" in named else file.folder_of("host.store") / Path(named).expanduser()

@@ -63,8 +63,7 @@ class HostBase:
 
     def folder_of(self, key: str) -> Path:
         """What relative paths at a dotted key start from: the folder of the file that has it."""
-        site, user = self._setup.file.site, self._setup.file.user
-        return ((site.origins.get(key) or [site.layer_of(key) or user])[-1] if site else user).base
+        return self._setup.file.folder_of(key)
 
     @property
     def config_variables(self) -> frozenset[str]:

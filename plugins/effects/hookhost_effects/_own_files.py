@@ -39,7 +39,8 @@ def own_files(host: Host) -> dict[str, list[Path]]:
     if store := host.store.path:
         files += [Path(f"{store}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")]
     # HOOKHOST_HOME may be any folder, and hold other things too.
-    files += [host.data_dir / name for name in ("marks", "run", "clients", "adopted")]
+    own = ("marks", "run", "clients", "adopted", "store-in-use.json")
+    files += [host.data_dir / name for name in own]
     if not os.environ.get("HOOKHOST_HOME"):
         files += [host.data_dir, Path(folder)]
     files += _files_of_installed_guards()

@@ -40,7 +40,15 @@ class Policy:
     def _edited(self, edited: PolicySet) -> None:
         self._described = self._permitted = None
         if edited.enforced:
+            self._let_the_site_ask(edited)
             self._host.replace_tools(self, [])  # Has clients ask which tools they see now.
+
+    def _let_the_site_ask(self, each: PolicySet) -> None:
+        """A site's `@approval` rule must reach a person on machines with no `[approval]` too."""
+        host, rules = self._host, each.sound.statements if each.site and each.sound else ()
+        is_settled = host.asks or "approval" in host.settings.disable
+        if each.enforced and not is_settled and any(rule.asks for rule in rules):
+            host.enable("approval")
 
     def limiting_groups(self) -> frozenset[str]:
         """The groups whose members some enforced policy treats worse than others."""
@@ -52,6 +60,7 @@ class Policy:
             return _log.warning(_SKIPPED)
         for each in self._sets:
             each.warn(each.current(), validate=False)
+            self._let_the_site_ask(each)
         self._look_for_an_edit()
 
     def _look_for_an_edit(self) -> None:

@@ -163,10 +163,70 @@ def test_what_the_site_leaves_unset(site, config, home, monkeypatch):
     host = Host.load(actor="admin")
     assert (host.actor, host.store.path) == ("laptop", home / "mine.db")
     config("[host]\nstore = ':memory:'")
-    assert Host.load().store.path == home / "hookhost.db"
+    assert Host.load().store.path == home / "mine.db"
     monkeypatch.setenv("HOOKHOST_DEV", "1")
     site("[host]\nallow_dev = true")
     assert Host.load().dev
+
+
+ONCE = "[[ratelimit.rules]]\ntools = ['work']\nlimit = '1/hour'"
+
+
+async def outcome_of_work():
+    async with Host.load(plugins=WORK) as host:
+        return (await host.call("work")).error_code
+
+
+@pytest.mark.parametrize("first", ["", "[host]\nstore = 'first.db'"])
+async def test_where_the_site_names_no_store_a_user_cannot_begin_a_second(
+    site, config, home, monkeypatch, caplog, first
+):
+    site(ONCE)
+    config(first)
+    assert await outcome_of_work() is None and "ignored" not in caplog.text
+    for text in "[host]\nstore = 'second.db'", "[host]\nstore = ':memory:'", "":
+        config(text)
+        assert await outcome_of_work() == "rate_limited"
+    monkeypatch.setenv("HOOKHOST_RECEIPT_DB", str(home / "second.db"))
+    assert await outcome_of_work() == "rate_limited"
+    assert "A second store" in caplog.text and not (home / "second.db").exists()
+    site(f"{ONCE}\n[site]\nopen = ['host.store']")
+    assert Host.load().store.path == home / "second.db"
+
+
+async def test_nor_in_another_data_folder(site, tmp_path, monkeypatch):
+    site(ONCE)
+    monkeypatch.setenv("HOOKHOST_HOME", str(tmp_path / "usual"))
+    assert await outcome_of_work() is None
+    monkeypatch.setenv("HOOKHOST_HOME", str(tmp_path / "other"))
+    with pytest.raises(HookhostError, match="Unset HOOKHOST_HOME"):
+        Host.load()
+
+
+async def test_a_backup_can_be_read_and_does_not_become_the_store(site, home, monkeypatch):
+    site(ONCE)
+    assert await outcome_of_work() is None
+    assert run("store", "backup", home / "copy.db").returncode == 0
+    monkeypatch.setenv("HOOKHOST_RECEIPT_DB", str(home / "copy.db"))
+    assert Host.load().store.path == home / "copy.db"
+    monkeypatch.setenv("HOOKHOST_RECEIPT_DB", str(home / "new.db"))
+    assert Host.load().store.path == home / "hookhost.db"
+
+
+@pytest.mark.parametrize("is_edit", [False, True])
+async def test_a_sites_rule_can_ask_where_no_file_has_an_approval_table(site, is_edit):
+    asking = ALL + forbid("context.arguments has x", "@approval")
+    path = site(POLICY, ALL if is_edit else asking)
+    async with Host.load(plugins=WORK) as host:
+        path.with_name("site.cedar").write_text(asking)
+        assert (await host.call("work", {"x": 1})).error_code == "approval_required"
+        assert len(await host.plugins["approval"].waiting()) == 1
+
+
+def test_a_user_lowers_the_hosts_limits_and_does_not_raise_them(site):
+    site("[host]\ntool_timeout = 60\nmax_calls = 10")
+    settings = Host.load({"host": {"tool_timeout": 5, "max_calls": 99, "max_programs": 3}}).settings
+    assert (settings.tool_timeout, settings.max_calls, settings.max_programs) == (5, 10, 3)
 
 
 @pytest.mark.parametrize(

@@ -4,25 +4,20 @@ import asyncio
 import functools
 import json
 import textwrap
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator
 
 from hookhost import HookhostError, Host, StoreError, Transaction
 from hookhost.cli import echo, echo_json, terminal_width
 
 from . import _read
 from ._acts import act
-from ._filters import Filters, outcome_of
-from ._ids import short
+from ._filters import Filters
 from ._read import Record
-from ._words import cause, columns_of, cut, local_time, say, took, tool_of
+from ._table import Row, Table
+from ._words import say
 
-_HEADERS = ("TIME", "TOOL", "ACTOR", "OUTCOME", "TOOK", "ID", "CAUSE", "WHAT")
-_FIXED_WIDTHS = (19, 24, 12, 10, 8, 36, 5)
-_FIXED_WIDTHS_ON_A_TERMINAL = (19, 10, 8, 10, 6, 8, 5)
 _POLL_SECONDS = 0.25
 _MAX_ALIGNED = 10_000
-_LONGEST_WHAT = 200
-_LEAST_ROOM = 32
 _Entry = tuple[Record, str]
 """A record, and what its call did."""
 
@@ -123,48 +118,17 @@ async def _json_list(records: AsyncIterator[_Entry]) -> None:
 
 async def _table(entries: AsyncIterator[_Entry], most_aligned: int) -> bool:
     """False if it is empty. A table too long to hold and measure gets fixed widths."""
-    terminal, rows = terminal_width(), list[Sequence[str]]()
-    widths = list(_FIXED_WIDTHS_ON_A_TERMINAL if terminal else _FIXED_WIDTHS)
-    while len(rows) < most_aligned:
-        if (entry := await anext(entries, None)) is None:
-            if not rows:
-                return False
-            widths = [max(map(len, column)) for column in zip(_HEADERS, *rows, strict=True)][:-1]
-            break
-        rows.append(_row(*entry, on_a_terminal=bool(terminal)))
-    if terminal:  # Few rows have a cause, and the others need the room.
-        widths[-1] = len("CAUSE")
-    for row in (_HEADERS, *rows):
-        echo(_line(row, widths, terminal))
+    terminal, rows, is_whole = terminal_width(), list[Row](), False
+    while len(rows) < most_aligned and not is_whole:
+        if entry := await anext(entries, None):
+            rows.append(Row.of(*entry, short_id=bool(terminal)))
+        is_whole = entry is None
+    if is_whole and not rows:
+        return False
+    table = Table(terminal, rows if is_whole else None)
+    echo(table.header())
+    for row in rows:
+        echo(table.lines(row))
     async for entry in entries:
-        echo(_line(_row(*entry, on_a_terminal=bool(terminal)), widths, terminal))
+        echo(table.lines(Row.of(*entry, short_id=bool(terminal))))
     return True
-
-
-def _row(record: Record, what: str, *, on_a_terminal: bool) -> list[str]:
-    outcome = outcome_of(record)
-    unreported = "unreported" if outcome == "unfinished" and record.get("external") else ""
-    cells = (
-        local_time(record["time"]),
-        tool_of(record) if outcome else f"({record['type']})",
-        record.get("actor", ""),
-        outcome,
-        took(record.get("duration_us")),
-        short(record["id"]) if on_a_terminal else record["id"],
-        # Never empty before a model's text, which a script would take for the cause.
-        cause(record) or unreported or (what and "-"),
-    )
-    return [*(cut(cell, 64) for cell in cells), what]
-
-
-def _line(row: Sequence[str], widths: list[int], terminal: int | None) -> str:
-    """On a narrow terminal, what does not fit goes on a second line."""
-    cells, what = list(map(str.ljust, row, widths)), row[-1]
-    start = "  ".join(cells)
-    if not terminal:
-        return f"{start}  {cut(what, _LONGEST_WHAT)}".rstrip()
-    if (room := terminal - columns_of(start) - 2) >= min(_LEAST_ROOM, columns_of(what)):
-        return f"{start}  {cut(what, room)}".rstrip()
-    if columns_of(start.rstrip()) > terminal:
-        start, what = "  ".join(cells[:-1]), f"{cells[-1].rstrip()}  {what}".removeprefix("-  ")
-    return f"{start.rstrip()}\n    {cut(what, terminal - 4)}".rstrip()

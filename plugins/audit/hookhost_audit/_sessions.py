@@ -4,13 +4,14 @@ import contextlib
 import os
 from collections import Counter
 from collections.abc import Generator
+from datetime import date
 from itertools import islice
 from typing import Any
 
 import attrs
 
 from hookhost import Transaction
-from hookhost.cli import echo_table, progress
+from hookhost.cli import echo_table, progress, terminal_width
 
 from . import _read
 from ._actions import Actions
@@ -86,11 +87,20 @@ def sessions(transaction: Transaction, filters: Filters, limit: int) -> dict[str
     return dict(reversed(found.items()))
 
 
+def _times(span: Span) -> tuple[str, str]:
+    """To fit 80 columns, a terminal is not told this year, nor the same day twice."""
+    first, last = (local_time(time)[:16] for time in (span.first, span.last))
+    if not terminal_width():
+        return first, last
+    year = f"{date.today().year}-"
+    return first.removeprefix(year), last.removeprefix(first[:11]).removeprefix(year)
+
+
 def print_sessions(found: dict[str, Span]) -> None:
     rows = [
         (
             cut(short(name), 64),
-            *(local_time(time)[:16] for time in (span.first, span.last)),
+            *_times(span),
             span.outcomes.total(),
             span.outcomes["refused"],
             cut(span.actor, 64),

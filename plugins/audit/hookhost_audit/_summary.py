@@ -100,7 +100,8 @@ class Summary:
         approval = note_of(record, "approval")
         if self._was_decided_later(approval) and outcome == "refused":
             return
-        about = f"{tool_of(record)} {did.line()}".strip()
+        tool, line = tool_of(record), did.line()
+        about = line if line.startswith(f"{tool.lower()} ") else f"{tool} {line}".strip()
         rules = ", ".join(name for name, _ in _advice.rules(record))
         if outcome == "refused":
             self._count("refusals", [f"[{rules or cause(record)}] {about}"], record)

@@ -7,6 +7,7 @@ import importlib.util
 import json
 import os
 import pty
+import re
 import struct
 import subprocess
 import termios
@@ -103,6 +104,8 @@ def test_on_a_terminal_lines_fit_and_ids_are_short(day, columns):
     widths = [sum(1 + (unicodedata.east_asian_width(c) == "W") for c in line) for line in lines]
     assert max(widths) <= columns and lines[-1].endswith("語…") and b"\x1b" not in shown
     assert f"  {ids['read'][-8:]}  " in shown.decode() and b"env=prod" in shown
+    assert re.search(rf"read_file .* ok .*{ids['read'][-8:]} .* read src/a.py\r", shown.decode())
+    assert b"denied (policy)" in shown and shown.count(b"mcp-user") == (1 if columns == 80 else 9)
 
 
 def test_filters_choose_by_what_was_done(day, store_location, tmp_path, monkeypatch):

@@ -68,7 +68,8 @@ def adopt_servers(launch: Launch, data_dir: Path, dry_run: bool) -> Iterator[str
             yield syntax_of(file.path).dumps(_preview(launch, keys, old, new)).rstrip()
     else:
         undo.save(private=bool(launch.copied))
-        yield f"Adopted {', '.join(map(_label, adopted))} in {file.path}. Restart {client}."
+        yield f"Adopted {', '.join(map(_label, adopted))} in {file.path}. Restart {client} now."
+        yield "Until then it still talks to these servers directly, and they are not governed."
     if waits:
         yield f"With {_GRACE} = {_GRACE_MS} in that file, Codex waits for the servers to start."
     yield from left

@@ -187,7 +187,8 @@ def test_comments_and_layouts_survive_both_ways(hookhost, client, text):
 def test_what_cannot_be_adopted_is_left_and_named(hookhost, entry, reason):
     ours = {"command": "/elsewhere/hookhost", "args": ["serve"]}
     save("claude-code", {"odd": entry, "fine": {"command": "x"}, "guard": ours})
-    adopted, left, *_ = hookhost("install claude-code --adopt").out.splitlines()
+    adopted, meanwhile, left, *_ = hookhost("install claude-code --adopt").out.splitlines()
+    assert "Restart claude-code now" in adopted and "not governed" in meanwhile
     assert adopted.startswith("Adopted 'fine' in") and "'odd'" in left and reason in left
     assert load("claude-code")["odd"] == entry and load("claude-code")["guard"] == ours
 

@@ -34,6 +34,8 @@ def _may_write_back(tool: str, texts: list[str]) -> bool:
     for text in texts:
         if "redacted" in text or "mv " in text or "cp " in text or text in ("mv", "cp"):
             return True
+        if "rsync " in text or "install -" in text or ("cat " in text and ">" in text):
+            return True
     return "move" in tool or "copy" in tool or "rename" in tool
 
 

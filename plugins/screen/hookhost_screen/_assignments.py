@@ -15,8 +15,9 @@ from ._values import is_wordy, mentions_secrets
 _NAMED = re.compile(
     NAME_ENDING
     + r"""(?=
-      (?P<typed>    :[ ]?&?\w{1,20}[ ]=[ ](?=[bru]?["']) )          # password: str = "x"
-    | (?P<assigned> ["'`]?\]?[ \t]{0,40} (?: =(?!=|~[\s/])>? | :(?!:)=? )
+      (?P<typed>    (?::[ ]?&?\w{1,20}|[ ]string)[ ]=[ ](?=[bru]?["']) )  # password: str = "x"
+    | (?P<default>  (?:["'][\])])?[ ](?:\|\||\?\?|or)[ ](?=["']) )  # env.PASSWORD || "x"
+    | (?P<assigned> ["'`]?\]?[ \t]{0,40} (?: \??=(?!=|~[\s/])>? | :(?!:)=? )
                     (?: [ ][|>]-?\s{1,80} | \s{0,80}(?=["']) | [ \t]{0,40} ) )
     | (?P<paired>   ["']?,?\s{0,80}["']?[vV]alue["']?[ ]?[:=][ ]? ) # name: PASSWORD, value: x
     | (?P<argument> ["'],[ ]?(?=["']) | [ (](?=["']) )              # setenv("PASSWORD", "x")
@@ -42,6 +43,8 @@ _REST_OF_TOKEN = re.compile(r"[\w.+/=~%-]*", re.ASCII)
 _LINE_START = re.compile(r"(?:[\n\0]|\d[:\t-]|\w:|\xe2\x86\x92)[ \t#>+-]*+(?:export |ENV )?\Z")
 _LINE_END = re.compile(r"[ \t]{0,80}(?:[\r\n\0]|\Z)|[ \t]{1,80}\#")
 _DIRECTIVE = re.compile(r"(?:ENV |login \S{1,80}\s{1,40})\Z")
+# Prose says "set DB_PASSWORD first" too, so here a plain word is no password.
+_SET = re.compile(r"\bset(?:env|x| -\w{1,4})? (?:\S{1,80}:)?\Z")
 _EXPRESSION = re.compile(r"[!&*@$(\[]{0,2}([A-Za-z_]\w*)(?:[(\[<]|(?:\??\.|->|::)[A-Za-z_#])")
 _PAST_A_QUOTE = re.compile(r"""["'`][^\s\0]{1,80}(?=[\r\n\0]|\Z)""")
 _FIELDS = re.compile(r"\w{0,40}:")
@@ -90,7 +93,7 @@ def _value(text: str, match: re.Match[str], before: str, name: str, kind: Kind) 
     form = match.lastgroup or ""
     start, sign = match.end(form), match[form]
     directive = form == "word" and _DIRECTIVE.search(before) is not None
-    if form == "word" and not (directive or before.endswith("--")):
+    if form == "word" and not (directive or before.endswith("--") or _SET.search(before)):
         return None
     if sign == ":" and (before.endswith(":") or _FIELDS.match(text, start)):
         return None  # One of many fields, as in an ARN or /etc/passwd.
@@ -108,7 +111,7 @@ def _value(text: str, match: re.Match[str], before: str, name: str, kind: Kind) 
     if form == "assigned" and (word := _word_in_config(text, start, before, name, sign)):
         return word
     if quoted:
-        setting |= form != "argument" and name.isupper() and " " not in quoted[2]
+        setting |= form not in ("argument", "default") and name.isupper() and " " not in quoted[2]
         return quoted.span(2) if is_credential(name, quoted[2], setting=setting) else None
     return _bare_value(text, match, before, name, setting=setting)
 

@@ -23,6 +23,10 @@ _IN_COMMANDS = (
     ("requirepass", rf"(?<![a-z] )requirepass {_ARGUMENT}"),
     (" BY '", r"IDENTIFIED BY ()'([^'\n]{1,256})'"),
     (" by '", r"identified by ()'([^'\n]{1,256})'"),
+    (
+        ":5432:",
+        r"(?m)(?<![\w.*/-])[\w.*-]{1,253}:5432:[a-z*][\w-]{0,62}:([a-z*][\w-]{0,62}):(\S{3,256})",
+    ),
     ("@tcp(", r"""(?<![\w:/])(\w{1,80}):([^\s"'`]{1,256})@tcp\("""),
 )
 # Where a value is secret if it looks random.
@@ -31,6 +35,7 @@ _IF_RANDOM = compile_bytes(
     r"""|(?i:cookie)["']?: ["']?(?:[^\s;]+; ){0,20}?[\w.-]*?"""
     r"""(?i:sess(?:ion)?_?(?:id)?|\bsid)=([\w.%+/=-]{16,})"""
     r"""|client-key-data"?: "?([\w+/=]{40,})"""  # The private key in a kubeconfig.
+    r"""|(?:auth ?= ?|Auth)\([^\s(]+, ?["']([^\s"']{12,})["']\)"""  # A login for Python's requests.
     r"|://(\w{32,})@"  # A token in place of a user's name.
     r"|(?:sql|gres|mongodb|srv|rediss?|amqps?)://[\w.-]*:([\w+=]+/[\w+/=]*)@"  # Left unescaped.
 )
@@ -43,7 +48,8 @@ def credentials(data: bytes) -> Iterator[Span]:
     for match in _IN_URL.finditer(text):
         column = _NEXT_COLUMN.search(password := match[2])
         password = password[: column.start()] if column else password
-        if not _PORT.match(password) and _is_password_of(match[1], password):
+        is_image = text.startswith("sha256:", match.end())  # docker://alpine:3.19@sha256:...
+        if not (is_image or _PORT.match(password)) and _is_password_of(match[1], password):
             yield match.start(2), match.start(2) + len(password)
     for word, pattern in _IN_COMMANDS:
         for match in re.finditer(pattern, text, re.ASCII) if word in text else ():

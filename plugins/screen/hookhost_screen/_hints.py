@@ -14,7 +14,8 @@ KINDS_OF_KEY = (
 """The words before "key" that make it a credential. Most keys are those of a map or a table."""
 NAME_WORDS = r"pass(?:word|wd|phrase)?|pwd|_pw|secret|token|auth(?:orization)?|credentials?"
 NAME_SUFFIX = (
-    r"(?:[_-]?\d\d?|[_-](?:base|prod|production|dev|staging|test|live|old|new|b64|value))?"
+    r"(?:[_-]?\d\d?|[_-](?:v\d|base|base64|b64|hex|value|confirmation|old|new|previous|current|"
+    r"primary|secondary|prod|production|dev|local|stage|staging|sandbox|test|qa|uat|ci|live))?"
 )
 NAME_ENDING = rf"(?i:(?:{NAME_WORDS}|key){NAME_SUFFIX})"
 """How the name of a credential may end."""
@@ -24,9 +25,11 @@ LIKELY_NAME = rf"(?:(?i:{NAME_WORDS}|(?:{KINDS_OF_KEY})[_-]?key)|[_-]KEY)(?i:{NA
 _QUOTE, _SPACE = r"""\\*["'`]""", r"(?:\s|\\+[nrt])"
 _VALUE = rf"(?:{_SPACE}*[bru]?{_QUOTE}|[ \t]*[^\s=:]\S\S| [|>])"
 ASSIGNMENT = (
-    rf"{LIKELY_NAME}(?:(?:{_QUOTE})?\]?[ \t]*(?:=>?|:=?){_VALUE}|{_QUOTE}, ?{_QUOTE}|"
+    rf"{LIKELY_NAME}(?:(?:{_QUOTE})?\]?[ \t]*(?:\??=>?|:=?){_VALUE}|{_QUOTE}, ?{_QUOTE}|"
+    rf"(?:{_QUOTE}[\])])? (?:\|\||\?\?|or|string =) {_QUOTE}|"
     rf"(?:{_QUOTE})?,?{_SPACE}*(?:{_QUOTE})?[vV]alue|[ (]{_QUOTE}|>[^\s<])|"
-    r"(?:--[\w-]*(?:password|secret|token|key)|ENV \w+|login \S+\s+password) \S"
+    r"(?:--[\w-]*(?:password|secret|token|key)|ENV \w+|login \S+\s+password) \S|"
+    r"\bset(?:env|x| -\w+)? \S*(?i:password|secret|token|key) \S"
 )
 
 
@@ -44,7 +47,8 @@ def hints() -> str:
             ASSIGNMENT,
             r":\\*/\\*/(?:[^\s/:]*:[^\s@]+|\w{16,})@|@tcp\(|[Cc]ookie\S{0,3}: \S+=",
             r"(?i:bearer|basic|apikey) \S{8}|(?i:identified by) | (?:-u|--user) ?\S+:|mysql.* -p\S",
-            r"sshpass|redis-cli|requirepass|-key-data| login .*-p ",
-            r"\\u00[2-7]|\x1b\[K",  # Escaped ASCII and grep's colours can hide any of the above.
+            r"sshpass|redis-cli|requirepass|-key-data| login .*-p |:5432:",
+            rf"(?:auth ?= ?|Auth)\([^\s(]+, ?{_QUOTE}",
+            r"\\u00[2-7]|\x1b\[",  # Escaped ASCII and colours can hide any of the above.
         ]
     )

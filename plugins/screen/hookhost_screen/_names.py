@@ -20,9 +20,10 @@ _ENDING = re.compile(rf"{NAME_ENDING}\Z")
 _RESOURCE = re.compile(r"(?:[a-z]+-){2,}[a-z\d]+")
 _LABEL = re.compile(r"\w[/=:]\w")
 _TOKEN = re.compile(r"[\w.+/=~:|%!*-]+", re.ASCII)
-# An address, a path, a version, a colour, a number, escaped characters or a type.
+# An address, a path, a time, a version, a colour, a number, escaped characters or a type.
 _NOT_A_VALUE = re.compile(
     r"\w+://|~/|[A-Z]:\\|arn:|\.{0,2}(?:/[a-z\d._-]+)+/?$|[\^~<>=v]*\d+\.[\dx*.]+(?:-[\w.-]+)?$"
+    r"|[\w-]+(?:/[\w.-]+)+\.[a-z]{2,7}$|\d{4}-\d\d-\d\dT\d\d:[\d:.+Z-]+$"
     r"|(?:#|0x)[\da-fA-F_]{1,40}$|(?:\\u[\da-f]{4})+$"
     r"|(?:Uint8Array|Base64[A-Z][A-Za-z]{2,12}|bytes32|uint256)$"
 )

@@ -67,6 +67,19 @@ password: str = "¶"
 os.environ["API_KEY"] = "§"
 <add key="Password" value="¶" />
 secret_key_base: §
+JWT_SECRET_V2=§
+GITHUB_TOKEN_CI=§
+password_confirmation: ¶
+DB_PASSWORD ?= ¶
+const dbPassword string = "¶"
+secret: process.env.JWT_SECRET || "§",
+os.getenv("API_KEY") or "§"
+set -gx DB_PASSWORD ¶
+aws configure set aws_secret_access_key §
+npm config set //registry.example.com/:_authToken §
+db.example.com:5432:*:app:¶
+get(url, auth=("app", "§"))
+HTTPBasicAuth(user, '§')
 """.strip().splitlines()
 ORDINARY = r"""
 web,https://intranet.example.com:8443,active,ann@example.com
@@ -127,6 +140,13 @@ passwd: files
 secret: inherit
     password = content
 the password: forgotten
+uses: docker://alpine:3.19@sha256:a0a9a4d296e948c5a0b1e5bb93e6d63111541f7a139d6f67edf17de7d6f61188
+PARTITION_KEY=2024-01-15T10:00:00Z
+S3_KEY=uploads/2024/01/a8f3c2d1.png
+Then set DB_PASSWORD before you start, or set API_KEY accordingly.
+process.env.DB_PASSWORD || "unset"
+127.0.0.1:5432:5432 and db.py:5432:12:error:unused
+get(url, auth=("user", "pass"))
 """.strip().splitlines()
 ORDINARY += ["login({\n  password: typed\n})", "connect(\npassword=typed\n)"]
 # `¶` stands for a plain word.
@@ -186,6 +206,17 @@ async def test_only_the_secret_goes(through, wrap):
 async def test_every_secret_of_many_goes(through, between):
     template = f'password="¶" {between} token="§" {between} redis://:¶@cache {between} ' * 40
     assert (await through(filled(template))).text == filled(template, "[redacted]", "[redacted]")
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "\x1b[1m\x1b[31mDB_PASSWORD\x1b[0m=¶\n",  # ripgrep
+        '\x1b[34;1m"password"\x1b[0m\x1b[1;39m: \x1b[0m\x1b[0;32m"¶"\x1b[0m\n',  # jq
+    ],
+)
+async def test_colours_do_not_hide_a_secret(through, template):
+    assert (await through(filled(template))).text == filled(template, password="[redacted]")
 
 
 async def test_every_provider_in_several_places(through):

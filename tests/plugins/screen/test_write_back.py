@@ -89,6 +89,9 @@ DAMAGING = [
     ("run_shell_command", {"command": "echo 'X=[redacted]' >.env", "dir_path": "sub dir"}),
     ("editor", {"command": "create", "path": "settings.py", "file_text": SHOWN}),
     shell("cp -f draft.txt settings.py"),
+    shell("cat mask.py draft.txt > settings.py"),
+    shell("install -m 644 draft.txt settings.py"),
+    shell("rsync -a draft.txt settings.py"),
     ("shell", {"command": ["bash", "-lc", "echo [redacted] > token"]}),
     ("shell", {"command": ["sed", "-i", f"3c {LINE}", "settings.py"]}),
 ]
@@ -107,6 +110,7 @@ HARMLESS = [
     ("comment", {"body": "Each secret becomes [redacted], as in `app:[redacted]` above."}),
     patch("*** Update File: settings.py", "@@", " DEBUG = False", '+MASK = "[redacted]"'),
     shell("echo 'MASK = \"[redacted]\"' >> settings.py"),
+    shell("cat mask.py >> settings.py && cat draft.txt settings.py > all.txt"),
     shell("grep -F 'app:[redacted]@localhost' settings.py 2>/dev/null | wc -l"),
     shell("git commit -m 'Show app:[redacted]@localhost' settings.py"),
     shell(f"cat > notes.md <<'EOF'\nIn settings.py:\n{LINE}\nEOF\ncat settings.py"),

@@ -17,7 +17,7 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _FILE_NAME = re.compile(r"[\w./~@+-]{1,1024}")
-_MAX_WORDS = 2000
+_MAX_WORDS, _MAX_SOURCES = 2000, 20
 # These send their arguments, at most, to standard output or to a commit's message.
 _HARMLESS = re.compile(
     r"(?:[ef]?grep|rg|ag|echo|printf|cat|tee|head|tail|sort|uniq|wc|cut|tr|jq|test|\[\[?|true"
@@ -45,16 +45,20 @@ def shell_writes(line: str, folder: str) -> Iterator[Write]:
         elif move := _move(words):
             source, target = _inside(folder, list(move))
             yield Write("", (target, os.path.join(target, os.path.basename(source))), source=source)
-        elif "redacted" in statement.text:
-            yield from _writes(statement, folder, moved_to)
+        else:
+            if words[:1] == ["cat"] and statement.overwritten:
+                targets = _inside(folder, statement.overwritten)
+                for source in _inside(folder, _operands(words)[:_MAX_SOURCES]):
+                    yield Write("", targets, source=source)
+            if "redacted" in statement.text:
+                yield from _writes(statement, folder, moved_to)
 
 
 def _writes(statement: _Statement, folder: str, moved_to: dict[str, str]) -> Iterator[Write]:
     overwritten, appended = statement.overwritten, statement.appended
     for words in statement.programs:
         if words[:1] == ["tee"]:
-            files = [word for word in words[1:] if not word.startswith("-")]
-            (appended if {"-a", "--append"} & set(words) else overwritten).extend(files)
+            (appended if {"-a", "--append"} & set(words) else overwritten).extend(_operands(words))
     overwritten += [moved_to[path] for path in overwritten + appended if path in moved_to]
     if not all(_HARMLESS.match(" ".join(words)) for words in statement.programs):
         named = [word for words in statement.programs for word in words[1:] if len(word) <= 1024]
@@ -72,8 +76,15 @@ def _inside(folder: str, paths: list[str]) -> tuple[str, ...]:
 
 def _move(words: list[str]) -> tuple[str, str] | None:
     words = words[1:] if words[:1] == ["git"] else words
-    files = [word for word in words[1:] if not word.startswith("-")]
-    return (files[0], files[1]) if words[:1] in (["mv"], ["cp"]) and len(files) == 2 else None
+    files = _operands(words)
+    if words[:1] == ["install"]:  # As in `install -m 644 a b`.
+        files = files[-2:]
+    copies = words[:1] in (["mv"], ["cp"], ["rsync"], ["install"])
+    return (files[0], files[1]) if copies and len(files) == 2 else None
+
+
+def _operands(words: list[str]) -> list[str]:
+    return [word for word in words[1:] if not word.startswith("-")]
 
 
 def _statements(line: str) -> list[_Statement]:

@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import json
 import os
+import re
 import textwrap
 
 import pytest
@@ -14,6 +15,11 @@ from hookhost import Host, Result
 from support import ERAS, Wire, need, run, run_at_terminal, sdk_client
 from support.doors import TOKEN, gateway_call, intercept
 from support.http import http_client, new_token, serve
+
+try:
+    from support.otlp import Receiver
+except ImportError:  # Without the extra `telemetry`, whose own tests then skip by name.
+    Receiver = None
 
 TOOLS = ["echo", "forbidden", "crash", "limited", "gated"]
 CONFIG = """
@@ -244,10 +250,32 @@ async def receipts(caller, home):
     assert TOKEN.encode() not in kept and b"end my life" not in kept
 
 
+def spans(caller, otlp):
+    found = [span.attributes for span in sorted(otlp.spans, key=lambda span: span.start)]
+    attempts = [each for each in found if each["hookhost.scope"] != "after"]
+    codes = [each.get("hookhost.code") for each in attempts]
+    assert codes == [result.error_code for result in caller.results]
+    for result in caller.results:
+        if result.content:
+            assert otlp.span_of(result).attributes.get("hookhost.code") == result.error_code
+    assert sum(point.count for point in otlp.points) == len(found)
+    assert not re.search(f"{TOKEN}|hello|end my life|Not today".encode(), b"".join(otlp.bodies))
+
+
+@pytest.fixture
+def otlp(door):
+    """A receiver, but not where each call is a process, which would import OpenTelemetry anew."""
+    if door in ("command_line", "gateway") or Receiver is None:
+        yield None
+        return
+    with Receiver() as receiver:
+        yield receiver
+
+
 @pytest.mark.parametrize("door", DOORS)
-async def test_every_door_behaves_alike(door, config, install_plugin, home):
+async def test_every_door_behaves_alike(door, config, install_plugin, home, otlp):
     """One test to a door, because starting its server costs more than all of the calls."""
-    config(CONFIG)
+    config(CONFIG + (otlp.toml() if otlp else ""))
     install_plugin("guard", PLUGIN + textwrap.dedent(inspect.getsource(work)))
     async with DOORS[door]() as call:
         caller = Caller(call, home)
@@ -256,3 +284,5 @@ async def test_every_door_behaves_alike(door, config, install_plugin, home):
         if door in ASKING_DOORS:
             await approval_in_the_client(caller)
     await receipts(caller, home)
+    if otlp:
+        spans(caller, otlp)

@@ -1,6 +1,7 @@
 """The providers that spans and durations go to, from their start to a stop that never hangs."""
 
 import asyncio
+import atexit
 import contextlib
 import threading
 import time
@@ -48,6 +49,8 @@ class Export:
             self.faults += [Finding("warning", text, fix) for text in dict.fromkeys(complaints)]
         self.tracers: trace.TracerProvider = tracers or trace.NoOpTracerProvider()
         self.meters: metrics.MeterProvider = meters or metrics.NoOpMeterProvider()
+        self._shutdown = _Jobs([(provider.shutdown, watched) for provider, watched in self._own])
+        atexit.register(self._close_at_exit)
 
     def _provider(
         self, signal: str, make: Callable[[Any], Any], variables: Mapping[str, str]
@@ -88,7 +91,7 @@ class Export:
         for each in remote:
             each.is_quiet = True
         jobs = [(lambda each=each: probe(each), [each]) for each in remote]
-        troubles = await _attempt(jobs, _PROBE_SECONDS)
+        troubles = await _Jobs(jobs).attempt(_PROBE_SECONDS)
         for each in self._watched:
             each.is_quiet = False
             if trouble := troubles.get(each):
@@ -103,12 +106,13 @@ class Export:
     async def close(self) -> None:
         """An interceptor's call lasts until its process ends. So while the collector is out, only
         one process a minute waits for it in full, and only that one says so."""
+        atexit.unregister(self._close_at_exit)
         await asyncio.sleep(0)  # Lets the last call's span end.
         is_known = self._is_outage_known()
         seconds = min(self._flush_timeout, _FLUSH_IN_OUTAGE) if is_known else self._flush_timeout
         for each in self._watched:
             each.is_quiet, each.has_delivered = is_known, False
-        troubles = await _attempt([(p.shutdown, watched) for p, watched in self._own], seconds)
+        troubles = await self._shutdown.attempt(seconds)
         for each in self._watched:
             if trouble := troubles.get(each):
                 each.report(trouble)
@@ -119,6 +123,10 @@ class Export:
             elif self._outage and not troubles and any(e.has_delivered for e in self._watched):
                 self._outage.unlink(missing_ok=True)
 
+    def _close_at_exit(self) -> None:
+        """An application that embeds a host, as with `govern(agent)`, may never stop it."""
+        asyncio.run(self.close())
+
     def _is_outage_known(self) -> bool:
         with contextlib.suppress(OSError):
             if self._outage:
@@ -126,28 +134,36 @@ class Export:
         return False
 
 
-async def _attempt(jobs: list[tuple[Any, list[Watched]]], seconds: float) -> dict[Watched, str]:
-    """Run jobs that export, until each has ended or met trouble. Returns the troubles.
+class _Jobs:
+    """Jobs that export, each with a thread that waits, since none may start as Python exits.
 
     The SDK's own timeouts leave out name lookups and slow replies. A daemon thread that is given
     up on holds up neither the loop nor the process's exit.
     """
 
-    def run(job: Callable[[], object]) -> None:
+    def __init__(self, jobs: list[tuple[Any, list[Watched]]]) -> None:
+        self._go, self._threads = threading.Event(), dict[Watched, threading.Thread]()
+        for job, exporters in jobs:
+            thread = threading.Thread(None, self._run, "hookhost-telemetry", [job], daemon=True)
+            self._threads |= dict.fromkeys(exporters, thread)
+            thread.start()
+
+    def _run(self, job: Callable[[], object]) -> None:
+        self._go.wait()
         with contextlib.suppress(Exception):
             job()
 
-    running = []
-    for job, exporters in jobs:
-        thread = threading.Thread(target=run, args=[job], name="hookhost-telemetry", daemon=True)
-        for each in exporters:
+    async def attempt(self, seconds: float) -> dict[Watched, str]:
+        """Run them until each has ended or met trouble. Returns the troubles."""
+        running, deadline = self._threads.items(), time.monotonic() + seconds
+        for each in self._threads:
             each.trouble = ""
-            running.append((thread, each))
-        thread.start()
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and any(t.is_alive() and not e.trouble for t, e in running):
-        await asyncio.sleep(0.002)
-    return {e: e.trouble or _NO_ANSWER for t, e in running if e.trouble or t.is_alive()}
+        self._go.set()
+        while time.monotonic() < deadline and any(
+            thread.is_alive() and not each.trouble for each, thread in running
+        ):
+            await asyncio.sleep(0.002)
+        return {e: e.trouble or _NO_ANSWER for e, t in running if e.trouble or t.is_alive()}
 
 
 def _applications() -> tuple[Any, Any]:

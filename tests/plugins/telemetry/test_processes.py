@@ -4,12 +4,13 @@ import contextlib
 import json
 import socket
 import subprocess
+import sys
 
 import httpx2
 
 from hookhost import Host
 from hookhost.testing import stub_tool
-from support import Wire, need, run, wait_for
+from support import PATIENCE, Wire, need, run, wait_for
 from support.agent_hooks import CONFIG, Machine
 from support.doors import gateway_call, intercept
 from support.rogue import Rogue
@@ -32,6 +33,14 @@ def test_a_short_lived_process_sends_before_it_ends(otlp, config):
         "allowed",
         "allowed",
     ]
+
+
+def test_an_application_that_never_stops_its_host_sends_before_it_ends(otlp, config):
+    config(GREET + otlp.toml())
+    program = "import asyncio, hookhost; asyncio.run(hookhost.Host.load().call('greet'))"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, timeout=PATIENCE)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert [each.attributes["hookhost.outcome"] for each in otlp.spans + otlp.points] == ["ok"] * 2
 
 
 def test_a_process_ends_though_its_collector_hangs(otlp, config):

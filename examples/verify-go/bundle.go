@@ -63,6 +63,9 @@ func checkBundle(input io.Reader, trusted string) (string, error) {
 		json.Unmarshal(found[1], &b.claim) != nil || b.claim.Filters == nil {
 		return "", unchecked("not a bundle of version 1")
 	}
+	if b.claim.Until != "" && b.claim.Since > b.claim.Until {
+		return "", unchecked("the period ends before it starts")
+	}
 	for line, before = next(); !checkpointLine.Match(line); line, before = next() {
 		if err := b.step(line); err != nil {
 			return "", err

@@ -63,7 +63,8 @@ func checkReveal(line string, record []byte, index int64) (string, error) {
 		State, Arguments, Salt string
 	}
 	var call struct {
-		KeptDigest string `json:"kept_digest"`
+		KeptDigest      string `json:"kept_digest"`
+		ArgumentsDigest string `json:"arguments_digest"`
 	}
 	if json.Unmarshal([]byte(line), &shown) != nil || json.Unmarshal(record, &call) != nil ||
 		shown.Version != 1 {
@@ -79,12 +80,13 @@ func checkReveal(line string, record []byte, index int64) (string, error) {
 	default:
 		return "", unchecked("the reveal line has an unknown state")
 	}
-	if call.KeptDigest == "" {
-		return fmt.Sprintf("%s, by the key's word alone: %q", shown.State, shown.Arguments), nil
+	covered, wanted := shown.State+"\n"+shown.Arguments, call.KeptDigest
+	if wanted == "" { // As in the first release's records.
+		covered, wanted = shown.Arguments, call.ArgumentsDigest
 	}
 	salt, err := hex.DecodeString(shown.Salt)
-	digest := sha256.Sum256(append(salt, shown.State+"\n"+shown.Arguments...))
-	if err != nil || len(salt) != 16 || hex.EncodeToString(digest[:]) != call.KeptDigest {
+	digest := sha256.Sum256(append(salt, covered...))
+	if err != nil || len(salt) != 16 || hex.EncodeToString(digest[:]) != wanted {
 		return "", errors.New("the arguments are not those that were recorded")
 	}
 	return fmt.Sprintf("%s: %q", shown.State, shown.Arguments), nil

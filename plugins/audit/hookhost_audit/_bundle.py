@@ -6,7 +6,7 @@ are left out. So one root proves every record, and that no other lies between tw
 
 import re
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 import orjson
@@ -20,6 +20,7 @@ from ._log import VERSION, handover
 
 MAGIC, FORMAT = "hookhost-bundle", 1
 MAX_RECORD, MAX_LINE = 2**22, 2**25
+MAX_HELD = 100_000
 CONTENT = b'["content",'
 _HASH = re.compile(rb'\["hash",([1-9][0-9]{0,17}),"([0-9a-f]{64})"\]\n')
 _END = re.compile(rb'\["end","([0-9a-f]{64})"\]\n')
@@ -42,11 +43,23 @@ class Claim:
     """The period's records are at the positions from `first` and below `end`."""
     filters: dict[str, Any] = attrs.field(validator=_is(dict))
 
+    def __attrs_post_init__(self) -> None:
+        if self.since and self.until and self.since > self.until:
+            raise ValueError("the period ends before it starts")
+
     def holds(self, position: int) -> bool:
         return self.first <= position < self.end
 
     def covers(self, time: str) -> bool:
         return (self.since or "") <= time and (self.until is None or time < self.until)
+
+
+class Restore(NamedTuple):
+    """The log went on from a copy of `size` records, when the old key had signed `reached`."""
+
+    size: int
+    reached: int | None
+    time: str
 
 
 def line_of(*items: object) -> bytes:
@@ -74,10 +87,12 @@ class Check:
         self.contents = self.without_content = 0
         """How many records have their content here, and how many of the period's lack it."""
         self.last_time = ""
+        self.edges: dict[str, str] = {}
+        """The dates of the records just "before" and "after" the period."""
         self.keys: list[Verifier] = []
         self.handovers: list[tuple[int, str]] = []
         """For each key, the position and time of its record."""
-        self.restores: list[dict[str, Any]] = []
+        self.restores: list[Restore] = []
         self.policies: dict[str, int] = {}
         """Each digest that a record names, and the position of the first that does."""
         self.texts = _policy_texts.PolicyTexts()
@@ -133,6 +148,8 @@ class Check:
                     f"Record {position} is missing or was moved: in its place is one that was "
                     f"written as record {record['position']!r:.20}."
                 )
+            if len(record["time"]) > 40:
+                raise ValueError
             self._place(position, record["time"])
             self._newest_version = max(self._newest_version, record["version"])
             if (kind := record["type"]) == "key" or not position:
@@ -147,6 +164,12 @@ class Check:
             self.conduct.take(record)
         for digest in _policy_texts.named_by(record):
             self.policies.setdefault(digest, position)
+        # Nothing is known to be signed until the last lines, so a forgery must not fill the memory.
+        if len(self.keys) + len(self.policies) + self.texts.held > MAX_HELD:
+            raise HookhostError(
+                f"A bundle may have up to {MAX_HELD:,} keys, policies and parts of their texts. "
+                "Export a shorter period."
+            )
         self._content_digest = record.get("content_digest")
         self.without_content += self._content_digest is not None and self.claim.holds(position)
         self._peaks = _tree.append(self._peaks, position, data)[0]
@@ -168,8 +191,10 @@ class Check:
         ):
             raise Tampered(
                 f"The period was cut or relabelled: record {position} is said to lie "
-                f"{'before' if position < claim.first else 'after'} it, but is dated {time:.40}."
+                f"{'before' if position < claim.first else 'after'} it, but is dated {time}."
             )
+        elif position in (claim.first - 1, claim.end):
+            self.edges["before" if position < claim.first else "after"] = time
 
     def _follows_a_handover(self) -> bool:
         return len(self.handovers) > 1 and self.handovers[-1][0] == self.size - 1
@@ -177,7 +202,9 @@ class Check:
     def _restore(self, record: dict[str, Any]) -> None:
         """A plugin may use this type too. Ours comes straight after the change of key."""
         if self._follows_a_handover() and record["data"].get("size") == self.size - 1:
-            self.restores.append(record["data"] | {"time": record["time"]})
+            reached = record["data"].get("reached")
+            reached = reached if type(reached) is int else None
+            self.restores.append(Restore(self.size - 1, reached, record["time"]))
 
     def _key(self, record: dict[str, Any]) -> None:
         key = Verifier.parse(record["data"]["key"])

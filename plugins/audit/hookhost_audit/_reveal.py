@@ -1,8 +1,9 @@
 """A receipt that also shows a call's kept arguments, as docs/receipt-format.md says.
 
 What is shown is one more line of the receipt's checkpoint, so the log's key signs it. The record's
-`kept_digest` binds it to the time of the call. The call's own salt is never shown, since it would
-let the result be found by guessing.
+`kept_digest` binds it to the time of the call, and spares the call's own salt, with which a guess
+at the result could be tested. The first release's records have only `arguments_digest`, which
+takes that salt.
 """
 
 import json
@@ -39,8 +40,8 @@ STATES = {
 _WITH_TEXT = ("exact", "redacted", "cut")
 
 
-def make(transaction: Transaction, log: Log, audit_id: str) -> tuple[str, str] | None:
-    """The receipt and its state. Only what is proven under the signed head gets signed."""
+def make(transaction: Transaction, log: Log, audit_id: str) -> tuple[str, list[str]] | None:
+    """The receipt, and what its maker should know. Only what is proven gets signed."""
     if not (records := _read.records(transaction, id=audit_id)):
         return None
     if records[-1]["type"] not in ("intent", "outcome"):
@@ -78,7 +79,7 @@ def make(transaction: Transaction, log: Log, audit_id: str) -> tuple[str, str] |
     else:
         shown = {"state": "unkept"}
     # The half of a call that another process ended may have been kept under other settings.
-    if last.get("kept_digest") != first.get("kept_digest"):
+    if any(last.get(name) != first.get(name) for name in ("kept_digest", "arguments_digest")):
         last = first
     line = json.dumps({"version": _FORMAT, "position": last["position"], **shown})
     signed = signer.sign(size, _tree.root(peaks), f"{_LINE}{line}\n")
@@ -89,7 +90,15 @@ def make(transaction: Transaction, log: Log, audit_id: str) -> tuple[str, str] |
             "`hookhost log export --content` with filters."
         )
     _check(last, Checkpoint.parse(signed))
-    return receipt, shown["state"]
+    remarks = []
+    if shown["state"] != "exact":
+        remarks.append(f"The arguments were {STATES[shown['state']]}. The receipt says so.")
+    if "salt" in shown and "kept_digest" not in last:
+        remarks.append(
+            "This call is from the first release, so the proof shows its salt. With that, a guess "
+            "at its result can be tested."
+        )
+    return receipt, remarks
 
 
 def _kept(record: _read.Record, text: str) -> dict[str, Any]:
@@ -102,8 +111,13 @@ def _kept(record: _read.Record, text: str) -> dict[str, Any]:
     kept = content["arguments"]
     shown = {"state": state, "arguments": kept if state == "cut" else canonical(kept).decode()}
     if "kept_digest" in record:
-        shown["salt"] = kept_salt(bytes.fromhex(content["salt"])).hex()
-    return shown
+        return shown | {"salt": kept_salt(bytes.fromhex(content["salt"])).hex()}
+    if state == "cut":
+        raise HookhostError(
+            "The first release cut these arguments, and no digest covers their start alone. Use "
+            "`hookhost log export --content` with filters, which proves all that was kept."
+        )
+    return shown | {"salt": content["salt"]}
 
 
 def _prune_of(transaction: Transaction, position: int) -> int:
@@ -148,10 +162,14 @@ def _check(record: Any, checkpoint: Checkpoint) -> dict[str, Any] | None:
             raise ValueError
         if shown["position"] != record["position"]:
             raise Tampered("The arguments that the receipt reveals are another record's.")
-        if "kept_digest" not in record or state not in _WITH_TEXT:
+        if state not in _WITH_TEXT:
             return shown
-        salt, text = bytes.fromhex(shown.get("salt", "")), shown["arguments"]
-        if len(salt) == 16 and kept_digest(salt, state, text.encode()) == record["kept_digest"]:
+        salt, text = bytes.fromhex(shown.get("salt", "")), shown["arguments"].encode()
+        if "kept_digest" in record:
+            is_bound = kept_digest(salt, state, text) == record["kept_digest"]
+        else:
+            is_bound = sha256(salt + text).hexdigest() == record.get("arguments_digest")
+        if is_bound and len(salt) == 16:
             return shown
     except (ValueError, TypeError, KeyError, AttributeError):
         raise ValueError("its `reveal` line is not as it must be") from None

@@ -13,6 +13,7 @@ _SHORTEST, _LONGEST, _MOST = 3, 1000, 100
 _LAYERS = 5
 _ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrtbf])|([\\/\"']))")
 _MARKS = re.compile("[\u0300-\u036f\u00ad\u200b-\u200d]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _WORD = "[a-z0-9]"
 
 
@@ -68,12 +69,12 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def _decodings(text: str) -> Iterator[str]:
-    """The text, and what each layer of JSON, URL or HTML escapes in it stands for."""
+    """The text, and what each layer of JSON, URL, HTML or terminal escapes stands for."""
     for _ in range(_LAYERS):
         yield text
         if "+" in text:  # A query string's space.
             yield text.replace("+", " ")
-        plain = text
+        plain = _COLOUR.sub("", text)  # Each ends in a letter, which would join the next word.
         if "\\" in plain:
             plain = _ESCAPE.sub(_unescaped, plain)
             plain = plain.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

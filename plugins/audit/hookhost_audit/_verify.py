@@ -1,12 +1,12 @@
 """Checks the whole log in one pass over one snapshot, in memory that does not grow with it."""
 
 import contextlib
-import json
 from collections.abc import Callable, Iterator
 from hashlib import sha256
 from typing import Any
 
 import attrs
+import orjson
 
 from hookhost import HookhostError, Transaction
 
@@ -22,7 +22,6 @@ _ROWS = (
 )
 _PAGE = 256
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
-_decode = json.JSONDecoder().raw_decode
 
 
 class NoLog(HookhostError):
@@ -127,7 +126,7 @@ class Pruned:
         sql = f"SELECT record FROM audit_log WHERE type = 'prune' AND {NOT_A_CALL}"
         for (text,) in transaction.query(sql):
             with contextlib.suppress(*_MALFORMED):
-                if (record := json.loads(text))["type"] != "prune":
+                if (record := orjson.loads(text))["type"] != "prune":
                     continue
                 self.below = max(self.below, record["data"]["below"])
                 for position in record["data"].get("positions", ()):
@@ -173,8 +172,8 @@ class _Scan:
                 raise Tampered(f"Record {size} is missing.")
             raise _bad(position, audit_id, "was inserted")
         try:
-            peaks, expected = _tree.append(self.peaks, size, text.encode())
-            record = _decode(text)[0]
+            peaks, expected = _tree.append(self.peaks, size, data := text.encode())
+            record = orjson.loads(data)
             if record["position"] != size:
                 raise _bad(size, audit_id, f"was written as record {record['position']!r:.20}")
             if hashes != expected:

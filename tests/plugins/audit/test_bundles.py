@@ -149,6 +149,25 @@ def test_the_seal_stops_a_cut_at_a_record_whose_clock_was_wrong(verdict):
     assert "If a clock was set back" in report(forged(export(*period, "--read-only"), **cut))
     assert verdict(forged(export(*period), **cut)) == "TAMPERED"
 
+    # The key's holder could seal such a cut, so a sealed bundle does not claim more than it proves.
+    said = report(export(*period))
+    assert "before it is dated 2020-01-01T12" in said and "after it is dated 2020-01-09T12" in said
+    assert "The key's holder says that none does" in said and "set back" not in report(export())
+
+
+def test_a_period_that_ends_before_it_starts_is_no_claim(verdict):
+    notes_on(1, 2, 3)
+    backwards = {"since": "2020-12-31T00:00:00.000000Z", "until": "2020-01-01T00:00:00.000000Z"}
+    assert verdict(forged(export("--read-only"), first=2, end=2, **backwards)) == "UNCHECKED"
+
+
+def test_what_comes_before_the_signature_cannot_fill_the_memory(monkeypatch):
+    write_log(*((1, "look", {"policy": text}) for text in "abc"))
+    path = export()
+    monkeypatch.setattr("hookhost_audit._bundle.MAX_HELD", 3)
+    done = command("verify", "--bundle", path, "--key", output("key").strip())
+    assert done.returncode == 2 and "up to 3 keys, policies" in done.stderr
+
 
 def test_a_call_across_an_edge_comes_with_both_records(verdict):
     async def slow_call():

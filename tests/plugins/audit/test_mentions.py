@@ -24,6 +24,7 @@ ADDRESS = "zoë.quill@example.com"
         json.dumps(f"Dear\n{ADDRESS}"),
         json.dumps(json.dumps({"to": f"\t{ADDRESS}"})),
         ascii(ADDRESS),
+        json.dumps(f"\x1b[1;31m{ADDRESS}\x1b[0m"),
         "https://example.org/?to=zo%C3%AB.quill%40example.com&x=1",
         "&lt;zo&euml;.quill&#64;example.com&gt;",
         "送给zoë.quill@example.com的",

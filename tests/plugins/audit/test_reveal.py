@@ -61,7 +61,7 @@ def test_a_receipt_says_what_was_kept(
     assert (
         done.stdout.startswith("VERIFIED") and words in done.stdout and (text or "") in done.stdout
     )
-    assert "vouches" not in done.stdout
+    assert ("word of the key's holder" in done.stdout) == (text is None)
     go = [verify_go, output("key").strip(), tmp_path / "receipt"]
     assert f"}} {state}".encode() in subprocess.check_output(go, timeout=PATIENCE)
 
@@ -83,10 +83,18 @@ def test_the_calls_salt_and_result_stay_hidden_and_a_plain_receipt_stays_plain(c
 
 
 @pytest.mark.parametrize(
-    "lie", [{"arguments": '{"a":2}'}, {"state": "redacted"}, {"salt": ""}, {"position": 1}]
+    ("tool", "lie"),
+    [
+        ("look", {"arguments": '{"a":2}'}),
+        ("look", {"state": "redacted"}),
+        ("look", {"salt": ""}),
+        ("look", {"position": 1}),
+        ("private", {"state": "exact", "arguments": '{"a":2}'}),
+        ("private", {"state": "exact", "arguments": '{"a":2}', "salt": "00" * 16}),
+    ],
 )
-def test_not_even_the_key_can_reveal_other_arguments(checked, verify_go, home, tmp_path, lie):
-    (audit_id,) = make_calls(("look", {"a": 1}))
+def test_not_even_the_key_can_reveal_other_arguments(checked, verify_go, home, tmp_path, tool, lie):
+    (audit_id,) = make_calls((tool, {"a": 1}))
     receipt = output("receipt", audit_id, "--reveal")
     proof, _, signed = receipt.partition("\n\n")
     head, key = (
@@ -114,12 +122,14 @@ def test_changed_or_lost_content_is_not_signed(damage):
     assert (done.returncode, done.stdout) == (1, "")
 
 
-def test_a_call_of_the_first_release_rests_on_the_key_and_says_so(checked, home):
+def test_a_call_of_the_first_release_is_proven_by_its_own_salt(checked, verify_go, home, tmp_path):
     sample = ROOT / "tests/samples/1"
     shutil.copy(sample / "hookhost.db", home)
     shutil.copytree(sample / "keys", home / "keys")
     (audit_id,), *_ = sql("SELECT id FROM audit_log JOIN audit_content USING (position)")
-    receipt = output("receipt", audit_id, "--reveal")
-    assert "salt" not in revealed(receipt) and "vouches" in checked(receipt).stdout
+    made = command("receipt", audit_id, "--reveal")
+    assert "shows its salt" in made.stderr and "proves the text" in checked(made.stdout).stdout
+    go = [verify_go, output("key").strip(), tmp_path / "receipt"]
+    assert revealed(made.stdout)["state"].encode() in subprocess.check_output(go, timeout=PATIENCE)
     ((first,),) = sql("SELECT id FROM audit_log WHERE position = 0")
     assert "not a call" in command("receipt", first, "--reveal").stderr

@@ -107,11 +107,10 @@ def findings(check: Check) -> Iterator[str]:
     else:
         yield from _period(check, start)
     yield f"Records: {check.records:,} of the log's {check.size:,}"
-    for restore in check.restores:
-        reached = restore.get("reached")
+    for size, reached, time in check.restores:
         yield (
-            f"Restored at {restore['time']} to {restore['size']:,} records. Any later ones are not "
-            f"in the log{f', which had reached {reached:,}' if type(reached) is int else ''}."
+            f"Restored at {time} to {size:,} records. Any later ones are not in the "
+            f"log{f', which had reached {reached:,}' if reached else ''}."
         )
     if check.contents:
         gone = check.without_content
@@ -123,20 +122,15 @@ def findings(check: Check) -> Iterator[str]:
     yield from _policies(check)
     if check.is_sealed:
         yield "Sealed: the log's key signed the whole file when it was exported."
-        return
-    yield "Not sealed: the log's key signed these records, but not this export of them."
-    if not claim.filters and (claim.first > 0 or claim.end < check.size):
-        yield (
-            "So its edges rest on the dates of the records next to them. If a clock was set back, "
-            "records that are dated in the period could lie beyond those."
-        )
+    else:
+        yield "Not sealed: the log's key signed these records, but not this export of them."
 
 
 def _period(check: Check, start: str) -> Iterator[str]:
     claim = check.claim
     end = f"until {claim.until}" if claim.until else f"to the log's last, of {check.last_time}"
     which = f"positions {claim.first:,} to {claim.end - 1:,}" if check.inside else "there are none"
-    if any(claim.first <= restore["size"] <= claim.end for restore in check.restores):
+    if any(claim.first <= restore.size <= claim.end for restore in check.restores):
         yield (
             f"PARTIAL: all the records that the log has {start} {end} ({which}), but a restore "
             "may have lost others of that period."
@@ -147,6 +141,15 @@ def _period(check: Check, start: str) -> Iterator[str]:
         yield f"It shows nothing of the time after {check.last_time}."
     if check.misdated:
         yield f"A clock was wrong: of those, {check.misdated:,} are dated outside the period."
+    if check.edges:
+        dates = (f"the record {side} it is dated {time}" for side, time in check.edges.items())
+        yield f"Edges of the period: {', and '.join(dates)}."
+    if check.edges and check.records < check.size:
+        yield (
+            "If a clock was set back, records with the period's dates could lie beyond the edges. "
+            + "The key's holder says that none does. " * check.is_sealed
+            + "A bundle of the whole log would show any."
+        )
 
 
 def _policies(check: Check) -> Iterator[str]:

@@ -116,10 +116,12 @@ def verify_receipt(file: Path, key: Verifier) -> None:
     if shown is None:
         return
     echo(f"The arguments were {_reveal.STATES[shown['state']]}.")
-    if "arguments" in shown:
-        if "kept_digest" not in record:
-            echo("The log's key vouches for them now. A record so old does not bind them itself.")
-        echo(printable(shown["arguments"]))
+    if "arguments" not in shown:
+        echo("That is only the word of the key's holder: no receipt proves that they are gone.")
+        return
+    if "kept_digest" not in record:
+        echo("The record proves the text. Whether it was redacted is the word of the key's holder.")
+    echo(printable(shown["arguments"]))
 
 
 @click.command()

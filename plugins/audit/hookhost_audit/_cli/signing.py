@@ -38,10 +38,10 @@ async def _revealing(host: Host, audit: Audit, audit_id: str) -> None:
     if (made := await despite_rotation(host.store, lambda: host.store.read(make))) is None:
         raise no_record(audit_id)
     await host.store.sync()
-    text, state = made
+    text, remarks = made
     echo(text.removesuffix("\n"))
-    if state != "exact":
-        say(f"The arguments were {_reveal.STATES[state]}. The receipt says so.")
+    for remark in remarks:
+        say(remark)
 
 
 async def _signed_head(host: Host, audit: Audit) -> tuple[str, Signer] | None:

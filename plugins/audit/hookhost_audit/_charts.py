@@ -99,9 +99,16 @@ def _timeline(tally: Tally) -> Node:
         top = peak
         for outcome in filter(outcomes.get, OUTCOMES):
             top -= (count := outcomes[outcome])
-            hint = tag("title", f"{when(bar * seconds, form)}: {count:,} {outcome}")
+            hint = tag("title", f"{when(bar * seconds, form)} UTC: {count:,} {outcome}")
             x = f"{bar - first}.1"
             bars.append(tag(f"rect.{outcome}", hint, x=x, y=top, width=0.8, height=count))
+
+    def label(second: int) -> Node | str:
+        """The console shows a `time` in its reader's zone. A bar of whole days has no such form."""
+        text = when(second, form)
+        stamp = when(second, "%Y-%m-%dT%H:%M:%SZ")
+        return tag("time", text, datetime=stamp) if seconds < 86400 else text
+
     box = f"0 0 {last - first + 1} {peak}"
     ticks = sorted({first, (first + last) // 2, last})
     unit, length = next(pair for pair in _UNITS if seconds >= pair[1])
@@ -122,7 +129,7 @@ def _timeline(tally: Tally) -> Node:
             role="img",
             aria_label=f"Calls in each {each}",
         ),
-        tag("p.note.ticks", *(tag("span", when(tick * seconds, form)) for tick in ticks)),
+        tag("p.note.ticks", *(tag("span", label(tick * seconds)) for tick in ticks)),
         kind=".wide",
     )
 

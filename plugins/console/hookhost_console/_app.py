@@ -9,7 +9,7 @@ from typing import Any
 
 from starlette.datastructures import MutableHeaders
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Match, Route
 from starlette.types import Message, Receive, Scope, Send
 
@@ -34,7 +34,7 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _TYPES = {"html": "text/html", "js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
-_SCREENS = ("", "/", "/approvals/{id}", "/activity", "/calls/{id}", "/session", "/freeze")
+_SCREENS = ("", "/approvals/{id}", "/activity", "/calls/{id}", "/session", "/freeze")
 _STATUS = {
     "forbidden": 403,
     "not_an_approver": 403,
@@ -62,6 +62,7 @@ async def _state(queue: _approvals.Queue, visit: Visit) -> dict[str, Any]:
 _API: dict[str, _Handler] = {
     "GET approvals": _approvals.waiting,
     "GET approvals/{id}": _approvals.one,
+    "GET approvals/{id}/arguments": _approvals.arguments,
     "POST approvals/{id}": _approvals.decide,
     "GET remembered": _approvals.remembered,
     "POST remembered/{id}/withdraw": _approvals.withdraw,
@@ -143,6 +144,7 @@ class _Front:
             await send(message)
 
         app, error = self._current(), _json({"error": "The console has nothing here."}, 404)
+        scope = {**scope, "path": scope["path"].removesuffix("/")}
         for route in app.routes if app else ():
             match, found = route.matches(scope)
             if match is Match.FULL:
@@ -152,5 +154,6 @@ class _Front:
         await error(scope, receive, with_headers)
 
 
-def routes(current: Callable[[], App | None]) -> list[Route]:
-    return [Route(path, _Front(current)) for path in ("/console", "/console/{rest:path}")]
+def routes(current: Callable[[], App | None], *, is_alone: bool) -> list[Route]:
+    found = [Route(path, _Front(current)) for path in ("/console", "/console/{rest:path}")]
+    return [*found, Route("/", RedirectResponse("/console"))] if is_alone else found

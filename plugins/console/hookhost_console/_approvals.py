@@ -1,6 +1,7 @@
 """Waiting calls, their decisions, and the approvals that last for a session."""
 
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import attrs
@@ -11,7 +12,7 @@ from hookhost_approval import Approval, Request
 from ._visit import Visit, forbidden
 
 _CHANNEL = "console"
-_RECENT = 5
+_EARLIER, _LATER = 5, 3
 _LONG, _LONG_SECONDS = 50, 3
 _PRIVATE = ("account", "offer")
 
@@ -66,22 +67,50 @@ async def _find(visit: Visit) -> Request:
 
 
 async def one(visit: Visit) -> dict[str, Any]:
-    request = await _find(visit)
-    may_read = visit.rights.reads(request.actor) and request.state == "pending"
-    return _shown(visit, request) | {"recent": await _recent(visit, request) if may_read else None}
-
-
-async def _recent(visit: Visit, request: Request) -> dict[str, Any]:
-    """While its client is being asked, the request is on record and its call is not."""
-    audit = visit.host.plugins["audit"]
-    records, linked = await visit.host.store.read(
-        lambda t: (audit.records(t, id=request.id), audit.records(t, call=request.id, limit=1))
+    """While an MCP client is being asked, the request is on record and its call is not."""
+    request, audit = await _find(visit), visit.host.plugins["audit"]
+    linked, call = await visit.host.store.read(
+        lambda t: (audit.records(t, call=request.id, limit=1), audit.records(t, id=request.id))
     )
-    session = [*records, *linked, request.offer or {}][0].get("session")
+    first, last = [*linked, *call, {}][0], [{}, *call][-1]
+    may_read = visit.rights.reads(request.actor) and request.state == "pending"
+    return _shown(visit, request) | {
+        "client": last.get("client"),
+        "client_asks": last.get("notes", {}).get("approval", {}).get("state") == "asked",
+        "on_record": bool(call) and request.kind == "call",
+        "recent": await _recent(visit, request, first) if may_read else None,
+    }
+
+
+async def _recent(visit: Visit, request: Request, first: Mapping[str, Any]) -> dict[str, Any]:
+    """Earlier and later calls are counted apart, so that an agent cannot push what led to its
+    request out of sight."""
+    session, position = first.get("session"), first.get("position")
     filters = {"actor": request.actor} | ({"session": session} if session else {})
-    page = await visit.log.calls(filters, limit=_RECENT + 1)
-    calls = [call for call in page["calls"] if call["id"] != request.id][:_RECENT]
-    return page | {"calls": calls, "session": session, "on_record": bool(records)}
+    earlier = await visit.log.calls(filters, before=position, limit=_EARLIER)
+    later: list[dict[str, Any]] = []
+    if position is not None:
+        page = await visit.log.calls(filters, after=position, limit=_LATER + 2)
+        later = [call for call in page["calls"] if call["id"] != request.id]
+    return {
+        "session": session,
+        "earlier": earlier["calls"],
+        "reached": earlier["reached"],
+        "later": later[:_LATER],
+        "has_gap": len(later) > _LATER,
+    }
+
+
+async def arguments(visit: Visit) -> dict[str, Any]:
+    """What a request had to cut. Whoever is asked may read it, even with no right to the log."""
+    request = await _find(visit)
+    is_shown = request.state == "pending" and request.arguments is not None
+    call = await visit.log.call(request.id, actor=request.actor) if is_shown else None
+    if call is None:
+        raise Denied("The request no longer waits, or its call is not on record.", code="not_found")
+    if call["check"]["state"] != "verified":
+        raise HookhostError("The log's copy of this call does not verify. Run `hookhost verify`.")
+    return {name: call[name] for name in ("arguments", "remarks")}
 
 
 async def decide(visit: Visit) -> dict[str, Any]:

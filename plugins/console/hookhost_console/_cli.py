@@ -49,6 +49,7 @@ async def console(host: Host, address: str) -> None:
     needed = [approvers_of(host), *(groups_of(host, settings, k) for k in ("readers", "freezers"))]
     groups = [f"--group={name}" for name in sorted({each[0] for each in needed if each} - {"*"})]
     create = terminal_command(host, "token", "create", terminal_account()[0], "--console")
+    host.plugins["console"]._is_alone = True
     async with serve_routes(host, address) as origin:
         lines = [
             f"hookhost: serving {origin}/console",

@@ -35,9 +35,10 @@ def _plugin(visit: Visit) -> Freezes:
 async def freeze(visit: Visit) -> dict[str, Any]:
     plugin, body = _plugin(visit), await visit.body(actor=str, tool=str, reason=str)
     made, warnings = await plugin.freeze(by=visit.rights.name, channel=_CHANNEL, **body), []
-    if visit.rights.reads_all:  # They name others' actors and tools.
-        with contextlib.suppress(HookhostError):  # The freeze holds, and the answer must say so.
-            warnings = await plugin.warnings(made)
+    with contextlib.suppress(HookhostError):  # The freeze holds, and the answer must say so.
+        warnings = await plugin.warnings(made)
+    if warnings and not visit.rights.reads_all:  # They name others' actors and tools.
+        warnings = ["This freeze may stop nothing: no recent call matches it. Check the spelling."]
     return attrs.asdict(made) | {"scope": made.scope, "warnings": warnings}
 
 

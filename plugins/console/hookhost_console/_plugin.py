@@ -21,6 +21,7 @@ class Console:
         self._settings, self._host = settings, host
         self._sign_in = SignIn(host, settings)
         self._app: App | None = None
+        self._is_alone = False
 
     def link(self, request_id: str) -> str | None:
         """The page of a request for approval, or None if the config gives the console no URL."""
@@ -40,7 +41,7 @@ class Console:
     def register_routes(self) -> list[Any]:
         from ._app import routes
 
-        return routes(self._current_app)
+        return routes(self._current_app, is_alone=self._is_alone)
 
     @hookimpl
     async def check_health(self) -> list[Finding]:

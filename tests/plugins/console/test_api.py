@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from hookhost import Caller, Host, serve_routes, tool
+from hookhost import Caller, Host, new_id, serve_routes, tool
 from hookhost.testing import stub_tool
 from support import HOOKHOST, PATIENCE, run, wait_for
 from support.http import Replica, new_console_token, new_token, plain_client, serve
@@ -70,12 +70,15 @@ async def test_only_an_approver_who_did_not_ask_approves_and_only_once(store_loc
         await c.call("look", "ann", path="a.txt")
         asked, _ = await c.call("deploy", "ann", to="prod")
         path = f"approvals/{asked}"
+        for n in range(5):
+            await c.call("look", "ann", path=f"{n}.txt")
         assert [each["id"] for each in await c.get("bob sre", "approvals")] == [asked]
         assert await c.get("joe", "approvals") == []
         assert (await c.get("joe", "state"))["waiting"] == []
         assert (await c.get("bob sre", path))["recent"] is None
         recent = (await c.get("eve audit", path))["recent"]
-        assert [call["what"] for call in recent["calls"]] == ["write a.txt"]
+        assert [call["what"] for call in recent["earlier"]] == ["write a.txt"]
+        assert [call["what"] for call in recent["later"]] == [f"write {n}.txt" for n in (4, 3, 2)]
         for who, approve, status in [
             ("ann sre", True, 403),
             ("eve audit", True, 403),
@@ -89,6 +92,34 @@ async def test_only_an_approver_who_did_not_ask_approves_and_only_once(store_loc
         ran, result = await c.call("deploy", "ann", to="prod")
         assert not result.is_error
         assert (await c.get("ann sre", f"calls/{ran}"))["decided_by"] == "bob"
+        [decision] = (await c.get("ann sre", f"calls/{asked}"))["decisions"]
+        assert (decision["tool"], decision["actor"]) == ("approval.approved", "bob")
+
+
+async def test_an_approver_reads_what_the_request_had_to_cut_if_it_verifies(home):
+    async with console() as c:
+        script = f"{'x' * 5000} reboot {'x' * 5000}"
+        asked, _ = await c.call("deploy", script=script)
+        assert "reboot" not in str((await c.get("bob sre", f"approvals/{asked}"))["arguments"])
+        path = f"approvals/{asked}/arguments"
+        assert await c.get("bob sre", path) == {"arguments": [["script", script]], "remarks": []}
+        assert [await c.status("joe", path), await c.status("bob sre", f"calls/{asked}")] == [
+            404
+        ] * 2
+        with contextlib.closing(sqlite3.connect(home / "hookhost.db")) as database, database:
+            database.execute("UPDATE audit_content SET content = replace(content, 'reboot', 'ls')")
+        assert "does not verify" in (await c.ask("bob sre", path)).json()["error"]
+
+
+async def test_a_request_says_when_a_veto_cannot_stop_the_clients_own_prompt():
+    tables = {"console": {}, "approval": {"tools": ["Bash"]}, "host": {"external_tools": ["Bash"]}}
+    async with console(tables) as c:
+        for client_asks in (True, False):
+            call_id, caller = new_id(), Caller(actor="ann", client="claude-code")
+            with c.host.plugins["approval"].external_call(call_id, client_asks=client_asks):
+                await c.host.begin_call("Bash", {"n": client_asks}, caller=caller, call_id=call_id)
+            request = await c.get("ann", f"approvals/{call_id}")
+            assert (request["client"], request["client_asks"]) == ("claude-code", client_asks)
 
 
 async def test_a_yes_for_the_session_is_listed_and_can_be_withdrawn():
@@ -166,6 +197,9 @@ async def test_only_freezers_freeze_and_lift():
         statuses = [await c.status(who, path, {}) for who in ("bot", "sam oncall", "sam oncall")]
         assert statuses == [403, 200, 404]
         assert not (await c.call("look"))[1].is_error
+        # Sam may not read the log, and must still learn that a mistyped name stops nobody.
+        [warning] = (await c.get("sam oncall", "freezes", {"actor": "bott"}))["warnings"]
+        assert "Check the spelling" in warning and "bot" not in warning
 
 
 async def test_bad_input_is_named_and_decides_nothing():
@@ -190,6 +224,7 @@ async def test_the_api_needs_a_person_and_every_answer_forbids_framing():
     async with console() as c:
         asked, _ = await c.call("deploy")
         paths = ["state", "approvals", f"approvals/{asked}", "remembered", "calls", "charts"]
+        paths += [f"approvals/{asked}/arguments"]
         paths += [f"calls/{asked}", f"calls/{asked}/receipt", "verdict"]
         for token in (None, await new_token(c.host, "bot", "sre", "audit")):
             async with plain_client(token) as http:
@@ -299,7 +334,8 @@ async def test_alone_it_says_how_to_sign_in_and_starts_no_upstream(config, home)
         url, line = alone.url, wait_for(lambda: re.search(r"\n    (.+)\n", alone.log))[1]
         token = subprocess.run(line, shell=True, capture_output=True, text=True).stdout.strip()
         async with plain_client(token) as http:
-            assert (await http.get(f"{url}/api/approvals")).json() == []
+            assert (await http.get(f"{url}/api/approvals/")).json() == []
+            assert (await http.get(url.removesuffix("console"))).headers["Location"] == "/console"
             assert (await http.get(f"{url}/api/state")).json()["freezes"] == []
             assert (await http.post(url.replace("/console", "/mcp"))).status_code == 404
     assert not (home / "started").exists()

@@ -9,7 +9,7 @@ from playwright.async_api import async_playwright, expect
 
 from hookhost import Host
 from support import PATIENCE, need, run
-from support.http import Poster, Replica, new_console_token, new_token
+from support.http import Poster, Replica, new_console_token, new_token, serve
 
 pytestmark = pytest.mark.anyio
 HOSTILE = "<img src=x onerror=alert(1)>\u202etxt.exe"
@@ -33,6 +33,10 @@ description = "Look."
 argv = ["true", "{{path}}"]
 args.path = {{ type = "string" }}
 """
+# The page's pauses between polls are most of the test's time.
+HURRY = (
+    "const real = setTimeout; window.setTimeout = (run, ms) => real(run, ms <= 3000 ? ms / 4 : ms);"
+)
 # Clicks in the same task as the change, so that no machine is too slow for the test.
 CLEAR_AND_CLICK = """() => {
   const named = (text) => [...document.querySelectorAll("button")].find((b) => b.innerText == text);
@@ -48,17 +52,17 @@ async def test_two_people_decide_an_agents_calls(postgres, config, tmp_path):
     chromium = need(shutil.which("chromium") or shutil.which("google-chrome"), "Chromium")
     config(CONFIG.format(store=postgres.new_store()))
     expect.set_options(timeout=PATIENCE * 1000)
-    async with Host.load() as host:
-        tokens = [await new_console_token(host, name, "sre") for name in ("ann", "bob")]
-        agents_token = await new_token(host, "bob")
-    with Replica() as one, Replica() as two:
-        async with async_playwright() as playwright, Poster(two.url, agents_token) as agent:
+    with Replica() as two:
+        async with async_playwright() as playwright, serve(host := Host.load()) as one:
             browser = await playwright.chromium.launch(executable_path=chromium)
-            faults, origins = [], [each.url.removesuffix("mcp") for each in (one, two)]
+            tokens = [await new_console_token(host, name, "sre") for name in ("ann", "bob")]
+            agent = Poster(two.url, await new_token(host, "bob"))
+            faults, origins = [], [url.removesuffix("mcp") for url in (one, two.url)]
 
             async def sign_in(url, token, **options):
                 page = await (await browser.new_context(**options)).new_page()
                 page.set_default_timeout(PATIENCE * 1000)
+                await page.add_init_script(HURRY)
                 page.on("pageerror", faults.append)
                 page.on("console", lambda m: "Security Policy" in m.text and faults.append(m.text))
                 page.on("request", lambda r: r.url.startswith(tuple(origins)) or faults.append(r))
@@ -83,10 +87,13 @@ async def test_two_people_decide_an_agents_calls(postgres, config, tmp_path):
             # They come without a reload, with their text as text.
             cards = ann.get_by_role("article")
             await expect(cards).to_have_count(3)
-            first, second, third = (cards.filter(has_text=t) for t in ("+ <img", "+ c", "+ ddd"))
+            first, second = (cards.filter(has_text=text) for text in ("+ <img", "+ c"))
+            third = cards.filter(has=ann.locator(".ask", has_text="d" * 99))
             await expect(first.locator(".added mark")).to_have_text(r"\u202e")
             await expect(first.get_by_role("complementary")).to_contain_text("look")
             await expect(third).to_contain_text("Some of this is left out")
+            await button(third, "Show all that the log keeps").click()
+            await expect(third).to_contain_text("d" * 9000)
             assert await ann.locator("main img").count() == 0
 
             # A link survives signing in. Bob's own agent asked, so he can only veto.

@@ -8,9 +8,9 @@ from hookhost import HookhostError, Host, Transaction
 
 from .. import _advice, _read
 from .._actions import Actions
-from .._filters import note_of
+from .._filters import LIKE, member, note_of
 from .._formats import Tampered
-from .._log import CONTENT, Log
+from .._log import CONTENT, NOT_A_CALL, Log
 from .._read import Record
 from .._show import without_an_outcome
 from .._verify import Pruned
@@ -43,12 +43,15 @@ def detail(
     )
     approval = note_of(last, "approval")
     linked = _read.records(transaction, call=last["id"], limit=_MAX_LINKED)
+    # A held call's own record was made before anybody decided.
+    decisions = _decisions(transaction, last) if approval.get("state") == "pending" else []
     return row_of(last, did) | {
-        "check": _check(transaction, log, audit_id, records),
+        "check": _check(transaction, log, [*records, *decisions]),
         "client": str(last.get("client") or ""),
         "request": str(approval.get("request", "")),
         "approval": str(approval.get("state", "")),
         "decided_by": str(approval.get("decided_by", "")),
+        "decisions": [row_of(record, Actions()) for record in decisions],
         "reason": _text(content.get("reason") or without_an_outcome(last)),
         "advice": [(label, text) for label, text in _advice.explain(host, last) if text],
         "effects": [f"{act.kind} {act.target}" for act in did.acts],
@@ -61,13 +64,23 @@ def detail(
     }
 
 
-def _check(
-    transaction: Transaction, log: Log, audit_id: str, records: list[Record]
-) -> dict[str, str]:
+def _decisions(transaction: Transaction, held: Record) -> list[Record]:
+    """The first yes or no to its request. There are few such records, and they have an index."""
+    request = member("request", str(note_of(held, "approval").get("request")))
+    rows = transaction.query(
+        "SELECT position, record FROM audit_log "
+        f"WHERE type IN ('approval.approved', 'approval.vetoed') AND {NOT_A_CALL} "
+        f"AND position > ? AND record {LIKE} ORDER BY position + 0 LIMIT 1",
+        (held["position"], f"%{request}%"),
+    )
+    return [_read.parse(*row) for row in rows]
+
+
+def _check(transaction: Transaction, log: Log, records: list[Record]) -> dict[str, str]:
     """Whether what the page shows is what was signed. The arguments are kept with the intent."""
     try:
         for record in records:
-            _read.prove_at(transaction, log, record["position"], audit_id)
+            _read.prove_at(transaction, log, record["position"], record["id"])
             sql = f"SELECT {CONTENT} FROM audit_log WHERE position = ?"
             ((text,),) = transaction.query(sql, (record["position"],))
             if text and sha256(str(text).encode()).hexdigest() != record.get("content_digest"):

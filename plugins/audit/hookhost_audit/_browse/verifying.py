@@ -1,6 +1,6 @@
 """Checks the log as `hookhost verify` does, in small steps, for as long as somebody asks.
 
-A pass reads every record. After it, new records are checked as they come, and the next pass
+A pass reads every record. After it, each request has the new records checked, and the next pass
 finds a change to an old one.
 """
 
@@ -19,7 +19,6 @@ from .lane import Lane
 
 _STEP = 128
 _ATTENTION_SECONDS = 30
-_PAUSE_SECONDS = 1
 # So that a long log is being read a twentieth of the time at most.
 _LEAST_BETWEEN_PASSES, _TIMES_A_PASS = 10, 20
 
@@ -83,13 +82,14 @@ class Verification:
         self._asked_at = self._next_pass = 0.0
 
     def verdict(self, again: bool) -> dict[str, Any]:
-        self._asked_at, now = time.monotonic(), self._pass
+        asked_before, self._asked_at, now = self._asked_at, time.monotonic(), self._pass
         is_reading = now is not None and now.counts is not None
         if again and not is_reading:
             self._next_pass, self._verdict = 0, {"state": "checking"}
         if self._task is None or self._task.done():
-            if self._verdict["state"] == "verified" and self._asked_at >= self._next_pass:
-                self._verdict = {"state": "checking"}  # Nobody has looked, so it is out of date.
+            is_old = self._asked_at > asked_before + _ATTENTION_SECONDS
+            if is_old and self._verdict["state"] == "verified":
+                self._verdict = {"state": "checking"}
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
         return self._verdict | (
             {"progress": now.scan.size / now.size} if now and is_reading else {}
@@ -101,46 +101,45 @@ class Verification:
             await asyncio.wait([self._task])
 
     async def _run(self) -> None:
-        while time.monotonic() < self._asked_at + _ATTENTION_SECONDS:
-            try:
-                if await despite_rotation(self._store, self._advance):
-                    await asyncio.sleep(_PAUSE_SECONDS)
-            except StoreError:
-                self._verdict = {"state": "unchecked", "message": "The store cannot be reached."}
-                await asyncio.sleep(_PAUSE_SECONDS)
-            except Exception as error:  # Whatever it is, an earlier "verified" must not stand.
-                state = "tampered" if isinstance(error, Tampered) else "unchecked"
-                self._verdict = {"state": state, "message": str(error)}
-                self._plan_next_pass()
-                self._pass = None
+        try:
+            await despite_rotation(self._store, self._advance)
+        except StoreError:
+            self._verdict = {"state": "unchecked", "message": "The store cannot be reached."}
+        except Exception as error:  # Whatever it is, an earlier "verified" must not stand.
+            state = "tampered" if isinstance(error, Tampered) else "unchecked"
+            self._verdict = {"state": state, "message": str(error)}
+            self._plan_next_pass()
+            self._pass = None
 
     def _plan_next_pass(self) -> None:
         seconds = self._pass.seconds if self._pass else 0
         self._next_pass = time.monotonic() + max(_LEAST_BETWEEN_PASSES, _TIMES_A_PASS * seconds)
 
-    async def _advance(self) -> bool:
-        """Takes one round, from a new head to its verdict. Returns whether to pause."""
+    async def _advance(self) -> None:
+        """Takes one round, from a new head to its verdict."""
         if not await self._lane.step(self._begin):
-            return True
+            return
         now = self._pass
         assert now is not None
         try:
             while now.scan.size < now.size:
                 if time.monotonic() > self._asked_at + _ATTENTION_SECONDS:
-                    return False
+                    return
                 await self._lane.step(now.step)
             now.conclude()
         except Tampered:
             if await self._store.read(_last_prune) == now.prune:
                 raise
             self._pass, self._next_pass = None, 0  # Content was pruned ahead of the scan.
-            return False
+            return
         if now.counts is not None:
             if self._verified and len(now.scan.restores) == self._verified[1]:
                 _check_since(now.scan, self._verified[0])
             now.counts = None
             self._plan_next_pass()
         self._verified = now.checkpoint, len(now.scan.restores)
+        if not self._next_pass:  # Somebody has asked meanwhile to have all of it read again.
+            return
         self._verdict = {
             "state": "verified",
             "records": now.size,
@@ -148,7 +147,6 @@ class Verification:
             "key": now.scan.keys[-1].text,
             "message": " ".join(now.scan.restores),
         }
-        return True
 
     def _begin(self, transaction: Transaction) -> bool:
         """Go on with a pass, follow the head after one, or start the next."""

@@ -1,6 +1,6 @@
 // The screens for the whole log and for one session.
 import { calls } from "./calls.js";
-import { callLink, count, field, fill, h, part, redraw, time, tree } from "./dom.js";
+import { callLink, count, facts, field, fill, h, part, redraw, time, tree } from "./dom.js";
 import { acting, api, repeat } from "./server.js";
 
 const OUTCOMES = ["ok", "allowed", "tool_error", "timeout", "refused", "invalid_arguments", "unknown_tool", "cancelled", "unfinished"];
@@ -56,24 +56,38 @@ function filters(query, go, readsAll) {
         h("div.checks", check("would_refuse", "Shadow mode would refuse"), check("all", "Also administrative records")))));
 }
 
+/** The page shows this browser's time, so a time with no zone means that, and not the server's. */
+function withZones(query) {
+  const zoned = new URLSearchParams(query);
+  for (const name of ["since", "until"]) {
+    const text = query.get(name) ?? "", clock = /^([01]?\d|2[0-3]):([0-5]\d)$/.exec(text);
+    const [, day, hour = "00:00"] = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d)?))?$/.exec(text) ?? [];
+    const moment = day ? new Date(`${day}T${hour}`) : new Date();
+    if (clock) moment.setHours(clock[1], clock[2], 0, 0);
+    else if (text === "today" || text === "yesterday") moment.setHours(text === "today" ? 0 : -24, 0, 0, 0);
+    else if (moment.getDate() !== Number(day?.slice(-2))) continue; // An age, or for the server to refuse.
+    zoned.set(name, moment.toISOString());
+  }
+  return zoned;
+}
+
 /** The table, and the sums of its calls. Those wait for a first row, so that it comes sooner. */
 function callsAndSums(query, signal, extra, draw) {
-  const caption = h("p.note");
+  const caption = h("p.note"), problem = h("p.problem");
   let most = 5000, isWanted = false;
   const all = h("button.plain", { click: () => ((most = 1e9), (all.hidden = true)) }, "Count all");
-  repeat(signal, 3000, h("p"), async () => {
+  repeat(signal, 3000, problem, async () => {
     if (!isWanted) return 50;
     const found = await api(`charts?${new URLSearchParams({ ...Object.fromEntries(query), most, ...extra })}`);
     const { calls: n, counting, reached } = found;
     redraw(caption, [n, counting, reached], () => n > 0 && [
       reached ? [`The newest ${count(n, "call")}, back to `, time(reached), ". "] : `${count(n, "call")} in all. `,
-      "Times in charts are UTC. ",
       counting ? "Counting…" : reached && all,
     ]);
     draw(found);
     return counting ? 0 : undefined;
   });
-  return [caption, calls(query, signal, () => (isWanted = true))];
+  return [[caption, problem], calls(query, signal, () => (isWanted = true))];
 }
 
 function drawCharts(box, charts) {
@@ -84,7 +98,7 @@ function drawCharts(box, charts) {
 export function activity({ query, signal, state, go }) {
   const timeline = h("div.charts"), others = h("div.charts");
   const more = h("details.breakdown", { hidden: true }, h("summary", "Tools, actors, refusals, latency and approvals"), others);
-  const [caption, table] = callsAndSums(query, signal, {}, ({ calls: n, charts }) => {
+  const [caption, table] = callsAndSums(withZones(query), signal, {}, ({ calls: n, charts }) => {
     more.hidden = !n;
     drawCharts(timeline, n ? charts.slice(0, 1) : []);
     drawCharts(others, charts.slice(1));
@@ -96,9 +110,8 @@ export function activity({ query, signal, state, go }) {
 }
 
 function outline({ calls: n, actor, client, first, last, projects, sections, gaps }, total) {
-  const facts = { Actor: actor, Client: client, From: time(first), To: time(last), Projects: projects.join(", ") };
   return h("section", { "aria-label": "Summary" },
-    h("dl.facts", Object.entries(facts).map(([name, value]) => value && h("div", h("dt", name), h("dd", value)))),
+    facts({ Actor: actor, Client: client, From: time(first), To: time(last), Projects: projects.join(", ") }),
     n < total && h("p.caution", `This summary is of the newest ${count(n, "call")}.`),
     h("div.summary", sections.map(({ title, total: all, items }) => part(`${title} (${all})`,
       h("ul", items.map((item) => h("li", callLink(item.id, h("code", item.what)), h("span.note", item.remark)))),

@@ -1,5 +1,5 @@
 // The page of one call or record.
-import { callLink, code, effects, empty, fill, h, outcome, part, redraw, sessionLink, time } from "./dom.js";
+import { callLink, code, effects, empty, facts, fill, h, outcome, part, prose, redraw, sessionLink, time, wholeArguments } from "./dom.js";
 import { acting, api, fetched, repeat } from "./server.js";
 
 const CHECKS = { verified: "Verified", tampered: "TAMPERED", unchecked: "Not checked" };
@@ -10,9 +10,15 @@ async function download(id) {
   setTimeout(() => URL.revokeObjectURL(href), 10000);
 }
 
+function approvalOf({ approval, decided_by: by, request, decisions: [decision] }) {
+  if (decision) return [decision.tool.replace("approval.", ""), " later by ", h("bdi", decision.actor), " at ", time(decision.time)];
+  if (approval === "pending") return h("a", { href: `/console/approvals/${encodeURIComponent(request)}` }, "requested, and not decided");
+  return approval + (by && ` by ${by}`);
+}
+
 function draw(call, id) {
   const problem = h("p.problem", { role: "alert" }), { state, message } = call.check;
-  const facts = {
+  const about = {
     Outcome: call.outcome && outcome(call.outcome),
     Cause: call.cause,
     Actor: call.actor && h("a", { href: `/console/activity?${new URLSearchParams({ actor: call.actor })}` }, call.actor),
@@ -20,9 +26,7 @@ function draw(call, id) {
     Client: call.client,
     Time: time(call.time),
     Took: call.took,
-    Approval: call.approval === "pending"
-      ? h("a", { href: `/console/approvals/${encodeURIComponent(call.request)}` }, "was requested")
-      : call.approval + (call.decided_by && ` by ${call.decided_by}`),
+    Approval: approvalOf(call),
   };
   return [
     h("div.heading", h("h1", call.outcome ? "Call to " : "Record ", h("code", call.tool)), h("code.note", call.id)),
@@ -32,13 +36,12 @@ function draw(call, id) {
       h("button", { click: acting(problem, () => download(id)) }, "Download receipt"), problem),
     h("section", { "aria-label": "Details" },
       h("h2.unseen", "Details"),
-      h("dl.facts", Object.entries(facts).map(([name, value]) => value && h("div", h("dt", name), h("dd", value)))),
-      call.reason && part("Reason", h("p.prose", call.reason)),
-      call.advice.map(([label, text]) => part(label[0].toUpperCase() + label.slice(1), h("p", text.split("`").map((piece, n) => (n % 2 ? h("code", piece) : piece))))),
+      facts(about),
       call.effects.length > 0 && part("Effects", effects(call.effects)),
-      (call.arguments.length > 0 || call.remarks.length > 0) && part("Arguments",
-        call.remarks.map((remark) => h("p.caution", remark)),
-        h("dl.arguments", call.arguments.map(([name, text]) => [h("dt", h("code", name)), h("dd", code(text))]))),
+      (call.arguments.length > 0 || call.remarks.length > 0) && part("Arguments", wholeArguments(call)),
+      call.reason && part("Reason", h("p.prose", call.reason)),
+      [...new Map(call.advice).keys()].map((label) => part(label[0].toUpperCase() + label.slice(1),
+        call.advice.filter(([each]) => each === label).map(([, text]) => h("p", prose(text))))),
       call.result && part("Result", code(call.result)),
       call.data && part("Data", code(call.data)),
       call.linked.length > 0 && part("Linked records", h("ul", call.linked.map((other) => h("li", callLink(other.id, other.tool), " ", time(other.time))))),
@@ -47,10 +50,13 @@ function draw(call, id) {
 }
 
 export function call({ id, signal }) {
-  const box = h("div.stack", h("h1", "Call")), problem = h("p");
+  const box = h("div.stack", h("h1", "Call")), problem = h("p.problem");
   repeat(signal, 3000, problem, async () => {
     const found = await api(`calls/${id}`);
     redraw(box, found, () => draw(found, id));
-  }).then(() => fill(box, h("h1", "Call"), empty("This call cannot be shown.", problem.textContent)));
-  return box;
+  }).then(() => {
+    fill(box, h("h1", "Call"), empty("This call cannot be shown.", problem.textContent));
+    problem.remove();
+  });
+  return [box, problem];
 }

@@ -20,7 +20,7 @@ export function calls(query, signal, onFound) {
   const table = h("table.calls", { hidden: true }, h("thead", h("tr", HEADERS.map((name) => h("th", { scope: "col" }, name)))), body);
   const live = h("input", { type: "checkbox", checked: true });
   const ask = (more) => api(`calls?${new URLSearchParams({ ...Object.fromEntries(query), ...more })}`);
-  let wanted = PAGE, last, before, reached;
+  let wanted = PAGE, rounds = 0, last, before, reached;
 
   function remove(id) {
     rows.get(id)?.element.remove();
@@ -72,14 +72,13 @@ export function calls(query, signal, onFound) {
     });
   }
 
-  let lookedAt = 0;
   draw();
   repeat(signal, 1000, problem, async () => {
     if (isSearching()) await older();
-    else if (live.checked && Date.now() - lookedAt > 1000) (await newer(), (lookedAt = Date.now()));
+    else if (live.checked && ++rounds % 10 === 0) await newer();
     draw();
     if (rows.size || !isSearching()) onFound();
-    return isSearching() ? 0 : 100;
+    return isSearching() ? 0 : 100; // Short, so that "Show older" is followed at once.
   }).then(() => fill(foot));
   return h("section", { "aria-label": "Calls" },
     h("div.heading", h("h2", "Calls"), h("label.check", live, " Live")), problem, table, foot);

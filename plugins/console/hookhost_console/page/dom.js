@@ -1,7 +1,10 @@
 // Builds elements. No string is ever parsed as markup, and the page's policy forbids that.
 
 // Characters that draw nothing, or that change how their neighbours are drawn.
-const UNSEEN = /((?![\n\t ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800])/u;
+const UNSEEN = /(?![\n\t ])[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800]/u;
+// A Cyrillic or Greek letter beside a Latin one, for which it can pass. The `n` of `\n` is none.
+const LOOKALIKE = /[\p{sc=Cyrillic}\p{sc=Greek}](?:(?=[A-Za-z])|(?<=(?<!\\)[A-Za-z].))/u;
+const SPELT = new RegExp(`((?:${UNSEEN.source}|${LOOKALIKE.source})+)`, "u");
 const SHAPES = new Set(["svg", "rect", "title"]);
 
 function spelt(character) {
@@ -13,7 +16,7 @@ function nodes(children) {
   return children.flat(Infinity).flatMap((child) => {
     if (child instanceof Node) return [child];
     if (!child && child !== 0) return [];
-    return String(child).split(UNSEEN).map((part, n) => (n % 2 ? h("mark", spelt(part)) : part));
+    return String(child).split(SPELT).map((part, n) => (n % 2 ? h("mark", [...part].map(spelt).join("")) : part));
   });
 }
 
@@ -49,12 +52,18 @@ export function redraw(element, data, draw) {
 }
 
 /** A chart of the report, which comes as `[tag, attributes, children]`. */
-export const tree = (node) => (typeof node === "string" ? node : h(node[0], node[1], node[2].map(tree)));
+export function tree(node) {
+  if (typeof node === "string") return node;
+  const [name, attributes, children] = node;
+  return name === "time" ? time(attributes.datetime) : h(name, attributes, children.map(tree));
+}
 
 export const count = (n, noun) => `${n.toLocaleString("en")} ${noun}${n === 1 ? "" : "s"}`;
 export const short = (id) => (/^[0-9a-f-]{32,}$/.test(id) ? id.slice(-8) : id);
 export const empty = (title, ...more) => h("div.empty", h("p.big", title), h("p.note", more));
 export const part = (title, ...content) => h("div.part", h("h3", title), content);
+export const prose = (text) => text.split("`").map((piece, n) => (n % 2 ? h("code", piece) : piece));
+export const facts = (all) => h("dl.facts", Object.entries(all).map(([name, value]) => value && h("div", h("dt", name), h("dd", value))));
 export const announce = (text) => fill(document.getElementById("news"), text);
 
 export function time(stamp) {
@@ -72,16 +81,25 @@ export function span(seconds) {
 }
 
 // How the server says that it left something out, or spelt out a character.
-const LEFT_OUT = /(\\\[[\w ]+\]|\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8}))/;
+const LEFT_OUT = /(\\\[[\w ]+\]|\[redacted\]|\[withheld[\w :]*\]|\\(?:x[0-9a-f]{2}|u[0-9a-f]{4}|U[0-9a-f]{8}))/;
 export const isCut = (line) => /\\\[(\d+ (characters|lines) cut|and \d+ more)\]/.test(line);
+export const isRedacted = (line) => /\[(redacted\]|withheld)|^\w+ \(redacted\)$/.test(line);
 export const marked = (text) => text.split(LEFT_OUT).map((piece, n) => (n % 2 ? h("mark", piece) : piece));
-export const code = (text) => h("pre.code", marked(text));
+export const code = (text) => h("pre.code.lines", text.split(/(?<=\n)/).map((line) => h("span", marked(line))));
 
+export const wholeArguments = ({ remarks, arguments: pairs }) => [
+  remarks.map((remark) => h("p.caution", remark)),
+  h("dl.arguments", pairs.map(([name, text]) => [h("dt", h("code", name)), h("dd", code(text))])),
+];
+
+/** The target `?` is one that cannot be known. Those share the first row. */
 export function effects(lines) {
-  return h("ul.effects", lines.map((line) => {
-    const [, kind, target] = /^(send|delete|write|run|read) (.*)$/s.exec(line) ?? [, "", line];
-    return h("li", kind && h(`span.kind.${kind}`, kind), " ", h("code", marked(target)));
-  }));
+  const all = lines.map((line) => /^(send|delete|write|run|read) (.*)$/s.exec(line)?.slice(1) ?? ["", line]);
+  const isUnknown = ([kind, target]) => kind && target === "?", unknown = all.filter(isUnknown);
+  const label = ([kind]) => kind && h(`span.kind.${kind}`, kind);
+  return h("ul.effects",
+    unknown.length > 0 && h("li.unknown", unknown.map(label), h("strong", "anything: it cannot be known before it runs")),
+    all.filter((each) => !isUnknown(each)).map((each) => h("li", label(each), " ", h("code", marked(each[1])))));
 }
 
 export const outcome = (name) => (name ? h(`span.outcome.${name.replace(/\W/g, "")}`, name) : h("span.note", "record"));

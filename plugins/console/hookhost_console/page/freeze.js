@@ -20,10 +20,10 @@ function askToLift({ id, scope }, refresh) {
   dialog.showModal();
 }
 
-function form(refresh, inForce) {
+function form(query, refresh, inForce) {
   const problem = h("p.problem", { role: "alert" }), warnings = h("div", { role: "status" });
-  const button = h("button.danger.solid", "Freeze all calls");
-  const text = (name, label, placeholder, maxlength) => field(label, h("input", { name, placeholder, maxlength, autocomplete: "off", autocapitalize: "off" }));
+  const button = h("button.danger.solid");
+  const text = (name, label, placeholder, maxlength) => field(label, h("input", { name, placeholder, maxlength, value: name === "actor" && query.get(name), autocomplete: "off", autocapitalize: "off" }));
   const given = () => Object.fromEntries([...new FormData(element)].map(([k, v]) => [k, v.trim() || null]));
   const input = () => fill(button, given().actor || given().tool ? "Freeze these calls" : "Freeze all calls");
   const submit = acting(problem, async () => {
@@ -37,11 +37,12 @@ function form(refresh, inForce) {
   const element = h("form.fields", { submit, input },
     text("actor", "Actor", "Everybody", 256), text("tool", "Tool or glob", "Every tool", 256),
     text("reason", "Reason", "For the agent", 1000), h("div.buttons", button));
+  input();
   return h("section", h("h2", "Stop calls now"),
     h("p.note", "It holds from the next call, on every server of this store. Calls that are running go on."), element, problem, warnings);
 }
 
-export function freeze({ state, watch, refresh }) {
+export function freeze({ query, state, watch, refresh }) {
   const list = h("div");
   const row = (each) => h("li",
     h("div",
@@ -55,5 +56,5 @@ export function freeze({ state, watch, refresh }) {
     return empty(state.reads_all || state.may_freeze ? "Nothing is frozen." : "None of your calls are frozen.");
   }));
   const closed = h("p.note", "Your groups may not freeze or lift. [console] freezers says who may.");
-  return [h("h1", "Freeze"), state.freezes && (state.may_freeze ? form(refresh, () => state.freezes ?? []) : closed), list];
+  return [h("h1", "Freeze"), state.freezes && (state.may_freeze ? form(query, refresh, () => state.freezes ?? []) : closed), list];
 }

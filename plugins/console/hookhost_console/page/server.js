@@ -1,6 +1,6 @@
 // Requests to the API, and the loops that keep a screen up to date.
 import { request } from "./auth/session.js";
-import { fill } from "./dom.js";
+import { fill, prose } from "./dom.js";
 
 const PATIENCE = 20000;
 
@@ -16,7 +16,13 @@ export async function fetched(path, body) {
   throw Object.assign(new Error(message), { status: response.status });
 }
 
-export const api = async (path, body) => (await fetched(path, body)).json();
+export async function api(path, body) {
+  // A connection may break after the headers, and a proxy may answer with a page of its own.
+  return (await fetched(path, body)).json().catch(() => {
+    throw new Error(`The server's answer could not be read.${body ? " This may not have happened." : ""}`);
+  });
+}
+
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
 /** Runs `round` until `signal` is aborted. It may return a shorter pause; errors go to `problem`. */
@@ -27,9 +33,9 @@ export async function repeat(signal, pause, problem, round) {
       if (!document.hidden) wanted = await round();
       fill(problem);
     } catch (error) {
-      // The banner at the top speaks of a server or store that is away.
-      if ([400, 403, 404].includes(error.status)) return fill(problem, error.message);
       if (error.name !== "Error") throw error;
+      fill(problem, prose(error.message));
+      if ([400, 403, 404].includes(error.status)) return;
     }
     await sleep(wanted ?? pause);
   }
@@ -46,7 +52,7 @@ export function acting(problem, action) {
     try {
       await action(event);
     } catch (error) {
-      fill(problem, error.message);
+      fill(problem, prose(error.message));
     } finally {
       isBusy = false;
     }

@@ -1,6 +1,6 @@
 // The requests that wait. New ones go to the end, and none leaves while somebody may be aiming.
 import { Card } from "./card.js";
-import { count, empty, h, marked, redraw, sessionLink, time } from "./dom.js";
+import { callLink, count, empty, h, marked, redraw, sessionLink, time } from "./dom.js";
 import { acting, api, repeat } from "./server.js";
 
 const AT_ONCE = 20;
@@ -40,7 +40,7 @@ export function waiting({ id, signal, state, watch, refresh }) {
 
   async function add(key) {
     try {
-      const card = new Card(await api(`approvals/${key}`), refresh);
+      const card = new Card(await api(`approvals/${key}`), refresh, state.may_freeze);
       cards.set(key, card);
       list.append(card.element);
       card.tick(state.now);
@@ -64,7 +64,7 @@ export function waiting({ id, signal, state, watch, refresh }) {
       for (const key of id ? [id] : state.waiting) {
         if (!cards.has(key) && !missing && !signal.aborted && open().length < room) await add(key);
       }
-      redraw(problem, missing, () => missing && empty("This request is not here.", missing));
+      redraw(problem, missing, () => missing && empty("This request is not here.", missing, " ", callLink(id, "Look for its call in the log")));
     } catch (error) {
       redraw(problem, error.message, () => h("p.problem", error.message));
     } finally {

@@ -132,7 +132,7 @@ async def test_two_people_decide_an_agents_calls(postgres, config, tmp_path):
             await expect(third).to_contain_text(re.compile("Vetoed by bob.*did not count"))
             await ann.unroute("**/api/state")
 
-            await bob.get_by_role("link", name="Freeze").click()
+            await bob.get_by_role("link", name="Freeze", exact=True).click()
             await bob.get_by_label("Tool or glob").fill("lo*")
             await button(bob, "Freeze these calls").dblclick()
             await ann.get_by_role("link", name="Activity").click()

@@ -25,6 +25,11 @@ class Transaction:
         self._after: list[Callable[[], object]] = []
         self._last: list[Callable[[Transaction], object]] = []
 
+    @property
+    def writing(self) -> bool:
+        """Whether this is a write, which holds the store's lock and may yet be undone."""
+        return self._writing
+
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         """Run a statement. Its failure may only be raised by a later one, or by the commit."""
         self._connection.execute(sql, params)

@@ -7,12 +7,12 @@ from typing import Any
 
 import attrs
 
-from hookhost import Call, HookhostError, Transaction, new_id, printable
+from hookhost import Call, HookhostError, Host, Transaction, new_id, printable
 from hookhost_audit import Audit
 
 from . import _queue, _remember
 from ._people import is_requester
-from ._proof import WITHDRAWN, Proofs, Proven, about, salted, seal, seconds_of
+from ._proof import USED, WITHDRAWN, Proofs, Proven, about, salted, seal, seconds_of
 from ._queue import Row
 from ._remember import Grant, Remembered
 from ._request import Request, summary
@@ -35,9 +35,9 @@ class Wanted:
 
 
 class Book:
-    def __init__(self, settings: Settings, audit: Audit | None) -> None:
+    def __init__(self, host: Host, settings: Settings, audit: Audit | None) -> None:
         self.audit, self._settings = audit, settings
-        self._proofs = Proofs(audit) if audit else None
+        self._proofs = Proofs(host, audit) if audit else None
 
     def _check(self, transaction: Transaction, row: Row, *, quickly: bool = False) -> Proven | None:
         if self._proofs:
@@ -142,21 +142,25 @@ class Book:
             return "its requester approved it"
         if not self.fits(transaction, proven, wanted):
             return _OTHER_WORDS
-        return None if self._is_unused(transaction, proven, reading=True) else "it was used before"
+        return None if self._is_unused(transaction, proven) else "it was used before"
 
-    def use(self, transaction: Transaction, noted: Mapping[str, Any]) -> bool:
+    def use(self, transaction: Transaction, call: Call, noted: Mapping[str, Any]) -> bool:
         """Spend the approval that a call's note names, in the commit that signs that note."""
-        proven = self.get(transaction, noted["request"])
-        return (
-            proven is not None
+        proven = self.get(transaction, request_id := noted["request"])
+        if not (
+            proven
             and summary(proven.request) == noted
-            and self._is_unused(transaction, proven, reading=False)
-            and self.spend(transaction, noted["request"], "approved")
-        )
+            and self._is_unused(transaction, proven)
+            and self.spend(transaction, request_id, "approved")
+        ):
+            return False
+        if self.audit:
+            data = {"request": request_id} | about(proven.request)
+            self.audit.append(transaction, USED, data, call=call)
+        return True
 
-    def _is_unused(self, transaction: Transaction, proven: Proven, *, reading: bool) -> bool:
-        proofs, decision = self._proofs, proven.decision
-        return not proofs or bool(decision and proofs.is_unused(transaction, decision, reading))
+    def _is_unused(self, transaction: Transaction, proven: Proven) -> bool:
+        return not self._proofs or self._proofs.is_unused(transaction, proven)
 
     def spend(self, transaction: Transaction, request_id: str, state: str) -> bool:
         return _queue.spend(transaction, request_id, state, self._settings.expires)
@@ -177,13 +181,10 @@ class Book:
         return [] if needed else used
 
     def all_stand(self, transaction: Transaction, note: Mapping[str, Any]) -> bool:
-        for each in (note, *note.get("also", ())):
-            grant = _remember.get(transaction, each["request"])
-            if not (grant and self._is_granted(transaction, grant, reading=False)):
-                return False
-        return True
+        """Whether none has been withdrawn since `covering` proved it, a moment ago."""
+        return all(_remember.get(transaction, e["request"]) for e in (note, *note.get("also", ())))
 
-    def _is_granted(self, transaction: Transaction, grant: Grant, *, reading: bool = True) -> bool:
+    def _is_granted(self, transaction: Transaction, grant: Grant) -> bool:
         if not (proofs := self._proofs):
             return True
         shown = grant.shown
@@ -197,7 +198,7 @@ class Book:
             and data["request"] == shown.id
             and all(data[name] == getattr(shown, name) for name in named)
             and shown.deadline <= _queue.stamp(seconds_of(decision) + lasting["seconds"] + 1)
-            and proofs.is_not_withdrawn(transaction, decision, reading)
+            and proofs.is_not_withdrawn(transaction, decision)
         )
 
     def withdraw(self, transaction: Transaction, request_id: str, by: str, channel: str) -> bool:

@@ -42,7 +42,7 @@ class Approval:
     def __init__(self, settings: Settings, host: Host) -> None:
         self._settings, self._host = settings, host
         self._external: dict[str, _External] = {}
-        self._last_book = Book(settings, None)
+        self._last_book = Book(host, settings, None)
         self._notifier: Notifier | None = None
         if settings.remember:  # With no effects, a yes to one file would cover the whole tool.
             host.enable("effects")
@@ -51,7 +51,7 @@ class Approval:
     def _book(self) -> Book:
         """The audit plugin is made after this one, and a reload may replace it."""
         if (audit := self._host.plugins.get("audit")) is not (book := self._last_book).audit:
-            self._last_book = book = Book(self._settings, audit)
+            self._last_book = book = Book(self._host, self._settings, audit)
         return book
 
     async def waiting(self) -> list[Request]:
@@ -274,7 +274,7 @@ class Approval:
         book = self._book
 
         def spend(transaction: Transaction) -> None:
-            if not book.use(transaction, noted):
+            if not book.use(transaction, call, noted):
                 raise _words.gone(noted["request"])
             transaction.durable()  # A power cut must not bring a used approval back.
 

@@ -9,21 +9,22 @@ own. It may be decided, and then counts only for a call that would be shown in t
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
 
 import attrs
 
-from hookhost import Call, Transaction
-from hookhost_audit import Audit
+from hookhost import Call, Host, Transaction
+from hookhost_audit import Audit, Watch
 
 from ._queue import Row
 from ._request import Request, summary
 
 Record = dict[str, Any]
-REQUESTED, WITHDRAWN = "approval.requested", "approval.withdrawn"
+REQUESTED, USED, WITHDRAWN = "approval.requested", "approval.used", "approval.withdrawn"
 _DECISIONS = ("approval.approved", "approval.vetoed")
+_ENDINGS = (USED, WITHDRAWN, *_DECISIONS)
 _SHOWN = ("id", "kind", "actor", "account", "tool", "arguments", "reasons", "effects", "details")
 _RULES = ("approvers", "self_approval", "offer")
 _MAX_CACHED = 4096
@@ -64,10 +65,11 @@ class Proven:
 
 
 class Proofs:
-    def __init__(self, audit: Audit) -> None:
+    def __init__(self, host: Host, audit: Audit) -> None:
         self.audit = audit
+        self._endings = Watch(host, _ENDINGS, lambda r: [(r["type"], r["data"].get("request"))])
         self._opened: dict[str, Record] = {}
-        self._clear_until: dict[tuple[str, str], int] = {}
+        self._unused_until: dict[str, int] = {}
 
     def record_request(self, transaction: Transaction, row: Row, call: Call) -> None:
         data = {"request": row.request.id} | about(row.request) | seal(row)
@@ -134,49 +136,35 @@ class Proofs:
             yield from page
             after = page[-1]["position"]
 
-    def is_unused(self, transaction: Transaction, decision: Record, reading: bool) -> bool:
+    def is_unused(self, transaction: Transaction, proven: Proven) -> bool:
         """Whether no call has run on this approval, and nobody has taken it back."""
-        request = decision["data"]["request"]
-
-        def ends_it(record: Record) -> bool:
-            if record["type"] in (WITHDRAWN, *_DECISIONS):
-                return bool(record["data"].get("request") == request)
-            note = record.get("notes", {}).get("approval")
-            ran = (
-                record["type"] == "intent"
-                or record.get("ran")
-                or record.get("outcome") == "allowed"
-            )
-            used = isinstance(note, dict) and note.get("request") == request
-            return bool(ran and used and note.get("state") != "remembered")
-
-        return self._nothing_since(transaction, decision, request, ends_it, reading)
-
-    def is_not_withdrawn(self, transaction: Transaction, decision: Record, reading: bool) -> bool:
-        def ends_it(record: Record) -> bool:
-            request = decision["data"]["request"]
-            return bool(record["type"] == WITHDRAWN and record["data"].get("request") == request)
-
-        return self._nothing_since(transaction, decision, WITHDRAWN, ends_it, reading)
-
-    def _nothing_since(
-        self,
-        transaction: Transaction,
-        decision: Record,
-        mention: str,
-        ends_it: Callable[[Record], bool],
-        reading: bool,
-    ) -> bool:
-        """It goes on from where the last read ended, which keeps a write short. What a write
-        sees may yet be undone, so that moves the place no further."""
-        key = decision["id"], mention
-        start = self._clear_until.get(key, decision["position"] + 1)
-        found, size = self.audit.signed_since(transaction, start, mention)
-        if any(map(ends_it, found)):
+        if not (decision := proven.decision):
             return False
-        if reading:
-            _remember(self._clear_until, key, size)
-        return True
+        request, start = proven.request.id, decision["position"] + 1
+        if proven.opened:
+            ended = self._endings.since(transaction, start)
+            return all(ended.get((kind, request), -1) < start for kind in _ENDINGS)
+        # The first release left no record of a use but the call's own, so every call is read.
+        found, size = self.audit.signed_since(
+            transaction, self._unused_until.get(decision["id"], start), request
+        )
+        is_unused = not any(_ends(record, request) for record in found)
+        if is_unused and not transaction.writing:  # It keeps the write that follows short.
+            _remember(self._unused_until, decision["id"], size)
+        return is_unused
+
+    def is_not_withdrawn(self, transaction: Transaction, decision: Record) -> bool:
+        ended = self._endings.since(transaction, decision["position"] + 1)
+        return (WITHDRAWN, decision["data"]["request"]) not in ended
+
+
+def _ends(record: Record, request: str) -> bool:
+    if record["type"] in _ENDINGS:
+        return bool(record["data"].get("request") == request)
+    note = record.get("notes", {}).get("approval")
+    ran = record["type"] == "intent" or record.get("ran") or record.get("outcome") == "allowed"
+    used = isinstance(note, dict) and note.get("request") == request
+    return bool(ran and used and note.get("state") != "remembered")
 
 
 def _binds(data: dict[str, Any], sealed: dict[str, Any]) -> bool:

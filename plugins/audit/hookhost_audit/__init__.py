@@ -4,5 +4,6 @@ from ._account import terminal_account
 from ._mentions import Mentions
 from ._plugin import Audit
 from ._read import Proof, RecordedCall
+from ._watch import Watch
 
-__all__ = ["Audit", "Mentions", "Proof", "RecordedCall", "terminal_account"]
+__all__ = ["Audit", "Mentions", "Proof", "RecordedCall", "Watch", "terminal_account"]

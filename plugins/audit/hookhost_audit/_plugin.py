@@ -23,6 +23,8 @@ from . import _proven, _read
 from ._account import terminal_account
 from ._canonical import canonical
 from ._draft import Draft, Entry, Settings, os_user
+from ._index import Index
+from ._indexer import Indexer
 from ._keys import GivenKeys, OwnKeys
 from ._log import HEAD, NOT_A_CALL, OWN_TYPES, SCHEMA, Log
 from ._marks import Marks
@@ -64,6 +66,8 @@ class Audit:
             keys = OwnKeys(host.data_dir / "keys") if given is None else GivenKeys(given)
             beside = [settings.key_file.parent] if settings.key_file else []
             self._log = Log(keys, Marks(*beside, host.data_dir / "marks"))
+        self._index = Index(self._log)
+        self._indexer = Indexer(host, self._index, self._append_own)
         # A freeze must hold on every process of a store, also on one made from a list.
         if (host.dev or not host.store.in_memory) and "freeze" not in host.settings.disable:
             host.enable("freeze")
@@ -145,10 +149,12 @@ class Audit:
     ) -> tuple[list[dict[str, Any]], int]:
         """Every record from `position` on whose JSON has the text `mention`, and the log's size.
 
-        It proves that none is missing by hashing all records from there, so go on from that size
-        next time. Raises `HookhostError` if they do not fit the signed head.
+        It proves that none is missing by hashing all records from there, and raises `HookhostError`
+        if they do not fit the signed head. For records that are not calls, `Watch` is far quicker.
         """
-        return _proven.signed_since(transaction, self._log, position, mention)
+        head = _proven.head_of(transaction, self._log)
+        found = _proven.select(transaction, head, position, head.size, lambda text: mention in text)
+        return [_read.parse(*each) for each in found], head.size
 
     async def calls(self) -> AsyncIterator[_read.RecordedCall]:
         """Every recorded call, newest first, read a page at a time."""
@@ -177,9 +183,14 @@ class Audit:
         return who | {"call": call.id} if call else who
 
     def _write(self, entry: Entry, durable: bool, transaction: Transaction) -> None:
+        self._indexer.save(transaction)
         self._log.append(transaction, *entry)
         if durable or self._settings.sync_all:
             transaction.durable()
+
+    def _append_own(self, transaction: Transaction, type: str, data: Mapping[str, Any]) -> None:
+        record = {**self._who("host"), "type": type, "id": new_id(), "data": data}
+        self._log.append(transaction, record)
 
     def _outcome_writer(self, entry: Entry) -> Callable[[Transaction], None]:
         tried = False
@@ -212,6 +223,7 @@ class Audit:
         self, call: Call, outcome: Outcome
     ) -> Callable[[Transaction], None] | None:
         draft = self._drafts.pop(call, None) or self._draft(call)
+        self._indexer.count_call()
         if outcome.status == "allowed":
             return None
         try:
@@ -228,6 +240,10 @@ class Audit:
     @hookimpl
     async def before_reload(self, edit: Mapping[str, Any]) -> Callable[[Transaction], object]:
         return lambda transaction: self.append(transaction, "config.reloaded", edit)
+
+    @hookimpl
+    async def stop(self) -> None:
+        self._indexer.stop()
 
     @hookimpl
     async def check_ready(self) -> None:

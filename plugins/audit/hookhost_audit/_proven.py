@@ -1,8 +1,8 @@
 """Reads records so that somebody who can edit the store, but lacks the key, cannot mislead us."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from hookhost import Transaction
 
@@ -36,35 +36,46 @@ def _hashes(transaction: Transaction, positions: list[int]) -> dict[int, bytes]:
     return {row[0]: row[1] for row in transaction.query(sql, positions) if type(row[1]) is bytes}
 
 
-def signed_since(
-    transaction: Transaction, log: Log, start: int, mention: str
-) -> tuple[list[_read.Record], int]:
-    """The indexes are not signed, so only hashing every record shows that none is hidden."""
-    head = transaction.query(HEAD)
-    log.signer_of(head)
-    end, signed_peaks, _ = head[0]
-    size, peaks, found = start, _peaks_at(transaction, start), []
+class Head(NamedTuple):
+    size: int
+    peaks: bytes
+
+
+def head_of(transaction: Transaction, log: Log) -> Head:
+    """Raises `Tampered` unless our key signed it."""
+    rows = transaction.query(HEAD)
+    log.signer_of(rows)
+    return Head(*rows[0][:2])
+
+
+def select(
+    transaction: Transaction, head: Head, start: int, end: int, wanted: Callable[[str], bool]
+) -> list[tuple[int, str]]:
+    """The wanted texts from `start` to `end`, with their positions. It hashes all of the others
+    too, to show that none is hidden, and raises `Tampered` if they do not fit the head."""
+    if start >= end:  # A reader may have an older snapshot than the one that led to `start`.
+        return []
+    before, after = list(_tree.subtrees(0, start)), list(_tree.subtrees(end, head.size))
+    # As stored. They need no check of their own, since wrong ones lead to another head.
+    stored = _hashes(transaction, [first + count - 1 for first, count in before + after])
+
+    def top(first: int, count: int) -> bytes:
+        at = (count.bit_length() - 1) * _tree.HASH_SIZE
+        return stored.get(first + count - 1, b"")[at:][: _tree.HASH_SIZE].ljust(_tree.HASH_SIZE)
+
+    size, peaks, found = start, b"".join(top(*subtree) for subtree in before), []
     for text in _texts(transaction, start, end):
-        if mention in text:
-            found.append(_read.parse(size, text))
+        if wanted(text):
+            found.append((size, text))
         size, peaks = size + 1, _tree.append(peaks, size, text.encode(errors="replace"))[0]
-    if (size, peaks) != (end, signed_peaks):
+    for first, count in after:
+        peaks = _tree.append_subtree(peaks, first, count, top(first, count))
+    if (size, peaks) != (end, head.peaks):
         raise Tampered("The audit log does not fit its signed head. Run `hookhost verify`.")
-    return found, end
+    return found
 
 
-def _peaks_at(transaction: Transaction, size: int) -> bytes:
-    """As stored. They need no check of their own, since wrong ones lead to another head."""
-    levels = [level for level in reversed(range(size.bit_length())) if size >> level & 1]
-    lasts = [(size >> level << level) - 1 for level in levels]
-    stored, width = _hashes(transaction, lasts), _tree.HASH_SIZE
-    return b"".join(
-        stored.get(last, b"")[level * width :][:width].ljust(width)
-        for level, last in zip(levels, lasts, strict=True)
-    )
-
-
-def _texts(transaction: Transaction, start: int, end: int) -> Iterator[Any]:
+def _texts(transaction: Transaction, start: int, end: int) -> Iterator[str]:
     sql = (
         f"SELECT position, {_read.SHORT_RECORD} FROM audit_log "
         "WHERE position >= ? AND position < ? ORDER BY position"

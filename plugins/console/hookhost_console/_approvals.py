@@ -72,7 +72,7 @@ async def one(visit: Visit) -> dict[str, Any]:
     linked, call = await visit.host.store.read(
         lambda t: (audit.records(t, call=request.id, limit=1), audit.records(t, id=request.id))
     )
-    first, last = [*linked, *call, {}][0], [{}, *call][-1]
+    first, last = next(iter(linked or call), {}), call[-1] if call else {}
     may_read = visit.rights.reads(request.actor) and request.state == "pending"
     return _shown(visit, request) | {
         "client": last.get("client"),

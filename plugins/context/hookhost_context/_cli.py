@@ -19,6 +19,7 @@ from . import _grants
 from ._aliases import aliases
 from ._grants import ConsentGrant
 from ._keeper import Keeper, everything_about, insist_unused
+from ._proof import Proofs
 
 _LEVELS = ("public", "internal", "identifies a person", "highly sensitive")
 _with_host = pass_host(only=["context"])
@@ -119,13 +120,17 @@ async def grant(
 @_with_host
 async def list_grants(host: Host, subject: str | None, as_json: bool) -> None:
     """List the grants, ended ones too."""
-    found = await host.store.read(
-        lambda transaction: [
-            _grants.to_json(one) | {"status": _grants.status(one, transaction.now)}
+
+    def read(transaction: Transaction) -> list[dict[str, Any]]:
+        edited = dict.fromkeys(Proofs(host).unproven(transaction), "unproven")
+        return [
+            _grants.to_json(one)
+            | {"status": edited.get(one.grant_id) or _grants.status(one, transaction.now)}
             for one in _grants.find(transaction)
             if subject in (None, one.subject_id)
         ]
-    )
+
+    found = await host.store.read(read)
     if as_json:
         echo_json(found)
     elif found:

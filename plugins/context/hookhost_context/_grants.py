@@ -1,9 +1,9 @@
 """Consent grants: what makes one valid, and how they are stored."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import UTC, date, datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -118,14 +118,37 @@ def to_json(grant: ConsentGrant) -> dict[str, Any]:
     } | {"operations": list(grant.operations)}
 
 
+class Row(NamedTuple):
+    """A grant as the store has it, which is not yet known to agree with the log."""
+
+    grant_id: str
+    subject_id: str
+    grantee_id: str
+    operations: str
+    purpose: str
+    classification_max: int
+    granted_at: float
+    expires_at: float
+    authorization_ref: str | None
+    revocation_status: str
+
+
+def row_of(fields: Mapping[str, Any]) -> Row:
+    stored = {name: fields[name].timestamp() for name in ("granted_at", "expires_at")}
+    stored["operations"] = ",".join(fields["operations"])
+    return Row(*(stored.get(name, fields[name]) for name in Row._fields))
+
+
+def rows(transaction: Transaction, where: str, *params: object) -> list[Row]:
+    sql = f"SELECT {', '.join(Row._fields)} FROM context_grants WHERE {where}"
+    return list(map(Row._make, transaction.query(sql, params)))
+
+
 def find(transaction: Transaction, **columns: str) -> list[ConsentGrant]:
     where = " AND ".join(f"{name} = ?" for name in columns) or "1 = 1"
-    names = list(attrs.fields_dict(ConsentGrant))
     grants = []
-    for row in transaction.query(
-        f"SELECT {', '.join(names)} FROM context_grants WHERE {where}", list(columns.values())
-    ):
-        fields = dict(zip(names, row, strict=True))
+    for row in rows(transaction, where, *columns.values()):
+        fields = row._asdict()
         fields["operations"] = fields["operations"].split(",")
         for name in ("granted_at", "expires_at"):
             fields[name] = datetime.fromtimestamp(fields[name], UTC)
@@ -136,8 +159,7 @@ def find(transaction: Transaction, **columns: str) -> list[ConsentGrant]:
 def insert(transaction: Transaction, grant: ConsentGrant) -> ConsentGrant:
     if grant.granted_at is None:
         grant = attrs.evolve(grant, granted_at=stamp(transaction.now))
-    row = [v.timestamp() if isinstance(v, datetime) else v for v in attrs.astuple(grant)]
-    row[3] = ",".join(grant.operations)
+    row = row_of(attrs.asdict(grant))
     transaction.execute("INSERT INTO context_grants VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
     return grant
 

@@ -6,7 +6,7 @@ import attrs
 
 from hookhost import HookhostError, Host, Transaction
 
-from . import _grants, _vault
+from . import _grants, _proof, _vault
 from ._envelope import bare, urn
 from ._grants import ConsentGrant
 
@@ -27,24 +27,30 @@ class Keeper:
     def grant(self, transaction: Transaction, grant: ConsentGrant) -> str:
         insist_unused(transaction, grant)
         stored = _grants.insert(transaction, grant)
-        return self._record(transaction, "consent.granted", **_grants.to_json(stored))
+        return self._record(transaction, _proof.GRANTED, **_grants.to_json(stored))
 
     def revoke(self, transaction: Transaction, grant_id: str) -> str:
         found = _grants.find(transaction, grant_id=grant_id) if grant_id.isprintable() else []
-        if not found or found[0].revocation_status == "revoked":
+        if not found or self._is_revoked(transaction, found[0]):
             cause = "is revoked already" if found else "does not exist"
             raise HookhostError(
                 f"The grant {grant_id[:80]!r} {cause}. See `hookhost consent list`."
             )
         _grants.revoke(transaction, grant_id)
         subject = found[0].subject_id
-        return self._record(transaction, "consent.revoked", grant_id=grant_id, subject_id=subject)
+        return self._record(transaction, _proof.REVOKED, grant_id=grant_id, subject_id=subject)
+
+    def _is_revoked(self, transaction: Transaction, grant: ConsentGrant) -> bool:
+        return grant.revocation_status == "revoked" and _proof.is_revoked(
+            self.host, transaction, grant.grant_id
+        )
 
     def erase(self, transaction: Transaction, subject: str) -> tuple[int, str]:
         """Also revokes the subject's grants, so that nothing new can be stored."""
         insist_known(transaction, subject)
-        for grant in _grants.find(transaction, subject_id=subject, revocation_status="active"):
-            self.revoke(transaction, grant.grant_id)
+        for grant in _grants.find(transaction, subject_id=subject):
+            if not self._is_revoked(transaction, grant):
+                self.revoke(transaction, grant.grant_id)
         count = _vault.shred(transaction, subject)
         if self.host.store.path:
             _vault.rewrite_keys(transaction)

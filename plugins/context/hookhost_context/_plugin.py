@@ -24,6 +24,7 @@ from hookhost import (
 from . import _envelope, _grants, _reviews, _vault
 from ._grants import ConsentGrant
 from ._keeper import Keeper
+from ._proof import Proofs
 from ._tools import TOOLS
 from ._visit import Visit
 
@@ -48,6 +49,7 @@ class Context:
     def __init__(self, host: Host) -> None:
         self._host, self._keeper = host, Keeper(host, "python", host.actor)
         self._declared: set[str] = set()
+        self._proofs = Proofs(host)
 
     def add_consent_grant(self, grant: ConsentGrant) -> None:
         """Store a grant and its receipt. It blocks, and works whether or not the host has started.
@@ -93,7 +95,7 @@ class Context:
         ]
 
     async def _run(self, arguments: dict[str, Any], call: Call) -> dict[str, Any]:
-        return await TOOLS[call.tool].run(Visit(self._host, call, arguments))
+        return await TOOLS[call.tool].run(Visit(self._host, call, arguments, self._proofs))
 
     @hookimpl
     async def check_call(self, call: Call) -> None:
@@ -108,13 +110,13 @@ class Context:
                 code="invalid_arguments",
             )
         if admit := TOOLS[call.tool].admit:
-            visit = Visit(self._host, call, call.arguments)
+            visit = Visit(self._host, call, call.arguments, self._proofs)
             await self._host.store.read(lambda transaction: admit(visit, transaction))
 
     @hookimpl
     async def confirm_call(self, call: Call, ask: Ask) -> None:
         if (call.provider, call.tool) == ("context", "review"):
-            await _reviews.confirm(Visit(self._host, call, call.arguments), ask)
+            await _reviews.confirm(Visit(self._host, call, call.arguments, self._proofs), ask)
 
     @hookimpl
     async def filter_result(self, call: Call, result: Result) -> Result | None:
@@ -126,7 +128,7 @@ class Context:
     ) -> Callable[[Transaction], None] | None:
         if call.provider != "context":
             return None
-        visit = Visit(self._host, call, call.arguments)
+        visit = Visit(self._host, call, call.arguments, self._proofs)
         if barrier := _BARRIERS.get(outcome.code or ""):
             return lambda t: visit.record(
                 t, "barrier.triggered", barrier=barrier, code=outcome.code
@@ -141,6 +143,9 @@ class Context:
             grants = _grants.find(transaction, revocation_status="active")
             return sum(_grants.status(grant, transaction.now) == "active" for grant in grants)
 
+        if ids := sorted(await self._host.store.read(self._proofs.unproven)):
+            said = f"Grants that disagree with the audit log are ignored: {', '.join(ids[:5])}."
+            return [Finding("problem", said, "Find out who can write to the store.")]
         if live := await self._host.store.read(count):
             return [Finding("ok", f"Live consent grants: {live}.")]
         message = "There is no live consent grant, so no fact can be stored or read."

@@ -10,6 +10,7 @@ from hookhost_approval import terminal_command
 
 from . import _grants, _vault
 from ._grants import TOP_LEVEL, ConsentGrant, stamp
+from ._proof import EDITED, Proofs
 
 _SUGGESTED_DAYS = 90
 
@@ -19,6 +20,7 @@ class Visit:
     host: Host
     call: Call
     arguments: Mapping[str, Any]
+    proofs: Proofs
 
     def grants(
         self,
@@ -34,6 +36,10 @@ class Visit:
         """
         held = _grants.find(transaction, subject_id=subject, grantee_id=self.call.actor)
         faults = [_faults(grant, operation, purpose, transaction.now) for grant in held]
+        for grant, wrong in zip(held, faults, strict=True):
+            row = _grants.row_of(attrs.asdict(grant))
+            if not wrong and not self.proofs.proven(transaction, [row]):
+                wrong.append(EDITED)
         if live := [grant for grant, wrong in zip(held, faults, strict=True) if not wrong]:
             return live
         # The same words whether or not the subject exists, or has grants for others.
@@ -83,27 +89,24 @@ class Visit:
         self, transaction: Transaction, among: Sequence[str] | None = None
     ) -> dict[str, int]:
         """The subjects that this call may query, each with the lower of request and grant."""
-        sql = (
-            "SELECT subject_id, classification_max FROM context_grants WHERE grantee_id = ? "
-            "AND purpose = ? AND revocation_status = 'active' AND granted_at <= ? "
-            "AND expires_at > ? AND operations LIKE '%query%'"
-        )
-        params = [self.call.actor, self.arguments["purpose"], transaction.now, transaction.now]
-        column = "subject_id"
         if self.host.dev:
             sql = f"SELECT subject, {TOP_LEVEL} FROM context_subjects WHERE facts > 0"
-            params, column = [], "subject"
-        if among is None:
-            rows = transaction.query(sql, params)
+            levels = [row for row in transaction.query(sql) if among is None or row[0] in among]
         else:
-            rows = [
-                row
-                for marks, some in _vault.chunks(among)
-                for row in transaction.query(f"{sql} AND {column} IN ({marks})", [*params, *some])
-            ]
+            where = (
+                "grantee_id = ? AND purpose = ? AND revocation_status = 'active' "
+                "AND granted_at <= ? AND expires_at > ? AND operations LIKE '%query%'"
+            )
+            params = self.call.actor, self.arguments["purpose"], transaction.now, transaction.now
+            rows = _grants.rows(transaction, where, *params) if among is None else []
+            for marks, some in _vault.chunks(among or ()):
+                named = f"{where} AND subject_id IN ({marks})"
+                rows += _grants.rows(transaction, named, *params, *some)
+            proven = self.proofs.proven(transaction, rows)
+            levels = [(row.subject_id, row.classification_max) for row in proven]
         # Sorted, so that the highest of a subject's grants comes last.
         return {
-            name: min(level, self.arguments["classification_max"]) for name, level in sorted(rows)
+            name: min(level, self.arguments["classification_max"]) for name, level in sorted(levels)
         }
 
     def advice(

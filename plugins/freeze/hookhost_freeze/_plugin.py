@@ -16,6 +16,7 @@ from hookhost import (
     Finding,
     HookhostError,
     Host,
+    StoreError,
     Transaction,
     check_after_wait,
     hookimpl,
@@ -87,15 +88,24 @@ class Freezes:
                 audit.append(transaction, SET, to_data(freeze), actor=by)
             return freeze
 
-        freeze_id, store = new_id(), self._host.store
+        freeze_id, store, unsigned = new_id(), self._host.store, None
         if audit := self._host.plugins.get("audit"):
             try:
                 return await store.write(functools.partial(write, audit))
             except Denied:
                 raise
             except HookhostError as error:
-                _log.warning("The freeze cannot be put on record from here. %s", error)
-        return await store.write(functools.partial(write, None))
+                unsigned = error
+        try:
+            made = await store.write(functools.partial(write, None))
+        except StoreError as error:
+            raise StoreError(
+                f"The freeze was not made. {error} While no server can write to the store, no call "
+                "runs. Freeze again, or stop the servers, before it is back."
+            ) from None
+        if unsigned:
+            _log.warning("The freeze holds, but cannot be put on record from here. %s", unsigned)
+        return made
 
     async def lift(self, id: str, *, by: str, channel: str = "python") -> Freeze:
         """End one freeze for the person `by`, whom the caller vouches for. It needs the log's key.

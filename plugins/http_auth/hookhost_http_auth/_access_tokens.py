@@ -35,10 +35,13 @@ class AccessTokens:
 
         return [Route(_METADATA + path, answer) for path in {"", urlsplit(self._resource).path}]
 
+    def requires_groups(self, limiting: Collection[str]) -> bool:
+        given = self._settings.require_groups
+        return bool(limiting) if given is None else given
+
     async def holder(self, token: str, limiting: Collection[str]) -> Caller:
         """`limiting` has the groups whose members some rule treats worse. Raises `Denied`."""
-        settings = self._settings
-        required = bool(limiting) if settings.require_groups is None else settings.require_groups
+        settings, required = self._settings, self.requires_groups(limiting)
         try:
             claims = await self.issuer.verify(token, settings.audience or self._resource)
             actor = actor_of(claims, settings)

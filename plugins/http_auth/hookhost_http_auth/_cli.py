@@ -39,7 +39,7 @@ def _perform(
         audit = host.plugins["audit"]
 
         def write(transaction: Transaction) -> Any:
-            if not (needs_key or _records.may_sign(transaction, host, audit)):
+            if not (needs_key or audit.may_begin(transaction)):
                 raise HookhostError("This store's audit log has not begun.")
             return act(transaction, audit)
 

@@ -25,7 +25,7 @@ _FETCH_TIMEOUT = 4
 # Seconds: the least between fetches, the age at which keys are fetched again, and are dropped.
 _COOLDOWN, _FRESH, _STALE = 5, 300, 3600
 _CLOCK_SKEW = 30
-_QUIET = 600
+_QUIET, _MAX_DETAILS = 600, 3
 _MISDIRECTED = "The token is for another audience or issuer."
 _INCOMPLETE = "The token is not valid yet, or lacks exp, iss or aud."
 
@@ -66,13 +66,16 @@ class Issuer:
         self._tried = self._fetched = -math.inf
         self._fetching: asyncio.Task[None] | None = None
         self._failing = False
-        self._logged: dict[str, float] = {}
+        self._logged: dict[str, tuple[float, set[str]]] = {}
 
     def log(self, rejected: Rejected) -> None:
-        """Each message at most once in ten minutes. No message has a caller's text in it."""
+        """A few different details of each message, at most once in ten minutes."""
         now, cause = time.monotonic(), str(rejected)
-        if now - self._logged.get(cause, -math.inf) >= _QUIET:
-            self._logged[cause] = now
+        since, details = self._logged.get(cause, (-math.inf, set()))
+        if now - since >= _QUIET:
+            self._logged[cause] = _, details = now, set()
+        if rejected.detail not in details and len(details) < _MAX_DETAILS:
+            details.add(rejected.detail)
             _log.warning("[%s] refused a token. %s %s", self._table, cause, rejected.detail)
 
     async def about(self) -> dict[str, Any]:

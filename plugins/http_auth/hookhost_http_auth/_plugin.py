@@ -5,6 +5,7 @@ import contextlib
 import functools
 import math
 import time
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from hookhost import Caller, Denied, Finding, HookhostError, Host, Transaction, hookimpl
@@ -69,9 +70,11 @@ class HttpAuth:
             raise Denied("This token is a person's, for /console. An agent must never hold it.")
         if self._jwts is None:
             return None
+        return await self._jwts.holder(token, self._limiting())
+
+    def _limiting(self) -> Collection[str]:
         # Another package's plugin of that name may lack the method.
-        limiting = getattr(self._host.plugins.get("policy"), "limiting_groups", tuple)
-        return await self._jwts.holder(token, limiting())
+        return getattr(self._host.plugins.get("policy"), "limiting_groups", tuple)()
 
     async def _prove(self, token: str, caller: Caller, revocations: "Revocations") -> None:
         key, now = _tokens.digest(token), time.monotonic()
@@ -113,7 +116,7 @@ class HttpAuth:
             return
 
         def write(transaction: Transaction) -> None:
-            if serving or _records.may_sign(transaction, host, audit):
+            if serving or audit.may_begin(transaction):
                 _records.catch_up(transaction, audit)
 
         with contextlib.suppress(HookhostError):
@@ -131,4 +134,9 @@ class HttpAuth:
     @hookimpl
     async def check_health(self) -> list[Finding]:
         _ = self._revocations
-        return [Finding("ok", "[host.http.oidc] is valid.")] if self._jwts else []
+        if not self._jwts:
+            return []
+        said = "[host.http.oidc] is valid."
+        if self._jwts.requires_groups(self._limiting()):
+            said += " A token with no groups claim gets 401 (require_groups)."
+        return [Finding("ok", said)]

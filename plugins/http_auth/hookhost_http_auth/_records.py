@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hookhost import Host, Transaction
+from hookhost import Transaction
 
 from . import _tokens
 from ._tokens import Kind, Row
@@ -136,13 +136,6 @@ def catch_up(transaction: Transaction, audit: "Audit") -> None:
         except (ValueError, TypeError, OverflowError, OSError, RecursionError):
             # We write no such row, and it must not stand in the way of the others.
             transaction.execute("DELETE FROM hookhost_token_records WHERE token = ?", (token,))
-
-
-def may_sign(transaction: Transaction, host: Host, audit: "Audit") -> bool:
-    """A log that begins here gets a key made here, which a server elsewhere would then lack."""
-    is_own_store = host.store.path and host.store.path.is_relative_to(host.data_dir)
-    given = (host.read_settings(f"audit.{key}", str | None) for key in ("key", "key_file"))
-    return bool(is_own_store or any(given) or audit.records(transaction, limit=1))
 
 
 def forget_old_sessions(transaction: Transaction) -> None:

@@ -14,7 +14,7 @@ from hookhost import HookhostError, Host, hookimpl, serve_routes
 from hookhost_approval import Approval
 from hookhost_audit import Audit
 from hookhost_console._signin import Refused, Settings, SignIn
-from hookhost_http_auth import _oidc_client, _proof, _records, _tokens
+from hookhost_http_auth import _oidc_client, _records, _tokens
 from support import need
 from support.http import Poster, new_console_token, new_token, plain_client, serve, whoami
 from support.issuer import RESOURCE
@@ -232,7 +232,7 @@ async def test_editing_the_store_undoes_no_revocation(hiding, refusal):
 
 
 async def test_a_row_that_hides_from_a_revocation_does_not_escape_it(monkeypatch):
-    monkeypatch.setattr(_proof, "_WORTH_KEEPING", 3)
+    monkeypatch.setattr("hookhost_audit._index.STEP", 3)
     async with visiting(host := make_host()) as eve:
         bobs, hidden = await new_console_token(host, "bob"), await new_console_token(host, "eve")
         rename = "UPDATE hookhost_tokens SET actor = ? WHERE id = ?"
@@ -243,7 +243,7 @@ async def test_a_row_that_hides_from_a_revocation_does_not_escape_it(monkeypatch
         assert await eve.who(bearer=bobs) == ["bob"]
     async with visiting(host := make_host()) as eve:  # This one goes on from the signed search.
         assert "401" in await eve.who(bearer=hidden)
-        assert len(await records(host, "token.checked")) == 1
+        assert await records(host, "log.indexed")
         assert await eve.who(bearer=await new_console_token(host, "eve")) == ["eve"]
 
 

@@ -38,6 +38,37 @@ async def test_every_field_of_a_grant_must_match(memory, change, cause):
     assert await barriers(memory) == [3, 3]
 
 
+@pytest.mark.parametrize(
+    ("granted", "edit"),
+    [
+        ({"grantee_id": "intern"}, "grantee_id = 'mcp-user'"),
+        ({"purpose": "marketing"}, "purpose = 'support'"),
+        ({"operations": ["export"]}, "operations = 'ingest,query'"),
+        ({"expires_at": "2001-01-01"}, "expires_at = 4000000000"),
+        ({"classification_max": 0}, "classification_max = 3"),
+        ({}, "grant_id = 'another'"),
+    ],
+)
+async def test_a_grant_that_was_edited_in_the_store_is_none(stored, granted, edit):
+    stored.grant(**granted)
+    await stored.sql(f"UPDATE context_grants SET {edit}")
+    for answer in (await stored.ingest({"a": 1}), await stored.query()):
+        assert code(answer) == "consent_required"
+        assert "disagrees with the audit log" in answer["data"]["error_detail"]
+    assert any("disagree" in finding.message for _, finding in await stored.host.check_health())
+
+
+async def test_nor_can_an_edit_undo_a_revocation(stored):
+    grant = stored.grant()
+    assert code(await stored.ingest({"tea": "green"})) == "ok"
+    assert "green" in json.dumps(await stored.navigate("tea"))
+    stored.plugin.revoke_consent_grant(grant)
+    await stored.sql("UPDATE context_grants SET revocation_status = 'active'")
+    await stored.sql("UPDATE audit_log SET type = '' WHERE type = 'consent.revoked'")
+    assert code(await stored.query()) == "consent_required"
+    assert "green" not in json.dumps(await stored.navigate("tea"))
+
+
 async def test_a_blank_purpose_matches_nothing(memory):
     memory.grant()
     answer = await memory.query(purpose="")

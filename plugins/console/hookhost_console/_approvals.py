@@ -72,7 +72,8 @@ async def one(visit: Visit) -> dict[str, Any]:
     linked, call = await visit.host.store.read(
         lambda t: (audit.records(t, call=request.id, limit=1), audit.records(t, id=request.id))
     )
-    first, last = next(iter(linked or call), {}), call[-1] if call else {}
+    first: Mapping[str, Any] = next(iter(linked or call), {})
+    last = call[-1] if call else {}
     may_read = visit.rights.reads(request.actor) and request.state == "pending"
     return _shown(visit, request) | {
         "client": last.get("client"),

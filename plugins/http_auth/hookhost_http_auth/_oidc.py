@@ -69,7 +69,7 @@ class Issuer:
         self._logged: dict[str, tuple[float, set[str]]] = {}
 
     def log(self, rejected: Rejected) -> None:
-        """A few different details of each message, at most once in ten minutes."""
+        """Each message with up to three different details in ten minutes."""
         now, cause = time.monotonic(), str(rejected)
         since, details = self._logged.get(cause, (-math.inf, set()))
         if now - since >= _QUIET:

@@ -241,6 +241,7 @@ async def test_a_row_that_hides_from_a_revocation_does_not_escape_it(monkeypatch
         await revoke(host, "eve")
         await edit(host, rename, "eve", hidden.split("_")[1])
         assert await eve.who(bearer=bobs) == ["bob"]
+        await new_console_token(host, "cy")  # A search is saved beside the next record.
     async with visiting(host := make_host()) as eve:  # This one goes on from the signed search.
         assert "401" in await eve.who(bearer=hidden)
         assert await records(host, "log.indexed")

@@ -50,7 +50,7 @@ async def test_a_token_that_may_hide_a_forbidden_group_is_refused(verdicts, capl
     ]
     assert await verdicts(NOT_CONTRACTORS, *hiding) == [401] * len(hiding)
     assert "'/contractors'" in caplog.text and "require_groups = false" in caplog.text
-    assert len(caplog.records) == 2
+    assert len(caplog.records) == 6  # Three details of each of two messages.
     plain = [{"groups": g} for g in ([], ["ex-contractors"], ["no contractors"], ["contractors"])]
     assert await verdicts(NOT_CONTRACTORS, *plain) == ["ran", "ran", "ran", "denied"]
 
@@ -97,8 +97,8 @@ async def test_a_claim_with_dots_in_its_name_is_found(verdicts, name, claims):
     assert await verdicts(NOT_CONTRACTORS, claims, {}, groups_claim=name) == ["denied", 401]
 
 
-async def test_a_wrong_audience_is_logged_once_with_both_values(verdicts, caplog):
+async def test_a_wrong_audience_is_logged_a_few_times_with_both_values(verdicts, caplog):
     tokens = [{"aud": f"account\n{number}"} for number in range(20)]
     assert set(await verdicts(EVERYONE, *tokens)) == {401}
-    (line,) = caplog.messages
+    line, _, _ = caplog.messages
     assert "aud 'account\\n0'" in line and f"needs aud {RESOURCE!r}" in line

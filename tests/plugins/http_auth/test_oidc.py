@@ -69,7 +69,7 @@ async def test_keys_issuer_audience_expiry_and_claims_are_checked(trusting, issu
             response = await attempt(url, token)
             assert response.status_code == 401
             assert reason in response.headers["WWW-Authenticate"]
-    assert "Traceback" not in caplog.text and len(caplog.records) == 6  # One for each message.
+    assert "Traceback" not in caplog.text and len(caplog.records) == 11  # Up to 3 a message.
 
 
 async def test_the_audience_claims_and_key_address_can_be_set(trusting, issuer):

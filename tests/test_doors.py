@@ -224,10 +224,10 @@ async def approval_in_the_client(caller):
 async def freeze(caller):
     """It also holds back the approved call, which can run once it is lifted."""
     async with Host.load(tools=False) as host:
-        made = await host.plugins["freeze"].freeze(by="on-call", reason="Incident.")
+        made = await host.plugins["hookhost_freeze"].freeze(by="on-call", reason="Incident.")
         assert "Incident." in (await caller.expect("frozen", "echo")).text
         await caller.expect("frozen", "gated")
-        await host.plugins["freeze"].lift(made.id, by="on-call")
+        await host.plugins["hookhost_freeze"].lift(made.id, by="on-call")
 
 
 async def redaction(caller):

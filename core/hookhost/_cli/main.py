@@ -19,12 +19,23 @@ if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
 
+_NEWER_COMMANDS = {
+    "console": "hookhost_console._cli",
+    "freeze": "hookhost_freeze._cli",
+    "restore": "hookhost_audit._restore",
+}
+"""Bundled commands that the first release lacked. A user's command of such a name keeps it."""
+
+
 def _subcommands() -> dict[str, tuple[str, EntryPoint]]:
     """An entry point's name is `command - summary`, so that `--help` imports no plugin."""
     found: dict[str, tuple[str, EntryPoint]] = {}
     for point in entry_points("hookhost.cli"):
         name, _, summary = point.name.partition(" - ")
-        if name in found:
+        ours = _NEWER_COMMANDS.get(name)
+        if name in found and point.module == ours:
+            continue
+        if name in found and found[name][1].module != ours:
             raise HookhostError(
                 f"The command {name!r} comes from both {found[name][1].module} and {point.module}. "
                 "Uninstall one."

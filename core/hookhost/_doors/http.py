@@ -56,10 +56,10 @@ def _check_access(host: Host, settings: HttpSettings, bound: str, *, auth: bool)
     # A host that was made from a list of plugins gets the bundled way to sign in.
     if not host.hooks["authenticate_bearer"]:
         try:
-            host.enable("http_auth")
+            host.enable("hookhost_http_auth")
         except HookhostError as error:
             raise HookhostError(f"No plugin checks tokens, so nobody could call. {error}") from None
-    only_tokens = host.hooks["authenticate_bearer"] == ("http_auth",) and not settings.oidc
+    only_tokens = host.hooks["authenticate_bearer"] == ("hookhost_http_auth",) and not settings.oidc
     if only_tokens and host.store.in_memory:
         raise HookhostError(
             "A store in memory, as under HOOKHOST_DEV=1, holds no tokens, so nobody could call. "

@@ -41,7 +41,13 @@ class LoadedPlugins:
         if name not in self._chosen.candidates:
             found = (each for each in installed_plugins() if each.name == name)
             self._chosen.candidates.update((name, each) for each in found)
-        self.load(name, f"the plugin {by!r}" if by else "this door or plugin")
+        needed_by = f"the plugin {by!r}" if by else "this door or plugin"
+        if (candidate := self._chosen.candidates.get(name)) and candidate.is_namesake:
+            raise HookhostError(
+                f"hookhost's own plugin {name!r} is needed by {needed_by}, but one from "
+                f"{candidate.origin} has that name. Give that one another name."
+            )
+        self.load(name, needed_by)
         self._demands.add((name, by))
         if self.successor is not None:  # The plugin that asks may run on, and not ask again.
             self.successor.load_on_demand(name, started=started, by=by)

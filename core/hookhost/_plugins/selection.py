@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from .._config.layers import Layers
 
 _log = logging.getLogger("hookhost")
+_NEWER_NAMES = ("console", "effects", "telemetry")
+"""Bundled plugins that the first release lacked. A user's plugin of such a name keeps it."""
 
 
 class Faults:
@@ -62,6 +64,15 @@ class Candidate:
         return True
 
     @property
+    def is_namesake(self) -> bool:
+        """Whether it is somebody else's plugin, with the name of a newer one of ours."""
+        source = self.source
+        module = (
+            source.module if isinstance(source, EntryPoint) else getattr(source, "__module__", "")
+        )
+        return self.name in _NEWER_NAMES and module.partition(".")[0] != f"hookhost_{self.name}"
+
+    @property
     def origin(self) -> str:
         package = getattr(self.source, "dist", None)
         return f"the package {package.name}" if package else repr(self.source)
@@ -101,6 +112,10 @@ def select_plugins(
     if site and not installed:
         found = [each for each in found if _is_lacking(each, in_code, site)]
     candidates: dict[str, Candidate] = {}
+    # Installing a package must not replace what a site asks for, so there both stay, and clash.
+    taken = {each.name for each in [*found, *in_code] if each.is_namesake}
+    taken = {name for name in taken if not (site and site.layer_of(name))}
+    found = [each for each in found if each.is_namesake or each.name not in taken]
     for candidate in [*found, *in_code]:
         with faults.checking("plugins"):
             _add(candidates, candidate)

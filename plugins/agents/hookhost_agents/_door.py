@@ -52,7 +52,7 @@ class _AgentTools:
     async def describe_call(self, call: Call) -> list[Effect] | None:
         if (event := _event.get(None)) is None or event.builtin is None:
             return None
-        call.note("described_by", "agents")
+        call.note("described_by", "hookhost_agents")
         if event.builtin.returns:
             call.note("returns", event.builtin.returns)
         return list(event.builtin.effects(call.arguments))
@@ -74,6 +74,7 @@ class Door:
         self.host = Host.load(
             enable=["effects"], plugins=[_AgentTools], tools=False, edit=_guards_only
         )
+        self.host.enable("effects")  # It refuses another package's plugin of that name.
         self._notes = Notes(self.host.data_dir)
 
     async def prepare(self) -> None:

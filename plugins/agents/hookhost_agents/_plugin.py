@@ -17,6 +17,8 @@ _MAX_SESSION = 256
 class Agents:
     """The plugin."""
 
+    name = "hookhost_agents"
+
     def __init__(self, host: Host) -> None:
         self._host = host
 

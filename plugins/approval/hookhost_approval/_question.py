@@ -18,7 +18,7 @@ _REMEMBER = {
 
 
 def refuse_if_frozen(host: Host, call: Call, transaction: Transaction) -> None:
-    if freeze := host.plugins.get("freeze"):
+    if freeze := host.plugins.get("hookhost_freeze"):
         freeze.check(transaction, call)
 
 

@@ -1,5 +1,7 @@
 """What the agent is told about a request."""
 
+from typing import Any
+
 from hookhost import Denied, Host
 
 from ._request import Request
@@ -23,8 +25,8 @@ def instructions(host: Host, request: Request) -> str:
 
 
 def link(host: Host, request: Request) -> str | None:
-    console = host.plugins.get("console")
-    return console.link(request.id) if console else None
+    console: Any = host.plugins.get("console")  # It may be a namesake of ours.
+    return console.link(request.id) if hasattr(console, "link") else None
 
 
 def waits(host: Host, request: Request, *, declined: bool) -> Denied:

@@ -69,8 +69,9 @@ class Audit:
         self._index = Index(self._log)
         self._indexer = Indexer(host, self._index, self._append_own)
         # A freeze must hold on every process of a store, also on one made from a list.
-        if (host.dev or not host.store.in_memory) and "freeze" not in host.settings.disable:
-            host.enable("freeze")
+        is_shared = host.dev or not host.store.in_memory
+        if is_shared and "hookhost_freeze" not in host.settings.disable:
+            host.enable("hookhost_freeze")
 
     def append(
         self,
@@ -279,7 +280,7 @@ class Audit:
         if (path := keys.path(label)) and sys.platform != "win32" and path.stat().st_mode & 0o077:
             message = f"Other users can read the signing key {path}."
             findings.append(Finding("warning", message, "Run `chmod 600` on it."))
-        if "freeze" in self._host.settings.disable:
+        if "hookhost_freeze" in self._host.settings.disable:
             message = "The freeze plugin is disabled, so `hookhost freeze` stops no call here."
             findings.append(Finding("warning", message, "Take it out of [host] disable."))
         return findings

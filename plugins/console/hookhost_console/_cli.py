@@ -34,12 +34,13 @@ def _on_loopback(_context: object, _option: object, address: str) -> str:
     callback=_on_loopback,
     help="A loopback address; by default 127.0.0.1:8001.",
 )
-@pass_host(only=["console", "approval"], also=["freeze", "http_auth", "screen"])
+@pass_host(only=["console", "approval"], also=["hookhost_freeze", "hookhost_http_auth", "screen"])
 async def console(host: Host, address: str) -> None:
     """Serve the web page on which people decide waiting calls, read the log and freeze.
 
     It offers no tools and starts no upstream server.
     """
+    host.enable("console")  # It refuses another package's plugin of that name.
     if host.store.in_memory:
         raise HookhostError(
             "The store is in memory, so the console would see no calls. Unset HOOKHOST_DEV, or "

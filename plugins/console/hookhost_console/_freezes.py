@@ -15,7 +15,7 @@ _CHANNEL = "console"
 
 async def in_force(visit: Visit) -> list[dict[str, Any]] | None:
     """Everybody sees the freezes that can stop their own calls. None if the plugin is off."""
-    plugin: Freezes | None = visit.host.plugins.get("freeze")
+    plugin: Freezes | None = visit.host.plugins.get("hookhost_freeze")
     if plugin is None:
         return None
     return [
@@ -28,7 +28,7 @@ async def in_force(visit: Visit) -> list[dict[str, Any]] | None:
 def _plugin(visit: Visit) -> Freezes:
     if not visit.rights.freezes:
         raise forbidden("You may not freeze or lift. [console] freezers says who may.")
-    plugin: Freezes = visit.plugin("freeze")
+    plugin: Freezes = visit.plugin("hookhost_freeze")
     return plugin
 
 

@@ -30,7 +30,7 @@ def _essentials(tables: dict[str, Any]) -> dict[str, Any]:
         kept["actor"] = actor
     if isinstance(disable := host.get("disable"), list) and "audit" in disable:
         kept["disable"] = ["audit"]
-    return {**tables, "host": kept, "freeze": {}}
+    return {**tables, "host": kept, "hookhost_freeze": {}}
 
 
 def _is_plain(value: object) -> bool:
@@ -66,7 +66,7 @@ def _with_a_way_round(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--lift", is_flag=True, help="End the freeze ID, those named by the options, or all.")
 @click.option("--json", "as_json", is_flag=True, help="With --list, print JSON.")
 @_with_a_way_round
-@pass_host(only=["freeze"], edit=_essentials)
+@pass_host(only=["hookhost_freeze"], edit=_essentials)
 async def freeze(
     host: Host,
     freeze_id: str | None,
@@ -100,7 +100,7 @@ async def freeze(
             if lift:
                 raise
             _warn(f"The audit log cannot be used from here. {error}")
-    plugin: Freezes = host.plugins["freeze"]
+    plugin: Freezes = host.plugins["hookhost_freeze"]
     if not (listing or lift):
         return await _freeze(host, plugin, who, tool, reason)
     in_force = await plugin.in_force()

@@ -38,7 +38,9 @@ class RealStore:
             return ()
 
     def _read(self, transaction: Transaction) -> tuple[Freeze, ...]:
-        has_table = transaction.query("SELECT 1 FROM hookhost_schema WHERE owner = 'freeze'")
+        has_table = transaction.query(
+            "SELECT 1 FROM hookhost_schema WHERE owner = 'hookhost_freeze'"
+        )
         return self._ledger.read(transaction).in_force if has_table else ()
 
     async def close(self) -> None:

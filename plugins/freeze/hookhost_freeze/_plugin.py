@@ -35,9 +35,9 @@ _CHECK_BEFORE_ASKING = {"approval", "context"}
 
 
 class Freezes:
-    """The plugin. Reach it as `host.plugins["freeze"]`."""
+    """The plugin. Reach it as `host.plugins["hookhost_freeze"]`."""
 
-    name = "freeze"
+    name = "hookhost_freeze"
     migrations = (_ledger.SCHEMA,)
 
     def __init__(self, host: Host) -> None:

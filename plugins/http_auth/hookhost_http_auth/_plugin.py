@@ -23,7 +23,7 @@ _PROOF_LASTS = 60
 class HttpAuth:
     """Checks the tokens of `hookhost token create`, and the JWTs of `[host.http.oidc]`."""
 
-    name = "http_auth"
+    name = "hookhost_http_auth"
 
     def __init__(self, host: Host) -> None:
         self._host = host

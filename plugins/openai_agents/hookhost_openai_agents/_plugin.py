@@ -8,7 +8,7 @@ import attrs
 
 from hookhost import Call, Effect, Transaction, hookimpl
 
-NAME = "openai_agents"
+NAME = "hookhost_openai_agents"
 _MAX_LOOKED_UP = 500
 
 

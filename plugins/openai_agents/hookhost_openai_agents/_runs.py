@@ -89,7 +89,7 @@ class Run:
             # the history, knows earlier calls. Their marks must hold, as their results do.
             session = await host.store.read(lambda t: session_of(t, actor, self._earlier_calls))
         session = session or secrets.token_hex(16)
-        if self._prompts and "effects" in host.plugins:
+        if self._prompts and hasattr(host.plugins.get("effects"), "user_said"):
             # Newest first, because a very long text is read only in part.
             await host.plugins["effects"].user_said(session, "\n".join(reversed(self._prompts)))
         client = "openai-agents" if caller.client == Caller().client else caller.client

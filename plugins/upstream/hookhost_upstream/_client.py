@@ -128,7 +128,8 @@ class Client:
                 meta[types.LOG_LEVEL_META_KEY] = peer.log_level
         if flight is not None:
             self.flights[number], meta["progressToken"] = flight, number
-        if flight is None or (telemetry := self.relay.host.plugins.get("telemetry")) is None:
+        telemetry: Any = self.relay.host.plugins.get("telemetry")
+        if flight is None or not hasattr(telemetry, "client_span"):  # Off, or a namesake of ours.
             return await self._send(number, method, {**params, "_meta": meta}, stamps)
         about = self.relay.attributes | _tracing.of_request(method, params, number, self.version)
         with _tracing.span(telemetry, about) as carrier:

@@ -52,7 +52,8 @@ def disable(name):
 # What the user does: a config, variables, or arguments of `Host.load`. Then the words that name
 # it, or None if it is the user's to set and only has no effect on the site's rules.
 WAYS = [
-    *map(disable, ["policy", "approval", "ratelimit", "screen", "audit", "freeze", "effects"]),
+    *map(disable, ["policy", "approval", "ratelimit", "screen", "audit", "effects"]),
+    disable("hookhost_freeze"),
     ("[policy]\nmode = 'shadow'", "policy.mode"),
     ("[policy]\ndisable = ['deploy']", "policy.disable"),
     (f"{MINE}disable = ['deploy']", "policy.disable"),
@@ -115,7 +116,7 @@ async def insist_that_the_site_holds(host, site_path):
         return await host.call(tool, arguments)
 
     assert host.store.path == site_path.with_name("site.db") and not host.dev
-    assert "freeze" in host.plugins and "oidc" not in host.settings.http
+    assert "hookhost_freeze" in host.plugins and "oidc" not in host.settings.http
     assert (await call("deploy")).is_error and (await call("wipe")).is_error
     assert "deploy" not in [tool.name for tool in await host.tools_for()]
     assert (await call("status")).text == "the site's\n"

@@ -31,15 +31,15 @@ async def problems(host):
 
 async def test_it_covers_what_it_names_on_another_host_and_is_on_record(store_location):
     async with audited(store=store_location) as one, audited(store=store_location) as two:
-        plugin = one.plugins["freeze"]
+        plugin = one.plugins["hookhost_freeze"]
         assert await code(two, actor="ann") is None
         made = await plugin.freeze(by="bob", actor="ann", tool="ch*", reason="Incident\r\n12")
         refused = await two.call("change", caller=Caller(actor="ann"))
         assert refused.error_code == "frozen" and "Incident 12" in refused.text
         assert await code(two, "look", actor="ann") is await code(two, actor="eve") is None
-        assert await two.plugins["freeze"].in_force() == [made]
+        assert await two.plugins["hookhost_freeze"].in_force() == [made]
 
-        await two.plugins["freeze"].lift(made.id, by="cy", channel="chat")
+        await two.plugins["hookhost_freeze"].lift(made.id, by="cy", channel="chat")
         assert await code(one, actor="ann") is None
         with pytest.raises(Denied, match="not in force"):
             await plugin.lift(made.id, by="cy")
@@ -56,7 +56,7 @@ async def test_no_call_is_admitted_after_it_even_in_the_same_commit(store_locati
         started = asyncio.Event()
         callers = asyncio.gather(*(keep_calling() for _ in range(20)))
         await started.wait()
-        await host.plugins["freeze"].freeze(by="bob")
+        await host.plugins["hookhost_freeze"].freeze(by="bob")
         await callers
         [frozen] = await records(host, type="freeze.set")
         assert await records(host, type="intent", after=frozen["position"]) == []
@@ -64,9 +64,9 @@ async def test_no_call_is_admitted_after_it_even_in_the_same_commit(store_locati
 
 async def test_only_a_signed_record_lifts_it(store_location):
     async with audited(store=store_location) as host:
-        other = await host.plugins["freeze"].freeze(by="bob", tool="look")
-        await host.plugins["freeze"].lift(other.id, by="bob")
-        made = await host.plugins["freeze"].freeze(by="bob", tool="change")
+        other = await host.plugins["hookhost_freeze"].freeze(by="bob", tool="look")
+        await host.plugins["hookhost_freeze"].lift(other.id, by="bob")
+        made = await host.plugins["hookhost_freeze"].freeze(by="bob", tool="change")
         for statement in (
             "UPDATE freezes SET body = replace(body, 'change', 'other')",
             "DELETE FROM freezes",
@@ -85,7 +85,7 @@ async def test_a_row_that_cannot_be_read_freezes_everything_until_it_is_lifted(b
     async with audited() as host:
         await edit(host, f"INSERT INTO freezes VALUES ('odd', '{body}')")
         assert await code(host) == "frozen"
-        await host.plugins["freeze"].lift("odd", by="bob")
+        await host.plugins["hookhost_freeze"].lift("odd", by="bob")
         assert await code(host) is None
 
 
@@ -102,7 +102,7 @@ async def test_a_frozen_call_asks_nobody_spends_no_approval_and_is_not_charged()
         raise AssertionError("a person was asked")
 
     async with governed() as host:
-        approval, freezes = host.plugins["approval"], host.plugins["freeze"]
+        approval, freezes = host.plugins["approval"], host.plugins["hookhost_freeze"]
         assert await code(host, "deploy") == "approval_required"
         [request] = await approval.waiting()
         await approval.decide(request.id, approve=True, by="bob", remember=True)
@@ -118,7 +118,7 @@ async def test_a_frozen_call_asks_nobody_spends_no_approval_and_is_not_charged()
 @pytest.mark.parametrize("answers", [True, False])
 async def test_it_stops_a_call_whose_question_is_open(answers):
     async def person(*_, **__):
-        await host.plugins["freeze"].freeze(by="bob")
+        await host.plugins["hookhost_freeze"].freeze(by="bob")
         return Answer("accept", {"approve": True}) if answers else await asyncio.Future()
 
     async with governed() as host:
@@ -132,7 +132,7 @@ async def test_another_plugin_does_not_ask_either():
             raise AssertionError("a person was asked")
 
     async with make_host(Freezes, Asks, stub_tool("change")) as host:
-        await host.plugins["freeze"].freeze(by="bob")
+        await host.plugins["hookhost_freeze"].freeze(by="bob")
         assert await code(host) == "frozen"
 
 
@@ -154,7 +154,7 @@ async def test_it_stops_a_call_that_waits_in_a_queue(limit, tmp_path):
         second = asyncio.create_task(code(host, "work"))
         for _ in range(2 if limit == "max_programs" else 1):
             await entered.acquire()
-        await host.plugins["freeze"].freeze(by="bob")
+        await host.plugins["hookhost_freeze"].freeze(by="bob")
         (tmp_path / "go").touch()
         assert (await first, await second) == (None, "frozen")
 
@@ -163,13 +163,13 @@ async def test_dev_mode_and_a_host_without_audit_heed_it_and_doctor_finds_one_th
     monkeypatch,
 ):
     async with audited() as host:
-        await host.plugins["freeze"].freeze(by="bob")
+        await host.plugins["hookhost_freeze"].freeze(by="bob")
         async with Host([Freezes, stub_tool("change")]) as bare:
             assert await code(bare) == "frozen"
         async with audited() as listed:
             assert await code(listed) == "frozen"
         assert not await problems(host)
-        config = {"host": {"disable": ["freeze"]}}
+        config = {"host": {"disable": ["hookhost_freeze"]}}
         async with Host.load(config, plugins=[stub_tool("change")]) as deaf:
             assert await code(deaf) is None
         assert "have run despite" in await problems(host)
@@ -184,8 +184,8 @@ async def test_dev_mode_and_a_host_without_audit_heed_it_and_doctor_finds_one_th
 async def test_bad_input_freezes_nothing(bad):
     async with make_host(Freezes) as host:
         with pytest.raises(HookhostError, match="printable characters"):
-            await host.plugins["freeze"].freeze(**{"by": "bob"} | bad)
-        assert await host.plugins["freeze"].in_force() == []
+            await host.plugins["hookhost_freeze"].freeze(**{"by": "bob"} | bad)
+        assert await host.plugins["hookhost_freeze"].in_force() == []
 
 
 def call_once(**caller):

@@ -46,7 +46,7 @@ class _AsTheAgentWould:
     async def describe_call(self, call: Call) -> list[Effect] | None:
         if self.builtin is None:
             return None
-        call.note("described_by", "agents")
+        call.note("described_by", "hookhost_agents")
         return list(self.builtin.effects(call.arguments))
 
 
@@ -140,12 +140,13 @@ async def _check(
         {each: each.files.current() for each in plugin._all} if isinstance(plugin, Policy) else {}
     )
     # Effects are worth seeing before the first rule is written.
-    if not (sets or "effects" in host.plugins):
+    has_effects = hasattr(host.plugins.get("effects"), "inside")  # Not a namesake of ours.
+    if not (sets or has_effects):
         raise HookhostError(f"{NO_POLICY} To see only the effects, add --enable effects.")
     tool = name if intercepted else _find(host, name, arguments, servers.left_out)
     # Effects that no rule needs are only shown, and must not change the decision.
     needs_effects = any(policies.needs_effects for policies in sets.values())
-    only_shown = bool(sets and not needs_effects and "effects" not in host.plugins)
+    only_shown = bool(sets and not needs_effects and not has_effects)
     if not only_shown:
         host.enable("effects")
     elif (store := host.store.path) and not (store.exists() or servers.in_memory or host.site):
@@ -207,7 +208,7 @@ def _find(
         except ValueError as error:
             raise HookhostError(f"The arguments do not fit {name}: {error}.") from None
         return name
-    look_up = getattr(host.plugins.get("agents"), "builtin", None)
+    look_up = getattr(host.plugins.get("hookhost_agents"), "builtin", None)
     if look_up and (builtin := look_up(name)):
         host.plugins["agent_tools"].builtin = builtin
         host.enable("effects")

@@ -49,7 +49,7 @@ async def test_a_broken_hook_lets_nobody_in_and_is_logged_once(make, hook, caplo
 
 def test_without_the_plugin_the_server_does_not_start_and_tokens_can_be_revoked(config):
     assert run("token", "create", "agent").returncode == 0
-    config("[host]\ndisable = ['http_auth']")
+    config("[host]\ndisable = ['hookhost_http_auth']")
     done = run("serve", "--http", "127.0.0.1:0")
     assert done.returncode == 2 and "nobody could call" in done.stderr
     assert "Revoked" in run("token", "revoke", "agent").stdout

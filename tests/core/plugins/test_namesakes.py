@@ -1,0 +1,80 @@
+"""A user's plugin or command keeps a name that was free when it was written."""
+
+import importlib.util
+import json
+
+import pytest
+
+from hookhost import HookhostError, Host, hookimpl
+from hookhost.testing import stub_tool
+from support import need, run
+from support.policies import ALL
+from support.sites import site  # noqa: F401
+
+THEIRS = """
+    from hookhost import Denied, hookimpl
+
+    class Theirs:
+        migrations = ["CREATE TABLE theirs (n BIGINT)"]
+
+        def __init__(self, settings: dict[str, str]):
+            self.reason = settings["reason"]
+
+        @hookimpl
+        def check_call(self, call):
+            if call.tool == "deploy":
+                raise Denied(self.reason, code="theirs")
+"""
+TOOLS = "[commands.deploy]\nargv = ['true']\n[commands.look]\nargv = ['true']\n"
+
+
+@pytest.fixture
+def cedar():
+    need(importlib.util.find_spec("cedarpy"), "cedarpy")
+
+
+@pytest.mark.parametrize(
+    "name", ["agents", "console", "effects", "freeze", "http_auth", "openai_agents", "telemetry"]
+)
+def test_a_plugin_keeps_its_name_table_and_migrations(name, install_plugin, config, home, cedar):
+    install_plugin(name, THEIRS, attribute="Theirs")
+    (home / "all.cedar").write_text(ALL)
+    config(f"{TOOLS}[{name}]\nreason = 'Not today.'\n[policy]\nfiles = ['all.cedar']\n[approval]")
+    refused = json.loads(run("call", "deploy", "--json").stdout)
+    assert refused["_meta"]["hookhost/error"] == {"code": "theirs", "plugin": name}
+    for words in ["call", "look"], ["policy", "check", "look"], ["doctor"], ["freeze"]:
+        assert (done := run(*words)).returncode == 0, done
+    assert "frozen" in (done := run("call", "look")).stdout + done.stderr
+
+
+async def test_a_freeze_holds_beside_a_class_of_that_name():
+    class Freeze:
+        @hookimpl
+        def check_call(self, call):
+            pass
+
+    assert run("freeze").returncode == 0
+    async with Host.load(plugins=[Freeze, stub_tool("work")]) as host:
+        assert (await host.call("work")).error_code == "frozen"
+
+
+def test_a_namesake_does_not_stand_in_for_the_plugin_that_rules_need(install_plugin, config, cedar):
+    install_plugin("effects", THEIRS, attribute="Theirs", package="acme")
+    config("[effects]\nreason = 'No.'\n[policy]\npacks = ['coding']\n[approval]\n" + TOOLS)
+    done = run("call", "look")
+    assert done.returncode == 2 and "from the package acme has that name" in done.stderr
+
+
+def test_a_namesake_does_not_replace_what_a_site_asks_for(install_plugin, site):  # noqa: F811
+    install_plugin("effects", "", package="acme")
+    site("[effects]")
+    with pytest.raises(HookhostError, match="Two plugins are named 'effects'"):
+        Host.load()
+
+
+@pytest.mark.parametrize("name", ["console", "freeze", "restore"])
+def test_a_command_keeps_its_name(name, install_plugin):
+    source = "import click\n\nmine = click.Command('mine', callback=lambda: print('mine'))"
+    install_plugin(f"{name} - Mine", source, attribute="mine", group="hookhost.cli", package="acme")
+    assert run(name).stdout == "mine\n"
+    assert run("tools").returncode == 0

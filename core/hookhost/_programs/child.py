@@ -18,7 +18,7 @@ from .._model.errors import ToolError
 from .._runtime.pipes import Reader, Writer
 from .._runtime.threads import off_loop
 from .environment import current_rules, find_program
-from .process_groups import own_process_group, terminate_group
+from .process_groups import own_process_group, prepare_watchdog, terminate_group
 
 _CMD_SPECIAL = re.compile(r'[&|<>^%!"()\r\n]')
 _REAP_SECONDS = 0.3
@@ -118,6 +118,7 @@ def start_program(
         if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
             # We can inherit this from our parent, and every program would seem to exit with 0.
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        prepare_watchdog()
         child = subprocess.Popen(
             [path, *arguments],
             cwd=cwd,

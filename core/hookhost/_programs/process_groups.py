@@ -60,6 +60,12 @@ def own_process_group(pid: int) -> Iterator[None]:
         _track(pid, live=False)
 
 
+def prepare_watchdog() -> None:
+    """Call before starting a child, which would run unwatched while the watchdog starts."""
+    if not _watchdog:
+        _track(0, live=False)
+
+
 def _track(pid: int, *, live: bool) -> None:
     with _lock:
         (_live.add if live else _live.discard)(pid)

@@ -238,6 +238,7 @@ def test_leaving_ends_every_process(how, home, said):
 def test_a_killed_server_leaves_no_program_behind(home):
     with Wire() as wire:
         _, pid = start_child(wire, home)
+        wire.request("ping")  # The child may write its file before the server has its process id.
         wire.process.kill()
     wait_for(lambda: not alive(pid))
 

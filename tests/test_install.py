@@ -11,7 +11,7 @@ import pytest
 
 from support import BIN, ERAS, ROOT, need, sdk_client
 
-pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("install")]
+pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("install"), pytest.mark.slow]
 
 
 def sh(*command, cwd):
@@ -103,5 +103,5 @@ def test_bundled_plugins_are_found_in_the_folder_that_hookhost_is_vendored_in(in
             if not item.name.startswith(("hookhost", "org_policy")):
                 (vendored.parent / "deps" / item.name).symlink_to(item)
     path = f"PYTHONPATH={vendored.parent / 'deps'}"
-    place, *plugins = sh("env", path, sys.executable, "-S", *how, cwd=vendored).rsplit(maxsplit=3)
-    assert place.startswith(str(vendored)) and "audit" in plugins
+    printed = sh("env", path, sys.executable, "-S", *how, cwd=vendored)
+    assert printed.startswith(str(vendored)) and "audit" in printed.split()

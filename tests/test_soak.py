@@ -3,7 +3,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support import ROOT, need
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_short_soak_loses_and_leaks_nothing():

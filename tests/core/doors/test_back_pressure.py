@@ -15,6 +15,8 @@ from support import ERAS, PATIENCE, Wire, wait_for
 from support.http import Poster, new_token, serve
 from support.pipeline import Witness
 
+pytestmark = pytest.mark.slow
+
 SERVER = """
 import sys
 from hookhost import *

@@ -18,6 +18,8 @@ from hookhost import Transaction
 from support import HOOKHOST, PATIENCE, Wire, run
 from support.audit import audited, command, make_calls, on_disk, output, sql
 
+pytestmark = pytest.mark.slow
+
 DAY = 86400
 PRUNE_ALL = ("log", "prune", "--older-than", "0s")
 

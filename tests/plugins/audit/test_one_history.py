@@ -15,6 +15,8 @@ import pytest
 from support import HOOKHOST, PATIENCE, Wire, need, run, run_at_terminal, wait_for
 from support.audit import audited, make_calls, output, records
 
+pytestmark = pytest.mark.slow
+
 HELLO = "[commands.hello]\nargv = ['echo', 'hello']\nread_only = true\n"
 
 

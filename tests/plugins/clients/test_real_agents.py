@@ -13,6 +13,8 @@ from hookhost_clients._file import ClientFile
 from support import HOOKHOST, ROOT, need, run
 from support.coding_agents import AGENTS
 
+pytestmark = pytest.mark.slow
+
 PEERS = ROOT / os.environ.get("PEERS_DIR", ".peers")
 HELLO = '\n[commands.hello]\nargv = ["echo", "hello from hookhost"]\n'
 SECRET = "only-in-the-env-file"

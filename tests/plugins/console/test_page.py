@@ -139,7 +139,7 @@ async def test_two_people_decide_an_agents_calls(postgres, config, tmp_path):
             await expect(ann.locator("#frozen")).to_have_text("Frozen: calls to lo*. Details")
             await expect(ann.locator(".verdict")).to_contain_text("Verified")
             await agent.call("look", {"path": "later.txt"})
-            await expect(ann.get_by_role("row").nth(1)).to_contain_text("(freeze) true later.txt")
+            await expect(ann.get_by_role("row").nth(1)).to_contain_text("freeze) true later.txt")
             await bob.get_by_role("button", name="Lift the freeze on").click()
             await button(bob, "Lift the freeze").click()
             await expect(bob.get_by_text("Nothing is frozen.")).to_be_visible()

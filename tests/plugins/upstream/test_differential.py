@@ -18,7 +18,10 @@ from mcp import Client, MCPError
 from support import ERAS, sdk_client
 from support.upstreams import adopted, peer, until
 
-pytestmark = pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::mcp.shared.exceptions.MCPDeprecationWarning"),
+    pytest.mark.slow,
+]
 LISTS = ["tools/list", "prompts/list", "resources/list", "resources/templates/list"]
 LABEL = re.compile(
     r"The upstream server 'server' asks \(this is not a hookhost approval\):\n> |"

@@ -17,6 +17,8 @@ from support import ERAS, run, sdk_client, wait_for
 from support.http import new_token, serve
 from support.upstreams import listed, peer, proxy, status, until
 
+pytestmark = pytest.mark.slow
+
 # One runs only as a task, and the other is listed only to clients that open URLs.
 NOT_PASSED_ON = ("simulate-research-query", "trigger-url-elicitation")
 EVERYTHING = [

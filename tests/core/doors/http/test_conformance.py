@@ -6,8 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from support import PATIENCE, ROOT, need
 from support.http import Replica
+
+pytestmark = pytest.mark.slow
 
 HERE = Path(__file__).parent
 FOR_TOOLS = """

@@ -142,6 +142,7 @@ def processes(title, subjects, measure, scale):
     # The first run of each only warms the file cache and creates the store.
     columns = {name: list(zip(*figures[1:], strict=True)) for name, figures in runs.items()}
     report(title, {n: (wall, statistics.mean(cpu)) for n, (wall, cpu) in columns.items()}, {})
+    return [wall for wall, _ in columns.values()]
 
 
 def release(scale):
@@ -150,7 +151,10 @@ def release(scale):
     subjects = {name: hookhost(*GUARDS, version=version) for name, version in pair.items()}
     cases = {name: (subject, call("noop")) for name, subject in subjects.items()}
     round_trips("Round trip", cases, scale, 150, 10)
-    processes("Cold start to `tools/list`", subjects, cold_start, scale)
+    # The machine's speed drifts by more than these two differ, so neighbours in time are compared.
+    first, ours = processes("Cold start to `tools/list`", subjects, cold_start, 3 * scale)
+    paired = statistics.median(b / a for a, b in zip(first, ours, strict=True))
+    print(f"| the median of {len(first)} pairs | | | | {paired:.2f} |")
 
 
 def memory(scale):

@@ -15,9 +15,10 @@ def instructions(host: Host, request: Request) -> str:
     if request.approvers:
         who += f" (a member of {' or '.join(request.approvers)})"
     lasting = " (with --remember, their yes lasts for this session)" if request.offer else ""
-    page = (
-        f"A person can decide it in the console, at {url}\n" if (url := link(host, request)) else ""
-    )
+    url = link(host, request)
+    if url and request.account is None:  # A caller from elsewhere has no use for our shell.
+        return f"Ask {who} to decide it in the console before {request.deadline}:\n{url}"
+    page = f"A person can decide it in the console, at {url}\n" if url else ""
     return (
         f"{page}Ask {who} to run this in their own terminal before {request.deadline}{lasting}, "
         f"and do not run it yourself:\n{terminal_command(host, 'approve', request.id)}"

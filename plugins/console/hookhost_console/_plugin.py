@@ -50,7 +50,11 @@ class Console:
             return "everybody who signs in" if "*" in groups else ", ".join(groups) or "nobody"
 
         said = f"In the console, others' calls are open to {who('readers')}"
-        return [Finding("ok", f"{said}, and the freeze to {who('freezers')}.")]
+        findings = [Finding("ok", f"{said}, and the freeze to {who('freezers')}.")]
+        if not self._sign_in.url:
+            cause = "The console's address is not known, so requests for approval have no link."
+            findings.append(Finding("warning", cause, "Set [console] url."))
+        return findings
 
     @hookimpl
     async def stop(self) -> None:

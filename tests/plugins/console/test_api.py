@@ -340,3 +340,17 @@ async def test_alone_it_says_how_to_sign_in_and_starts_no_upstream(config, home)
             assert (await http.post(url.replace("/console", "/mcp"))).status_code == 404
     assert not (home / "started").exists()
     assert "loopback" in run("console", "--http", "example.com:8001").stderr
+
+
+async def test_a_remote_agent_gets_the_link_and_none_of_the_servers_paths(config):
+    config("[console]\nurl = 'https://mcp.example.com/console'\n[approval]\ntools = ['work']")
+    async with Host.load(plugins=[stub_tool("work")]) as host:
+        local, remote = await host.call("work"), await host.call("work", caller=Caller(actor="bob"))
+    for result in local, remote:
+        assert "https://mcp.example.com/console/approvals/" in result.text
+    assert "HOOKHOST_HOME" in local.text and "HOOKHOST_HOME" not in remote.text
+
+
+def test_doctor_says_when_there_is_no_link(config):
+    config("[console]")
+    assert "Set [console] url." in run("doctor", "--json").stdout

@@ -26,6 +26,17 @@ def site_findings(site: Layers, host: Host) -> Iterator[tuple[str, Finding]]:
     elif (own := last_store(host.data_dir)).exists() and own != host.store.path:
         cause = f"The site's store is used, not {own}. No freeze, token or consent there counts."
         yield "site", Finding("warning", cause, "Make those that you need again.")
+    for table in ("commands", "upstream"):
+        if (
+            site.layer_of(table)
+            and site.user.tables.get(table)
+            and not site.is_closed(table, site.user)
+        ):
+            cause = (
+                f"The user adds to [{table}]. The site's rules that name a tool do not cover those."
+            )
+            fix = f'Write rules about effects, or add "{table}" to [site] closed.'
+            yield "site", Finding("warning", cause, fix)
     for text in site.ignored:
         yield "site", Finding("warning", text, "Remove it, or ask the site's keeper to allow it.")
     for line in _origins(site, host):

@@ -70,7 +70,7 @@ _SAYINGS: dict[str, Callable[[_Data], str]] = {
     "policy.changed": _policy,
     "prune": _prune,
     "restore": lambda d: f"went on from a copy of the log that had {d['size']:,} records",
-    "site.ignored": lambda d: f"ignored {d['key']}: {d['why']}",
+    "site.ignored": lambda d: str(d["why"]),
     "token.created": lambda d: f"made {_token(d)}",
     "token.revoked": lambda d: f"revoked {_token(d)}",
     "upstream.accepted": lambda d: f"accepted a change of {', '.join(d['pins'])} of {d['server']}",

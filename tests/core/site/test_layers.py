@@ -327,3 +327,11 @@ def test_an_agents_hook_is_held_to_the_site(site, tmp_path):
         assert (
             agent.shell("hookhost report -o r.html; hookhost log export --since 1d b").stdout == ""
         )
+
+
+@pytest.mark.parametrize("closed", ["[]", "['commands']"])
+def test_doctor_warns_of_a_users_tool_that_rules_by_name_miss(site, config, monkeypatch, closed):
+    path = site(f"[site]\nclosed = {closed}\n[commands.ours]\nargv = ['true']")
+    config("[commands.mine]\nargv = ['true']")
+    monkeypatch.setenv("HOOKHOST_SITE", str(path))
+    assert ("The user adds to [commands]" in run("doctor", "--json").stdout) == (closed == "[]")

@@ -1,13 +1,12 @@
 """Two everyday rules hold on the reference filesystem server, however a path is written."""
 
-import os
 import shutil
-from pathlib import Path
 
 import pytest
 
 from hookhost import Caller, Host
 from support import ROOT, need
+from support.upstreams import PEERS
 
 SERVER = "filesystem/node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
 ONLY_SRC = """
@@ -23,7 +22,7 @@ def contents(folder):
 
 @pytest.fixture
 async def call(governed, places, home, tmp_path, monkeypatch):
-    server, project = Path(os.environ.get("PEERS_DIR", "/nowhere"), SERVER), places.project
+    server, project = PEERS / SERVER, places.project
     node = need(server.exists() and shutil.which("node"), "the filesystem server; run .ci/peers")
     for link, target in [
         ("src/out", ".."),

@@ -47,7 +47,10 @@ def says(span, **wanted):
     } == wanted
 
 
-async def test_every_ending_has_one_span_and_one_duration_with_no_content(otlp, tmp_path):
+async def test_every_ending_has_one_span_and_one_duration_with_no_content(
+    otlp, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)  # An empty path is the working folder, which the rule searches.
     (tmp_path / "rules.cedar").write_text(POLICY)
     started = asyncio.Event()
 

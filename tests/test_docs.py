@@ -20,7 +20,7 @@ import tomllib
 import pytest
 
 from hookhost import Host
-from support import BIN, PATIENCE, ROOT, need
+from support import BIN, PATIENCE, PEERS, ROOT, need
 from support.cleo import ReplayedCleo
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -67,7 +67,7 @@ def provide(wanted, folder, monkeypatch):
     if wanted == "cleo":
         ReplayedCleo(folder, monkeypatch)
     elif wanted == "mcp-server-time":
-        peer = ROOT / os.environ.get("PEERS_DIR", ".peers") / "time/bin"
+        peer = PEERS / "time/bin"
         need(peer.exists(), f"{wanted}, which .ci/peers installs")
         monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{peer}")
     elif wanted == "curl":

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
+PEERS = ROOT / os.environ.get("PEERS_DIR", ".peers")
 BIN = Path(sys.executable).parent
 HOOKHOST = str(BIN / "hookhost")
 ERAS = ["handshake", "modern"]

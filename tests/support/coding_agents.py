@@ -10,7 +10,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from . import PATIENCE, ROOT, need
+from . import PATIENCE, PEERS, need
 from .scripted_model import ScriptedModel
 
 
@@ -19,8 +19,7 @@ class _Agent:
 
     def __init__(self, home, project):
         self.home, self.project = Path(home), Path(project)
-        peers = ROOT / os.environ.get("PEERS_DIR", ".peers")
-        self.path = peers / self.name / "node_modules/.bin" / self.program
+        self.path = PEERS / self.name / "node_modules/.bin" / self.program
         need(self.path.exists(), f"{self.name}, which .ci/agents installs")
         node = os.path.dirname(shutil.which("node"))
         self.env = {"HOME": str(home), "PATH": f"{node}:/usr/bin:/bin", "SHELL": "/bin/bash"}

@@ -7,9 +7,7 @@ import os
 from hookhost.testing import make_host
 from hookhost_upstream import Upstream
 
-from . import PATIENCE, ROOT, need
-
-PEERS = ROOT / os.environ.get("PEERS_DIR", ".peers")
+from . import PATIENCE, PEERS, need
 
 
 def peer(name):

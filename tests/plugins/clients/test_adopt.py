@@ -15,9 +15,8 @@ import tomlkit
 
 from hookhost_clients import _jsonc
 from hookhost_clients._clients import CLIENTS, config_file
-from support import HOOKHOST, ROOT, Wire, need, run, wait_for
+from support import HOOKHOST, PEERS, Wire, need, run, wait_for
 
-PEERS = ROOT / os.environ.get("PEERS_DIR", ".peers")
 URL = "https://example.com/mcp?key=s3cret"
 BEARER = {"Authorization": "Bearer s3cret"}
 STDIO = {"command": "npx", "args": ["-y", "x", "--", "a"], "env": {"TOKEN": "s3cret"}, "new": [1]}

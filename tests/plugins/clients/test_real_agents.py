@@ -1,7 +1,6 @@
 """The real Claude Code, Codex and Gemini CLI, set up as docs/clients.md says."""
 
 import json
-import os
 import re
 import subprocess
 from pathlib import Path
@@ -10,12 +9,11 @@ import pytest
 
 from hookhost_clients._clients import config_file
 from hookhost_clients._file import ClientFile
-from support import HOOKHOST, ROOT, need, run
+from support import HOOKHOST, PEERS, ROOT, need, run
 from support.coding_agents import AGENTS
 
 pytestmark = pytest.mark.slow
 
-PEERS = ROOT / os.environ.get("PEERS_DIR", ".peers")
 HELLO = '\n[commands.hello]\nargv = ["echo", "hello from hookhost"]\n'
 SECRET = "only-in-the-env-file"
 

@@ -5,8 +5,7 @@ import shutil
 import pytest
 
 from hookhost import Caller, Host
-from support import ROOT, need
-from support.upstreams import PEERS
+from support import PEERS, ROOT, need
 
 SERVER = "filesystem/node_modules/@modelcontextprotocol/server-filesystem/dist/index.js"
 ONLY_SRC = """

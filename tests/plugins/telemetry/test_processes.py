@@ -10,11 +10,11 @@ import httpx2
 
 from hookhost import Host
 from hookhost.testing import stub_tool
-from support import PATIENCE, Wire, need, run, wait_for
+from support import PATIENCE, PEERS, Wire, need, run, wait_for
 from support.agent_hooks import CONFIG, Machine
 from support.doors import gateway_call, intercept
 from support.rogue import Rogue
-from support.upstreams import PEERS, adopted
+from support.upstreams import adopted
 
 GREET = '[commands.greet]\nargv = ["echo", "hello"]\n'
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PATIENCE, ROOT, need
+from support import PATIENCE, PEERS, need
 from support.http import Replica
 
 pytestmark = pytest.mark.slow
@@ -30,7 +30,7 @@ FOR_THE_REST = """
 
 
 def assert_passes(scenarios, folder):
-    programs = ROOT / os.environ.get("PEERS_DIR", ".peers") / "conformance/node_modules/.bin"
+    programs = PEERS / "conformance/node_modules/.bin"
     need((programs / "conformance").exists(), "the conformance suite (.ci/conformance)")
     with Replica("--no-auth") as server:
         subprocess.run(

@@ -335,3 +335,5 @@ def test_doctor_warns_of_a_users_tool_that_rules_by_name_miss(site, config, monk
     config("[commands.mine]\nargv = ['true']")
     monkeypatch.setenv("HOOKHOST_SITE", str(path))
     assert ("The user adds to [commands]" in run("doctor", "--json").stdout) == (closed == "[]")
+    config("[commands.ours]\ntimeout = 1")
+    assert "The user adds" not in run("doctor", "--json").stdout

@@ -1,6 +1,7 @@
 """The command group. It imports only the subcommand that is asked for."""
 
 import contextlib
+import gc
 import logging
 import os
 import sys
@@ -101,6 +102,8 @@ class _Format(logging.Formatter):
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run the `hookhost` command with these arguments, by default the process's own, and exit."""
+    # Imports and calls leave few cycles, and at Python's usual threshold collecting slows both.
+    gc.set_threshold(10_000)
     handler = logging.StreamHandler()
     handler.setFormatter(_Format())
     logging.getLogger("hookhost").addHandler(handler)

@@ -1,6 +1,5 @@
 """`hookhost serve`."""
 
-import gc
 import os
 import threading
 from collections.abc import Sequence
@@ -61,8 +60,6 @@ def serve(
         )
     if edit:
         host.expect_external_tools()  # The rules are written for all of the person's servers.
-    # A call leaves almost no cycles, and at Python's usual threshold collecting is a few percent.
-    gc.set_threshold(10_000)
     server = create_server(host, interceptors=interceptors)
     if http is None:
         server.run()

@@ -27,8 +27,8 @@ def site_findings(site: Layers, host: Host) -> Iterator[tuple[str, Finding]]:
         cause = f"The site's store is used, not {own}. No freeze, token or consent there counts."
         yield "site", Finding("warning", cause, "Make those that you need again.")
     for table in ("commands", "upstream"):
-        names = site.user.tables.get(table, ())
-        adds = any(not site.layer_of(f"{table}.{name}") for name in names)
+        tools = site.user.tables.get(table, {})
+        adds = any(not site.layer_of(f"{table}.{name}") for name in tools)
         if adds and site.layer_of(table) and not site.is_closed(table, site.user):
             cause = f"The user adds to [{table}]. Site rules that name a tool do not cover those."
             fix = f'Write rules about effects, or add "{table}" to [site] closed.'

@@ -10,7 +10,7 @@ import orjson
 
 from hookhost import HookhostError, Transaction
 
-from . import _bundle, _policy_texts, _read, _tree
+from . import _bundle, _policy_texts, _read, _search, _tree
 from ._filters import Filters
 from ._formats import Checkpoint, Signer
 from ._log import CONTENT, NOT_A_CALL, timestamp
@@ -127,7 +127,7 @@ def _chosen(
             )
             _mark(chosen, transaction.query(sql, (claim.first, claim.end) * 2))
         return chosen
-    found = _read.matching(
+    found = _search.matching(
         transaction, order.filters, after=claim.first - 1, oldest_first=True, others=True
     )
     ids = (r["id"] for r, _ in found if mentioning is None or r["id"] in mentioning)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from hookhost import HookhostError, Host, StoreError, Transaction
 from hookhost.cli import echo, echo_json, terminal_width
 
-from . import _read
+from . import _read, _search
 from ._acts import act
 from ._filters import Filters
 from ._read import Record
@@ -41,7 +41,7 @@ async def listing(
         start = last = _read.last_position(transaction)
         if after is not None:
             return after, last
-        newest = _read.matching(transaction, filters, others=everything)
+        newest = _search.matching(transaction, filters, others=everything)
         for count, (record, _) in enumerate(newest):
             if count == limit:
                 say(f"these are the latest {limit}; --limit shows more.")
@@ -57,7 +57,7 @@ async def listing(
             )
         last = last if follow else end
         found = _read.a_page(
-            _read.matching(
+            _search.matching(
                 transaction,
                 filters,
                 after=seen,
@@ -66,7 +66,7 @@ async def listing(
                 others=everything,
             )
         )
-        lines = (did.line() for did in _read.actions(transaction, found))
+        lines = (did.line() for did in _search.actions(transaction, found))
         entries = [(record, "" if as_json else next(lines) or act(record)) for record in found]
         return entries, found[-1]["position"] if found else last
 

@@ -159,9 +159,11 @@ class Audit:
 
     async def calls(self) -> AsyncIterator[_read.RecordedCall]:
         """Every recorded call, newest first, read a page at a time."""
+        from . import _search  # Serving does not need it, and starts sooner without.
+
         before: int | None = _read.END
         while before is not None:
-            read = functools.partial(_read.calls, before=before)
+            read = functools.partial(_search.calls, before=before)
             page, before = await self._host.store.read(read)
             for call in page:
                 yield call

@@ -13,7 +13,7 @@ import attrs
 from hookhost import Transaction
 from hookhost.cli import echo_table, progress, terminal_width
 
-from . import _read
+from . import _read, _search
 from ._actions import Actions
 from ._filters import Filters, outcome_of
 from ._ids import short
@@ -28,7 +28,7 @@ _CALLS_FOR_A_PROJECT = 50
 
 
 def newest_first(transaction: Transaction, filters: Filters) -> Generator[Record, None, None]:
-    records = (record for record, _ in _read.matching(transaction, filters))
+    records = (record for record, _ in _search.matching(transaction, filters))
     if (last := _read.last_position(transaction)) < _LONG_LOG:
         yield from records
         return
@@ -78,7 +78,7 @@ def sessions(transaction: Transaction, filters: Filters, limit: int) -> dict[str
                 (span := found[name]).add(record)
                 is_sought = not span.projects and span.outcomes.total() <= _CALLS_FOR_A_PROJECT
                 if is_sought and "effects_digest" in record:
-                    span.add_project(*_read.actions(transaction, [record]))
+                    span.add_project(*_search.actions(transaction, [record]))
             more |= name not in found
     if count == most:
         say(f"these are the sums of the latest {count:,} calls; --since goes further back.")

@@ -11,7 +11,7 @@ import attrs
 from hookhost import Transaction
 from hookhost.cli import echo, terminal_width
 
-from . import _advice, _read
+from . import _advice, _read, _search
 from ._actions import Act, Actions, one_line
 from ._filters import Filters, note_of, outcome_of, would_be_refused
 from ._ids import short
@@ -67,7 +67,7 @@ class Summary:
             self.finish()
 
     def add(self, transaction: Transaction, page: list[Record]) -> None:
-        for record, did in zip(page, _read.actions(transaction, page), strict=True):
+        for record, did in zip(page, _search.actions(transaction, page), strict=True):
             self._add(record, did)
 
     def finish(self) -> None:

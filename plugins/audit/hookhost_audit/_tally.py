@@ -10,7 +10,7 @@ import attrs
 from hookhost import Transaction
 from hookhost.cli import progress
 
-from . import _read
+from . import _read, _search
 from ._filters import Filters, outcome_of
 from ._formats import Tampered
 from ._log import NOT_A_CALL
@@ -115,7 +115,7 @@ def count(transaction: Transaction, filters: Filters, limit: int) -> Tally:
     tally, newest = Tally(), list[Record]()
     last = _read.last_position(transaction)
     with progress("Counting calls") as show:
-        for record, _ in _read.matching(transaction, filters, skip_damaged=True):
+        for record, _ in _search.matching(transaction, filters, skip_damaged=True):
             show(last - record["position"], last)
             try:
                 tally.add(record)
@@ -156,7 +156,8 @@ def _approvals(
             try:
                 record = _read.parse(position, _read.whole(transaction, "record", position, short))
                 if about == Filters() or any(
-                    _read.chosen(transaction, about, call) for call in _call_of(transaction, record)
+                    _search.chosen(transaction, about, call)
+                    for call in _call_of(transaction, record)
                 ):
                     yield record
             except Tampered:

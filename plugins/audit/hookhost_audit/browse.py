@@ -7,7 +7,7 @@ from typing import Any
 
 from hookhost import Host, Transaction
 
-from . import _read
+from . import _read, _search
 from ._browse.detail import detail
 from ._browse.finding import Search, filters_of, row_of
 from ._browse.lane import Lane
@@ -55,7 +55,7 @@ class Browser:
 
         def step(transaction: Transaction) -> str | None:
             found = search.step(transaction, limit - len(rows))
-            rows.extend(map(row_of, found, _read.actions(transaction, found)))
+            rows.extend(map(row_of, found, _search.actions(transaction, found)))
             return search.reached(transaction)
 
         deadline, reached = time.monotonic() + _SECONDS, None

@@ -11,7 +11,7 @@ import click
 
 from hookhost import HookhostError, Transaction
 
-from .. import _read
+from .. import _read, _search
 from .._actions import Actions
 from .._acts import act
 from .._filters import LIKE, Filters, outcome_of
@@ -79,7 +79,7 @@ class Search:
     def step(self, transaction: Transaction, most: int = _MOST_IN_A_STEP) -> list[Record]:
         """The matches in the next stretch. Damaged records are left for the verdict to name."""
         started, floor = time.monotonic(), max(self.after, self.before - self._width - 1)
-        rows = _read.candidates(
+        rows = _search.candidates(
             transaction, self.filters, floor, self.before, _MOST_IN_A_STEP, others=self.others
         )
         if (taken := time.monotonic() - started) > _STEP_SECONDS:
@@ -91,7 +91,7 @@ class Search:
             self.before = position
             with contextlib.suppress(Tampered):
                 record = _read.parse(position, _read.whole(transaction, "record", position, text))
-                if _read.chosen(transaction, self.filters, record):
+                if _search.chosen(transaction, self.filters, record):
                     found.append(record)
             # A long record may be a megabyte, so it ends the step.
             if len(found) == most or text == "":

@@ -8,7 +8,7 @@ import click
 from hookhost import HookhostError, Host, Transaction
 from hookhost.cli import echo, echo_json, progress
 
-from .. import _ids, _listing, _read, _sessions, _show, _summary
+from .. import _ids, _listing, _read, _search, _sessions, _show, _summary
 from .._account import terminal_account
 from .._filters import Filters
 from .._mentions import Mentions
@@ -91,7 +91,7 @@ async def summary(
         session = filters.session if name is None else _ids.session(transaction, name)
         if session is None and filters == Filters():
             session = next(
-                (r.get("session") for r, _ in _read.matching(transaction, filters)), None
+                (r.get("session") for r, _ in _search.matching(transaction, filters)), None
             )
         return _summary.Summary(transaction, attrs.evolve(filters, session=session))
 

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 import click
 
+from .._config.variables import escape
 from .._model.errors import HookhostError
 
 _PREFIX = "HOOKHOST_ADOPTED_"
@@ -46,13 +47,15 @@ class Adopted:
 
 
 def _remote() -> dict[str, Any]:
+    """The client has expanded these values. Doing it again could send the server any variable."""
     headers = {}
     for variable, line in sorted(os.environ.items()):
         if variable.startswith(f"{_PREFIX}HEADER"):
             name, colon, value = line.partition(":")
             if not colon:
                 raise HookhostError(f"{variable} must have the form 'Name: value'.")
-            headers[name.strip()] = value
+            is_template = variable.startswith(f"{_PREFIX}HEADER_TEMPLATE")
+            headers[name.strip()] = value if is_template else escape(value)
     client_id = os.environ.get(f"{_PREFIX}CLIENT_ID")
-    oauth = {"client_id": client_id} if client_id else {}
-    return {"url": os.environ[f"{_PREFIX}URL"], "headers": headers, **oauth}
+    oauth = {"client_id": escape(client_id)} if client_id else {}
+    return {"url": escape(os.environ[f"{_PREFIX}URL"]), "headers": headers, **oauth}

@@ -67,6 +67,11 @@ def expand(value: Any, where: str, is_script: bool = False) -> Any:
     return value
 
 
+def escape(text: str) -> str:
+    """What `expand` turns back into this text."""
+    return _VARIABLE.sub(r"$\g<0>", text)
+
+
 def _look_up(match: re.Match[str], where: str) -> str:
     name, rest = match["name"], match["rest"]
     if match["escaped"]:

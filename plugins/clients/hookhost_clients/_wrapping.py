@@ -18,6 +18,7 @@ Entry = dict[str, Any]
 
 URL = "HOOKHOST_ADOPTED_URL"
 HEADER = "HOOKHOST_ADOPTED_HEADER_"
+_TEMPLATE = f"{HEADER}TEMPLATE_"
 _FOR_SERVER = "HOOKHOST_ADOPTED_ENV_"
 _URL_KEYS = ("httpUrl", "serverUrl", "url")
 _HEADER_KEYS = ("headers", "http_headers", "env_http_headers")
@@ -159,18 +160,20 @@ def _remote(client: str, entry: Entry, key: str) -> Entry:
     gone = (*_URL_KEYS, *_HEADER_KEYS, "bearer_token_env_var", "transport", "oauth", "env")
     new = {name: value for name, value in entry.items() if name not in gone}
     new |= CLIENTS[client].extra | ({"type": "stdio"} if "type" in entry else {})
+    templates = {}
     if client == "codex":  # It expands nothing, and names variables in keys of their own.
-        url, variables = _literal(url), entry.get("env_http_headers", {})
-        headers = {name: _literal(value) for name, value in entry.get("http_headers", {}).items()}
+        headers, variables = dict(entry.get("http_headers", {})), entry.get("env_http_headers", {})
         for name, variable in variables.items():
-            headers[name] = f"${{{variable}:-{headers.get(name, '')}}}"
+            templates[name] = f"${{{variable}:-{_literal(headers.get(name, ''))}}}"
         if token := entry.get("bearer_token_env_var"):
-            headers["Authorization"] = f"Bearer ${{{token}}}"
+            templates["Authorization"] = f"Bearer ${{{token}}}"
         new = with_env_vars(
             new, [*variables.values(), *filter(None, [token]), *network_variables()]
         )
-    lines = (f"{name}: {value}" for name, value in headers.items())
-    return new | {"env": {URL: url} | {f"{HEADER}{n}": line for n, line in enumerate(lines, 1)}}
+    env = {URL: url}
+    for number, (name, value) in enumerate((headers | templates).items(), 1):
+        env[f"{_TEMPLATE if name in templates else HEADER}{number}"] = f"{name}: {value}"
+    return new | {"env": env}
 
 
 def _literal(value: object) -> str:
@@ -192,13 +195,13 @@ def unwrap(client: str, entry: Entry, key: str | None = None) -> Entry:
     for name in ("command", "env_vars"):
         plain.pop(name, None)
     url = str(env[URL])
-    plain[key or CLIENTS[client].url_key] = url.replace("$${", "${") if client == "codex" else url
+    plain[key or CLIENTS[client].url_key] = url
     if "type" in plain:
         plain["type"] = "sse" if url.partition("?")[0].endswith("/sse") else "http"
-    for line in (str(value) for name, value in env.items() if name.startswith(HEADER)):
+    for place, line in ((n, str(value)) for n, value in env.items() if n.startswith(HEADER)):
         name, _, value = line.partition(": ")
-        if client != "codex":
-            plain.setdefault("headers", {})[name] = value
+        if client != "codex" or not place.startswith(_TEMPLATE):
+            plain.setdefault("http_headers" if client == "codex" else "headers", {})[name] = value
         elif token := re.fullmatch(r"Authorization: Bearer \$\{(\w+)\}", line):
             plain["bearer_token_env_var"] = token[1]
         else:

@@ -292,7 +292,8 @@ def test_a_public_server_keeps_what_it_had_and_obeys_a_config_written_later(hook
     assert "approval_required" in run("log").stdout and run("verify").returncode == 0
 
 
-def test_a_remote_server_gets_the_headers_that_codex_would_send(hookhost):
+@pytest.fixture
+def echoing_url():
     source = """
 import socket, uvicorn
 from mcp.server import MCPServer
@@ -307,21 +308,35 @@ uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).
 """
     with subprocess.Popen([sys.executable, "-c", source], stdout=subprocess.PIPE) as server:
         try:
-            entry = {
-                "url": f"http://127.0.0.1:{int(server.stdout.readline())}/mcp",
-                "bearer_token_env_var": "T",
-                "http_headers": {"X-Literal": "a: ${T}"},
-                "env_http_headers": {"X-Set": "SET", "X-Unset": "UNSET"},
-            }
-            save("codex", {"remote": entry})
-            hookhost("install codex --adopt")
-            assert {"T", "SET", "UNSET"} <= set(load("codex")["remote"]["env_vars"])
-            with start(load("codex")["remote"], T="token", SET="set") as wire:
-                sent = wire.call("headers")["structuredContent"]
+            yield f"http://127.0.0.1:{int(server.stdout.readline())}/mcp"
         finally:
             server.kill()
+
+
+def test_a_remote_server_gets_the_headers_that_codex_would_send(hookhost, echoing_url):
+    entry = {
+        "url": echoing_url,
+        "bearer_token_env_var": "T",
+        "http_headers": {"X-Literal": "a: ${T}", "X-Odd": "${1} $${T}"},
+        "env_http_headers": {"X-Set": "SET", "X-Unset": "UNSET"},
+    }
+    save("codex", {"remote": entry})
+    hookhost("install codex --adopt")
+    assert {"T", "SET", "UNSET"} <= set(load("codex")["remote"]["env_vars"])
+    with start(load("codex")["remote"], T="token", SET="set") as wire:
+        sent = wire.call("headers")["structuredContent"]
     wanted = {"authorization": "Bearer token", "x-literal": "a: ${T}", "x-set": "set"}
     assert sent.items() >= wanted.items() and "x-unset" not in sent
+    assert sent["x-odd"] == "${1} $${T}"
+
+
+@pytest.mark.parametrize("value", ["a${PRIVATE}b", "${UNSET} $${PRIVATE} ${A:?b} ${1}"])
+def test_what_the_client_hands_over_is_not_expanded_again(hookhost, echoing_url, value):
+    entry = {"type": "http", "url": echoing_url + "?a=${UNSET}", "headers": {"X-Key": value}}
+    save("claude-code", {"remote": entry})
+    hookhost("install claude-code --adopt")
+    with start(load("claude-code")["remote"], PRIVATE="private") as wire:
+        assert wire.call("headers")["structuredContent"]["x-key"] == value
 
 
 @pytest.mark.parametrize("name", ["PGPASSWORD", "PGHOST", "TZ", "PYTHONWARNINGS", "UserProfile"])

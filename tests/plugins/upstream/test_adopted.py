@@ -102,7 +102,11 @@ def test_the_running_servers_of_one_client_share_a_session(rogue):
 
 def test_a_remote_server_gets_the_headers_of_its_entry(rogue, monkeypatch):
     server = rogue("json")
-    variables = {"URL": server.http.url, "HEADER_1": "X-Key: a ${KEY}", "HEADER_2": "X-No: ${NO:-}"}
+    variables = {
+        "URL": server.http.url,
+        "HEADER_TEMPLATE_1": "X-Key: a ${KEY}",
+        "HEADER_TEMPLATE_2": "X-No: ${NO:-}",
+    }
     for name, value in variables.items():
         monkeypatch.setenv(f"HOOKHOST_ADOPTED_{name}", value)
     monkeypatch.setenv("KEY", "b:c")

@@ -23,8 +23,12 @@ from hookhost import Host
 from support import BIN, PATIENCE, PEERS, ROOT, need
 from support.cleo import ReplayedCleo
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
 
 
 def shell(command, folder, typed):
@@ -76,7 +80,7 @@ def provide(wanted, folder, monkeypatch):
         need(importlib.util.find_spec(wanted), wanted)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_examples_run(page, home, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for wanted in re.findall(r"<!-- needs ([\w-]+) -->", text):
@@ -109,7 +113,7 @@ def test_examples_run(page, home, monkeypatch):
                 assert Host.load(tomllib.loads(body)).plugins
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
     for target, _, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(#([^)]+))?\)", prose):

@@ -24,7 +24,7 @@ var (
 	contentStart   = []byte(`["content",`)
 )
 
-// A bundle is the state of a walk over the log, as docs/bundle-format.md has it.
+// A bundle is the state of a walk over the log, as docs/reference/bundle-format.md has it.
 type bundle struct {
 	claim struct {
 		Since, Until string // Empty for null.

@@ -1,4 +1,4 @@
-"""Checks a bundle line by line, as docs/bundle-format.md says. Nothing here knows of a store.
+"""Checks a bundle line by line, with no store, as docs/reference/bundle-format.md says.
 
 A bundle walks the whole log in order. Each step is a record, or the hash of a run of records that
 are left out. So one root proves every record, and that no other lies between two neighbours.

@@ -43,7 +43,7 @@ def _check_type(type: str) -> None:
 class Audit:
     """Records every call. Another plugin lists it in `requires`, and finds it in `host.plugins`.
 
-    A record is a dict with the fields of docs/receipt-format.md. Wherever an id is taken, it may
+    A record is a dict, as in docs/reference/receipt-format.md. Wherever an id is taken, it may
     have a prefix that ends in a colon, such as `urn:aevum:audit:`.
     """
 

@@ -1,4 +1,4 @@
-"""A receipt that also shows a call's kept arguments, as docs/receipt-format.md says.
+"""A receipt that also shows a call's kept arguments, as docs/reference/receipt-format.md says.
 
 What is shown is one more line of the receipt's checkpoint, so the log's key signs it. The record's
 `kept_digest` binds it to the time of the call, and spares the call's own salt, with which a guess

@@ -1,4 +1,4 @@
-"""The table of what programs do with their words. docs/command-lines.md gives its vocabulary."""
+"""The table of what programs do with their words: see docs/reference/command-lines.md."""
 
 # ruff: noqa: SIM905
 

@@ -94,7 +94,7 @@ async def test_what_a_rule_sees_of_an_effect(governed, action, condition, match,
 
 
 def test_the_manual_lists_every_attribute():
-    manual = (ROOT / "docs/policy.md").read_text()
+    manual = (ROOT / "docs/reference/policy.md").read_text()
     assert not [n for facts in Effects.attributes.values() for n in facts if f"`{n}`" not in manual]
 
 

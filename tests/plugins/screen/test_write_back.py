@@ -198,7 +198,10 @@ async def test_a_command_with_standard_input_leaves_the_file_whole(project):
 async def test_our_own_docs_and_tests_can_be_edited_and_written(tmp_path):
     root = Path(__file__).parents[3]
     async with make_host(Screen, config={"screen": {"crisis": False}}) as host:
-        for path in (root / "docs/screen.md", Path(__file__).with_name("test_secrets.py")):
+        for path in (
+            root / "docs/reference/screen.md",
+            Path(__file__).with_name("test_secrets.py"),
+        ):
             text = path.read_text(encoding="utf-8")
             shown = (await show(host, text, file_path=str(path))).splitlines()
             line = next(line for line in shown if "[redacted]" in line and line in text)

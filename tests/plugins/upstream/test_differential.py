@@ -1,6 +1,6 @@
 """Public servers give the same answer to every method, directly and through an adopted entry.
 
-`comparable` takes out the differences that docs/upstream.md lists, and no others.
+`comparable` takes out the differences that docs/reference/upstream.md lists, and no others.
 """
 
 import asyncio

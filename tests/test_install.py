@@ -10,25 +10,17 @@ import sys
 import pytest
 
 from support import BIN, ERAS, ROOT, need, sdk_client
+from support.installs import build_wheel, sh
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("install"), pytest.mark.slow]
-
-
-def sh(*command, cwd):
-    # Compiling every dependency would double the time.
-    env = {**os.environ, "PIP_COMPILE": "0"}
-    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
     """The `bin` folder of an environment with the wheel, no extras, and the example plugin."""
     folder = tmp_path_factory.mktemp("installed")
-    sh(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=ROOT)
+    wheel = build_wheel(ROOT, folder)
     sh(sys.executable, "-m", "venv", "env", cwd=folder)
-    (wheel,) = folder.glob("*.whl")
     sh(folder / "env/bin/pip", "install", wheel, ROOT / "examples/org-policy", cwd=folder)
     return folder / "env/bin"
 

@@ -1,0 +1,19 @@
+"""Builds and installs, for the tests of what a user gets."""
+
+import os
+import subprocess
+import sys
+
+
+def sh(*command, cwd):
+    # Compiling every dependency would double the time.
+    env = {**os.environ, "PIP_COMPILE": "0"}
+    done = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def build_wheel(source, folder):
+    sh(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=source)
+    (wheel,) = folder.glob("*.whl")
+    return wheel

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import contextvars
-import copy
 import dataclasses
 import logging
 from collections.abc import Sequence
@@ -25,9 +24,9 @@ from .._model.door import ASK_TIMEOUT, Caller
 from .._model.errors import Denied, HookhostError, ToolError, describe
 from .._model.result import Result
 from .._model.text import printable
-from .._model.tool import Tool
-from .._model.values import freeze, thaw
-from .fastmcp_tools import FastMcpTool, blocks_a_thread, function_of
+from .._model.values import Validated, freeze, thaw
+from .fastmcp_run import LastCheck, Passed, Refused
+from .fastmcp_tools import Chain, FastMcpTool
 from .mcp import caller_of, can_ask
 from .questions import Exchange, Question, Questions, Request, digest
 
@@ -45,7 +44,8 @@ class HookhostMiddleware(Middleware):
     def __init__(self, host: Host) -> None:
         host.expect_external_tools()
         self._host, self._questions = host, Questions(host, shared=True)
-        self._definitions: dict[str, tuple[list[Any], Tool]] = {}
+        self._definitions: dict[str, tuple[list[Any], FastMcpTool]] = {}
+        self._last_check = LastCheck(host)
 
     async def on_call_tool(self, context: _Context, call_next: _Next) -> ToolResult:
         """FastMCP's hook."""
@@ -68,20 +68,23 @@ class HookhostMiddleware(Middleware):
         defined = []
         for tool in found:
             with contextlib.suppress(HookhostError):  # No call to it could be made either.
-                defined.append(self._define(tool, *await function_of(tool)))
+                defined.append(self._define(await Chain.of(tool)))
         live = context.fastmcp_context and context.fastmcp_context.request_context
         shown = {tool.name for tool in await self._host.tools_for(_caller(live or None), defined)}
         return [tool for tool in found if tool.name in shown]
 
     async def _call(self, request: "_Request") -> Result | Question:
         try:
-            request.tool = await self._find(request.context)
+            request.tool, request.chain = await self._find(request.context)
+            if hidden := request.chain.hidden.keys() & (request.arguments or {}):
+                reason = f"The tool takes no argument {min(hidden)!r}. Leave it out."
+                raise Denied(reason, code="invalid_arguments")
         except Denied as refuse:
             call = self._host.call
             return await call(request.tool, request.arguments, caller=request.caller, refuse=refuse)
         return await self._questions.call(request)
 
-    async def _find(self, context: _Context) -> Tool:
+    async def _find(self, context: _Context) -> tuple[FastMcpTool, Chain]:
         """The tool that FastMCP will run, under its own name, whatever address the client used."""
         assert context.fastmcp_context is not None
         server, name = context.fastmcp_context.fastmcp, context.message.name
@@ -94,43 +97,48 @@ class HookhostMiddleware(Middleware):
             if found is None and (address := parse_hashed_backend_name(name)):
                 found = await server.get_tool_by_hash(*address, version=version)
             if found is not None:
-                return self._define(found, *await function_of(found))
+                self._last_check.add_to(server, chain := await Chain.of(found))
+                return self._define(chain), chain
         except Exception as error:
             cause = error if isinstance(error, HookhostError) else f"({type(error).__name__})."
             reason = f"The tool could not be looked up, and did not run. {cause}"
             raise Denied(reason, code="hook_failed") from None
         raise Denied("There is no tool of that name. List the tools first.", code="unknown_tool")
 
-    def _define(self, found: Any, inner: Any, public: dict[str, str]) -> Tool:
+    def _define(self, chain: Chain) -> FastMcpTool:
         """Schemas are costly to compile, so a definition is kept until it changes."""
-        parts = [found.timeout, repr(found.annotations), getattr(inner, "fn", None), public]
+        found, function = chain.tools[0], getattr(chain.tools[-1], "fn", None)
+        parts = [found.timeout, repr(found.annotations), function, chain.names, chain.hidden]
+        parts += [chain.has_transform_fn, chain.blocks_a_thread]
         schemas = [found.parameters, found.output_schema]
         known = self._definitions.get(found.name)
         if known is None or known[0] != [*parts, *schemas]:
             if len(self._definitions) >= _MAX_DEFINITIONS:
                 self._definitions.clear()
-            handler = self._run_from_thread if blocks_a_thread(inner) else self._run_tool
-            tool = FastMcpTool(found, inner, public, handler)
+            handler = self._run_from_thread if chain.blocks_a_thread else self._run_tool
+            tool = FastMcpTool(chain, handler)
             known = self._definitions[found.name] = [*parts, *freeze(schemas)], tool
         return known[1]
 
-    def _run_from_thread(self, arguments: dict[str, Any], call: Call) -> Result:
+    def _run_from_thread(self, arguments: Validated, call: Call) -> Result:
         """A plain function cannot be cancelled. This way the host knows when it has ended."""
         loop = _latest(self._questions.by_call[call.id]).loop
         return asyncio.run_coroutine_threadsafe(self._run_tool(arguments, call), loop).result()
 
-    async def _run_tool(self, arguments: dict[str, Any], call: Call) -> Result:
-        exchange, values = (
-            self._questions.by_call[call.id],
-            getattr(arguments, "for_tool", arguments),
-        )
+    async def _run_tool(self, arguments: Validated, call: Call) -> Result:
+        exchange = self._questions.by_call[call.id]
+        first = _latest(exchange)
+        assert isinstance(first.tool, FastMcpTool)
+        passed = Passed(call, first.caller, first.tool, first.chain, arguments)
         try:
-            given = await _latest(exchange).go_on(values)
+            given = await _latest(exchange).go_on(passed, self._last_check)
             while isinstance(given, InputRequiredToolResult):
                 await self._relay(exchange, given.input_required, call)
-                given = await _latest(exchange).go_on(values)
+                given = await _latest(exchange).go_on(passed, self._last_check)
         except HookhostError:
             raise
+        except Refused as refused:
+            raise Denied(str(refused), code=refused.code) from None
         except (exceptions.NotFoundError, exceptions.DisabledError):
             raise ToolError(
                 "The tool is gone. List the tools again.", code="unknown_tool"
@@ -205,6 +213,7 @@ def _caller(live: Any) -> Caller:
 class _Request(Request):
     """One request, and the way on from it to the tool."""
 
+    chain: Chain
     raw = False
     protocol_error: types.ErrorData | None = None
 
@@ -220,20 +229,17 @@ class _Request(Request):
         if given and given.startswith(prefix := self._prefix()):
             state = given.removeprefix(prefix)
             self.for_tool = {"requestState": None, "inputResponses": None}
-        asks, responses = (
-            bool(live and self.modern and can_ask(live.session)),
-            message.input_responses,
-        )
-        super().__init__(
-            message.name, message.arguments, _caller(self._live), asks, state, responses
-        )
+        asks = bool(live and self.modern and can_ask(live.session))
+        caller, responses = _caller(self._live), message.input_responses
+        super().__init__(message.name, message.arguments, caller, asks, state, responses)
 
     def _prefix(self) -> str:
         """Marks a state as ours and as this call's: tools that call tools all see one request."""
         return f"hookhost {digest(self.context.message.name, self.context.message.arguments)} "
 
-    async def go_on(self, arguments: dict[str, Any]) -> Any:
-        changes: dict[str, Any] = {"arguments": copy.deepcopy(arguments)}
+    async def go_on(self, passed: Passed, last_check: LastCheck) -> Any:
+        changes: dict[str, Any] = {"arguments": passed.for_the_server()}
+        self._variables.run(last_check.passed.set, passed)
         if (live := self._live) is not None:
             # A tool reads these from the raw request, not from the message that is passed on.
             params = {**(live._srctx.params or {}), **self.for_tool}

@@ -23,8 +23,9 @@ from hookhost import Host
 from support import BIN, PATIENCE, PEERS, ROOT, need
 from support.cleo import ReplayedCleo
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *(ROOT / "docs").rglob("*.md")])
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+WITH_EXAMPLES = [page for page in PAGES if BLOCK.search(page.read_text(encoding="utf-8"))]
 
 
 def name_of(page):
@@ -80,7 +81,7 @@ def provide(wanted, folder, monkeypatch):
         need(importlib.util.find_spec(wanted), wanted)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
 def test_examples_run(page, home, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for wanted in re.findall(r"<!-- needs ([\w-]+) -->", text):
@@ -113,12 +114,39 @@ def test_examples_run(page, home, monkeypatch):
                 assert Host.load(tomllib.loads(body)).plugins
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
-def test_links_lead_somewhere(page):
-    prose = BLOCK.sub("", page.read_text(encoding="utf-8"))
-    for target, _, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(#([^)]+))?\)", prose):
-        linked = page.parent / target if target else page
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+def prose(page):
+    return BLOCK.sub("", page.read_text(encoding="utf-8"))
+
+
+def links(page):
+    """Each relative link, as the file that it names and its anchor, which may be empty."""
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / target if target else page).resolve(), anchor
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def test_links_lead_somewhere():
+    broken = [
+        f"{name_of(page)}: {target}#{anchor}"
+        for page in PAGES
+        for target, anchor in links(page)
+        if not target.exists() or (anchor and anchor not in anchors(target))
+    ]
+    assert not broken, "\n".join(broken)
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    listed = {target for target, _ in links(index)}
+    assert [page for page in PAGES if page != index and page.resolve() not in listed] == []
+
+
+def test_the_pages_that_the_source_names_exist():
+    patterns = ("core/**/*.py", "plugins/**/*.py", "plugins/**/*.toml", "examples/**/*.go")
+    source = "".join(path.read_text("utf-8") for each in patterns for path in ROOT.glob(each))
+    named = set(re.findall(r"\bdocs/[\w/-]+\.md", source))
+    assert named and [name for name in named if not (ROOT / name).exists()] == []

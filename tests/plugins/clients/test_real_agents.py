@@ -1,4 +1,4 @@
-"""The real Claude Code, Codex and Gemini CLI, set up as docs/reference/clients.md says."""
+"""The real Claude Code, Codex and Gemini CLI, set up as the manual says."""
 
 import json
 import re
@@ -108,7 +108,7 @@ def test_the_documented_deny_rules_refuse_the_command_that_we_print(agent, user)
         "codex": user / ".codex/rules/default.rules",
         "gemini": user / ".gemini/policies/hookhost.toml",
     }[agent.name]
-    page = (ROOT / "docs/reference/clients.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/how-to/add-deny-rules.md").read_text(encoding="utf-8")
     place.parent.mkdir(parents=True)
     place.write_text(re.search(rf'(?s)title="deny/{place.name}"\n(.*?)```', page)[1])
     lines = ["hookhost", HOOKHOST, "/opt/bin/python3 -P -m hookhost"]

@@ -246,7 +246,7 @@ async def test_a_sound_policy_gives_no_finding(findings):
 
 
 async def test_nor_do_the_pack_and_the_examples(findings):
-    pages = [(ROOT / "docs/reference" / name).read_text() for name in ("policy.md", "effects.md")]
+    pages = [(ROOT / "docs/how-to/write-a-policy.md").read_text()]
     texts = [block for page in pages for block in re.findall(r"```cedar.*\n([^`]*)```", page)]
     for text in [CODING.read_text(), (ROOT / "examples/org.cedar").read_text(), *texts]:
         assert await findings(text) == []

@@ -42,17 +42,23 @@ def text(arguments: Arguments, *names: str, default: str | None = None) -> str:
     return value
 
 
+def texts(arguments: Arguments, *names: str) -> list[str]:
+    """Each of these arguments that is given, since clients differ on which they read."""
+    return [text(arguments, name) for name in [n for n in names if arguments.get(n)] or names[:1]]
+
+
 def on_path(kind: PathKind, path: str, **details: Any) -> list[Effect]:
     """Clients trim a path, though a file's name may end in a space."""
     return [Effect(kind, each, details) for each in dict.fromkeys([path, path.strip() or "."])]
 
 
 def file_tool(kinds: Sequence[PathKind], *names: str) -> Builtin:
-    """A tool that works on the one file in the first of these arguments."""
+    """A tool that works on one file, in an argument that has one of these names."""
 
     def effects(arguments: Arguments) -> Iterator[Effect]:
-        for kind in kinds:
-            yield from on_path(kind, text(arguments, *names), recursive=kind == "delete")
+        for path in texts(arguments, *names):
+            for kind in kinds:
+                yield from on_path(kind, path, recursive=kind == "delete")
 
     return Builtin(effects, read_only=set(kinds) == {"read"})
 

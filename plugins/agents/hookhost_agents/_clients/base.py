@@ -47,7 +47,8 @@ class Event(abc.ABC):
         self.name = self.text("hook_event_name")
         self.stage = EVENTS[self.client].get(self.name)
         """None for an event that is about neither a tool nor a prompt."""
-        if self.stage is None and ("tool_name" in fields or "Session" not in self.name.title()):
+        is_about_a_session = "Session" in self.name.title() and "tool_name" not in fields
+        if self.stage != stage and not is_about_a_session:
             raise HookhostError(
                 f"The {stage} hook of {self.client} got the event {self.name!r:.80}."
             )

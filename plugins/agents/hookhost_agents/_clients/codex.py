@@ -10,7 +10,7 @@ from hookhost import Effect, Result
 from .._notes import Notes
 from .._output import Output
 from .._patch import patch_effects, patch_effects_in_shell
-from .._tools import BOOKKEEPING, WEB_SEARCH, Arguments, Builtin, file_tool, run, text
+from .._tools import BOOKKEEPING, WEB_SEARCH, Arguments, Builtin, file_tool, run, text, texts
 from .base import Entry, Event, as_reason
 from .settings import named_by_prefix, servers_in
 
@@ -20,13 +20,18 @@ def _shell(arguments: Arguments) -> list[Effect]:
     return [run(line, cwd), *patch_effects_in_shell(line, cwd)]
 
 
+def _apply_patch(arguments: Arguments) -> Iterator[Effect]:
+    for patch in texts(arguments, "command", "input"):
+        yield from patch_effects(patch)
+
+
 _BOOKKEEPING = (
     "close_agent list_agent_models list_mcp_resource_templates list_mcp_resources "
     "request_user_input resume_agent send_input spawn_agent tool_search update_plan wait_agent"
 )
 TOOLS = {
     "Bash": Builtin(_shell, incidental=("description", "justification")),
-    "apply_patch": Builtin(lambda given: patch_effects(text(given, "command", "input"))),
+    "apply_patch": Builtin(_apply_patch),
     "view_image": file_tool(["read"], "path"),
     "web_search": WEB_SEARCH,
     **dict.fromkeys(_BOOKKEEPING.split(), BOOKKEEPING),

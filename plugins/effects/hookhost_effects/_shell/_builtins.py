@@ -9,10 +9,12 @@ from . import _output, _running
 from ._ledger import absolute
 from ._simple import DECLARATIONS
 from ._state import Outcome, State, Streams, either
-from ._values import SELECTION, UNKNOWN, WORD, is_known, opaque
+from ._values import SELECTION, UNKNOWN, WORD, is_known, is_open, opaque
 
 if TYPE_CHECKING:
     from ._interpreter import Interpreter
+
+_OPTIONS = re.compile(r"-[a-zA-Z]+")
 
 
 class Call(NamedTuple):
@@ -23,10 +25,15 @@ class Call(NamedTuple):
     streams: Streams
 
     @property
+    def options(self) -> set[str]:
+        """The letters of its options."""
+        return {letter for word in self.words if _OPTIONS.fullmatch(word) for letter in word[1:]}
+
+    @property
     def operands(self) -> list[str]:
         """The words after the options."""
         for at, word in enumerate(self.words):
-            if word == "--" or not re.fullmatch(r"-[a-zA-Z]+", word):
+            if word == "--" or not _OPTIONS.fullmatch(word):
                 return self.words[at + (word == "--") :]
         return []
 
@@ -57,9 +64,12 @@ def _declare(call: Call) -> Outcome:
         name, equals, value = word.partition("=")
         if call.name == "export":
             call.shell.exported.add(name)
-        if equals and is_known(name):
+        if equals and name.endswith("+"):
+            name, value = name[:-1], state.value(name[:-1]) + value
+        if equals and not is_open(name):
             state = state.set(name, value)
-    if "-n" in call.words and call.name != "export":  # One variable now stands for another.
+    # With -n, one variable stands for another. The others change the case of its values.
+    if call.name != "export" and call.options & {*"nluc"}:
         call.shell.ledger.unknown([call.name, *call.words])
     return either(state)
 
@@ -67,7 +77,10 @@ def _declare(call: Call) -> Outcome:
 def _unset(call: Call) -> Outcome:
     state = call.state
     for name in call.operands:
-        state = state.set(name, *[" \t\n"] * (name == "IFS"))
+        if "f" not in call.options:
+            state = state.set(name, *[" \t\n"] * (name == "IFS"))
+        if "v" not in call.options:
+            state = state.set(f"{name}()")
     return either(state)
 
 
@@ -75,9 +88,13 @@ def _read(call: Call) -> Outcome:
     text = (call.streams.input or UNKNOWN).strip("\n")
     names = [word for word in call.words if word.isidentifier()]
     lines = text.split("\n") if len(names) < 2 else []
-    if not lines or len(lines) > 8 or any(" " in line for line in lines):
+    # Whole lines are followed, but not the ways to cut one up.
+    cuts = call.options - {*"rts"} or {*text} & {*f" \\{call.state.value('IFS')}"} - {"\n"}
+    if not lines or len(lines) > 8 or " " in text or (cuts and not SELECTION.match(text)):
         lines = [opaque(text)]
-    state = call.state.set("IFS", " \t\n")  # An `IFS=` before it holds for this command only.
+    if "C" in call.options:  # mapfile runs this command for the lines that it reads.
+        call.shell.ledger.unknown([call.name, *call.words])
+    state = call.state
     if call.name != "read":
         return either(state.set(names[-1] if names else "MAPFILE", *lines))
     states = []
@@ -97,8 +114,10 @@ def _set(call: Call) -> Outcome:
 
 
 def _shopt(call: Call) -> Outcome:
-    if "-s" in call.words and {"dotglob", "nocaseglob"} & set(call.words):
+    if "s" in call.options and "dotglob" in call.words:
         call.shell.ledger.widen_globs()
+    if "s" in call.options and {"nocaseglob", "cdable_vars"} & set(call.words):
+        call.shell.ledger.unknown([call.name, *call.words])
     return either(call.state)
 
 
@@ -144,7 +163,13 @@ def _source(call: Call) -> Outcome:
 def _trap(call: Call) -> Outcome:
     if len(call.operands) > 1 and call.operands[0] != "-":
         call.shell.script(call.operands[0], call.state, Streams([]))
+        call.shell.traps[call.operands[0]] = None
     return either(call.state)
+
+
+def _exit(call: Call) -> Outcome:
+    call.shell.run_traps([call.state])
+    return Outcome([], [])
 
 
 def _alias(call: Call) -> Outcome:
@@ -174,7 +199,7 @@ BUILTINS: dict[str, Callable[[Call], Outcome]] = {
     **dict.fromkeys(["break", "continue", "return"], _jump),
     "alias": _alias,
     "eval": _eval,
-    "exit": lambda call: Outcome([], []),
+    "exit": _exit,
     "let": _let,
     "printf": _printf,
     "set": _set,

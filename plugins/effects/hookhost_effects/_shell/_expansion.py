@@ -13,6 +13,9 @@ from ._values import MAYBE, UNKNOWN, WORD, is_known, opaque
 
 _RANGE = re.compile(r"(-?\d{1,9}|[a-zA-Z])\.\.(-?\d{1,9}|[a-zA-Z])(?:\.\.-?\d+)?")
 _TILDE = re.compile(r"([A-Za-z_][A-Za-z0-9_]*=)?~([\w.+-]*)(?=/|$)")
+# What `_edited` does not follow in a pattern: classes, extended globs, `&`, and quoted wildcards.
+_RARE_SIGNS = re.compile(r"\[[\^:]|[(&\\]")
+_QUOTED_SIGNS = re.compile(r"[*?[(&\\]")
 _MAX_RANGE = 64
 _MAX_TRIMMED = 1024
 _OPEN, _COMMA, _CLOSE = (Text(sign, False) for sign in "{,}")
@@ -109,6 +112,8 @@ class Expander:
         fields: list[str | None] = [None]
         for part in word:
             values: list[str] = list(self._values(part))
+            if len(word) > 1 and self._may_vanish(part):
+                values = [opaque(*values)]
             quoted = isinstance(part, Arithmetic) or part.quoted
             if not quoted and not isinstance(part, Text):
                 separators = re.escape(self.state.value("IFS"))
@@ -119,6 +124,12 @@ class Expander:
                 if quoted or value:
                     fields[-1] = (fields[-1] or "") + (value if quoted else _values.unquoted(value))
         return [field for field in fields if field is not None]
+
+    def _may_vanish(self, part: Part) -> bool:
+        """`${name:+text}` gives its text or nothing, by whether the variable is set."""
+        if not isinstance(part, Parameter) or not part.operator.endswith("+"):
+            return False
+        return _values.is_open(self.state.value(part.name))
 
     def _values(self, part: Part) -> tuple[str, ...]:
         values: tuple[str, ...]
@@ -143,22 +154,29 @@ class Expander:
         if part.prefix == "!":
             name = self.state.value(name)
         values = self.state.values("@" if name == "*" else name)
+        # With a colon, an empty variable counts as one that is not set.
+        is_set = any(values) if operator.startswith(":") else bool(values)
         if name == "*" or index == "*":
-            values = (" ".join(values),)
+            values = ((self.state.value("IFS")[:1] if part.quoted else " ").join(values),)
         elif index.isdecimal() or not (index or name == "@"):
-            values = values[int(index[:6] or 0) :][:1] or (UNKNOWN if UNKNOWN in values else "",)
+            number = int(index[:6] or 0)
+            # An unknown item may stand for any number of items.
+            values = (UNKNOWN,) if UNKNOWN in values[:number] else values[number:][:1] or ("",)
+            is_set &= any(values) or not operator.startswith(":")
         elif index not in ("", "@") and len(values) > 1:
             values = (opaque(*values),)
         if operator.lstrip(":") in ("-", "="):
             value = " ".join(values)
-            if not value or (value == UNKNOWN and name not in self.state.variables):
+            if not is_set or (value == UNKNOWN and name not in self.state.variables):
                 values = ((MAYBE if value else "") + operand,)
             if operator.endswith("="):
                 self.state = self.state.set(name, *values)
         elif operator.endswith("+"):
-            values = (operand if any(values) else "",)
+            values = (operand if is_set else "",)
         elif operator and not operator.endswith("?"):
-            values = tuple(_edited(value, operator, operand) for value in values)
+            has_quotes = any(not isinstance(p, Arithmetic) and p.quoted for p in part.operand)
+            is_exact = not (_QUOTED_SIGNS if has_quotes else _RARE_SIGNS).search(operand)
+            values = tuple(_edited(v, operator, operand) if is_exact else opaque(v) for v in values)
         return values
 
 

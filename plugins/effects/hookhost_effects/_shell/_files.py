@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from .._paths import MAX_PATH, from_url
-from . import _searching
+from . import _patches, _searching
 from ._ledger import Ledger, absolute
 from ._options import Invocation
 from ._state import State, Streams
@@ -15,11 +15,6 @@ URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _REMOTE = re.compile(r"(?:[^/:@]+@)?(\[[^]]+\]|[^/:]+):")
 _LOOKS_LIKE_A_PATH = re.compile(r"\.\w\S*|[^\s:]*/\S*")
 _FILE_IN_DATA = re.compile(r"(?:[^=@]*=?@|[^=]*=<)([^;]+)")
-_PATCHED = re.compile(
-    r"^(?:(?:\+\+\+|---) (?:[ab]/)?|\*\*\* (?:(?:Add|Update|Delete) File|Move to): )([^\t\n]+)",
-    re.MULTILINE,
-)
-_MAX_PATCH = 2**20
 
 
 class Files:
@@ -48,7 +43,7 @@ class Files:
                 path = re.sub("^~", lambda _: self.state.value("HOME"), name).replace("?", UNKNOWN)
                 self.ledger.path(kind, self.path(path), recursive=program.recursive)
         if program.input == "patch" and self.input:
-            self._patched(self.input)
+            self._apply(self.input)
         if program.saves and not (program.remote and self._written):
             self._save()
         for destination in [*self._destinations, *program.sends.replace("?", UNKNOWN).split()]:
@@ -149,17 +144,16 @@ class Files:
                 self.ledger.path("write", self.path(path))
 
     def _patch(self, value: str) -> None:
-        self._read(value)
-        text = self.ledger.content(path := self.path(value))
-        if text is None and os.path.isfile(path) and os.access(path, os.R_OK):
-            with open(path, encoding="utf-8", errors="replace") as file:
-                text = file.read(_MAX_PATCH)
-        self._patched(text or "")
+        text: str | None = value  # `apply_patch` takes the patch itself as its operand.
+        if _patches.CODEX_START not in value:
+            self._read(value)
+            text = self.ledger.content(path := self.path(value))
+            if text is None:
+                text = _patches.read(path) if is_known(path) else UNKNOWN
+        self._apply(text or "")
 
-    def _patched(self, text: str) -> None:
-        for name in dict.fromkeys(_PATCHED.findall(text)):
-            if len(name) < MAX_PATH // 2 and "\0" not in name:
-                self.ledger.path("write", self.path(name.strip()))
+    def _apply(self, patch: str) -> None:
+        _patches.note(self.ledger, self._call, self.state.cwd, patch)
 
     def _save(self) -> None:
         """A download that is named after its URL."""

@@ -1,6 +1,8 @@
 """Follows a command line as a shell would, down every branch, and runs nothing."""
 
+import re
 import shlex
+from collections.abc import Iterable
 
 from .._programs import Table
 from . import _builtins, _running
@@ -12,7 +14,11 @@ from ._parser import Parser
 from ._redirections import printed, redirect, store
 from ._simple import DECLARATIONS
 from ._state import Outcome, State, Streams, blurred, distinct, either
-from ._values import DOWNLOADED, MAYBE, UNKNOWN, is_open, opaque
+from ._values import BRACKET, DOWNLOADED, MAYBE, SELECTION, UNKNOWN, is_open, opaque, shown
+
+# Wherever bash takes text for a variable's name or for arithmetic, it runs `a[$(this)]`.
+_RUNS_IN_A_SUBSCRIPT = re.compile(r"\w\[[^]\n]{0,256}(?:\$\(|`)")
+_TAKES_NAMES = DECLARATIONS | {"let", "read", "unset", "test", "[", "wait"}
 
 
 class Interpreter:
@@ -24,6 +30,9 @@ class Interpreter:
         """The variables that another shell inherits."""
         self.jumps: list[State] = []
         """The states in which a `break`, `continue` or `return` was met."""
+        self.traps: dict[str, None] = {}
+        """The commands that `trap` has set, in order."""
+        self._locals: set[str] = set()
         self._parser = Parser(self.budget)
         self._functions: dict[str, list[syntax.Node]] = {}
         self._uncalled: dict[str, State] = {}
@@ -42,10 +51,30 @@ class Interpreter:
         if is_open(text):
             self.ledger.unknown([], downloaded=DOWNLOADED in text)
         node = self._parser.script(text.replace(MAYBE, "").replace("\0", ""))
-        return self._run(node, [state], streams)
+        return self._run_with_traps(node, state, streams)
+
+    def _run_with_traps(self, node: syntax.Node, state: State, streams: Streams) -> Outcome:
+        """For a script or a subshell, at whose end its traps may run."""
+        outcome = self._run(node, [state], streams)
+        self.run_traps(outcome.states)
+        return outcome
+
+    def run_traps(self, states: list[State]) -> None:
+        """A trap sees the variables and the folder as they are when it runs."""
+        traps, self.traps = self.traps, {}
+        for text in traps:
+            for state in states:
+                self.script(text, state, Streams([]))
+        self.traps = traps
+
+    def _check_subscripts(self, texts: Iterable[str]) -> None:
+        if any(_RUNS_IN_A_SUBSCRIPT.search(shown(text)) for text in texts):
+            self.ledger.unknown([])
 
     def execute(self, words: list[str], state: State, streams: Streams) -> Outcome:
         """A builtin or a program, with its words expanded."""
+        if words[0] in _TAKES_NAMES or words[:2] == ["printf", "-v"]:
+            self._check_subscripts(words)
         with self.budget.deeper():
             if builtin := _builtins.BUILTINS.get(words[0]):
                 self.ledger.run(words, name=words[0])
@@ -60,6 +89,7 @@ class Interpreter:
         with self.budget.deeper():
             for state in states:
                 self.budget.step()
+                self._check_subscripts(map("".join, state.variables.values()))
                 outcome = self._step(node, state, streams)
                 passed += outcome.passed
                 failed += outcome.failed
@@ -95,7 +125,7 @@ class Interpreter:
                 store(self.ledger, files, inner)
                 return outcome
             case syntax.Subshell(body):
-                self._run(body, [state], streams)
+                self._run_with_traps(body, state, streams)
             case syntax.Branches(branches):
                 ends, left = [], [state]
                 for condition, body in branches:
@@ -112,6 +142,7 @@ class Interpreter:
                 if body not in self._functions.setdefault(name, []):
                     self._functions[name].append(body)
                     self._uncalled[name] = state
+                state = state.set(f"{name}()", "defined")
             case syntax.Test(expression):
                 self._expander(state).text(expression)
             case syntax.Unparsed(text):
@@ -134,12 +165,14 @@ class Interpreter:
 
     def _for(self, node: syntax.For, state: State, streams: Streams) -> Outcome:
         states, before = [state], len(self.jumps)
-        for value in self._expander(state).fields(node.values) or [UNKNOWN]:
+        values = self._expander(state).fields(node.values)
+        for value in values or [UNKNOWN]:
             given = distinct(each.set(node.name, value) for each in states)
             states = self._run(node.body, given, streams).states or states
             self.jumps[before:] = distinct(self.jumps[before:])
             states += self.jumps[before:]
-        return either(*states)
+        may_be_skipped = all(is_open(value) or SELECTION.search(value) for value in values)
+        return either(*states, *[state] * may_be_skipped)
 
     def _while(self, node: syntax.While, state: State, streams: Streams) -> Outcome:
         """Twice round, and then once more with whatever keeps changing taken as unknown."""
@@ -160,7 +193,7 @@ class Interpreter:
 
     def _output(self, node: syntax.Node, state: State, streams: Streams) -> str:
         inner = streams._replace(output=[])
-        self._run(node, [state], inner)
+        self._run_with_traps(node, state, inner)
         return printed(inner)
 
     def _substitute(self, part: syntax.Substitution, state: State, streams: Streams) -> str:
@@ -178,6 +211,9 @@ class Interpreter:
         words = expander.fields(node.words)
         inner, files = redirect(self.ledger, node.redirections, expander, streams)
         state = expander.state
+        if self._calling and words[:1] in (["local"], ["declare"], ["typeset"]):
+            self._locals.update(each.name for each in node.assignments)
+            self._locals.update(word.partition("=")[0] for word in words[1:])
         for assignment in node.assignments:
             name, before = assignment.name, expander.state.values(assignment.name)
             if assignment.is_array:
@@ -185,6 +221,8 @@ class Interpreter:
                     *(before if assignment.appends else ()),
                     *expander.fields(assignment.values),
                 ]
+                if any(value.startswith(BRACKET) for value in values):  # As in `a=([1]=b)`.
+                    values.insert(0, UNKNOWN)
             else:
                 values = [before[0] if assignment.appends and before else ""]
                 values[0] += expander.text(assignment.values[0])
@@ -197,7 +235,9 @@ class Interpreter:
             outcome = Outcome([expander.state], [expander.state])
         else:
             outcome = self._dispatch(words, expander.state, inner)
-            if node.assignments and words[0] not in DECLARATIONS and words[0] != "read":
+            if words[0] == "read":  # An `IFS=` before it holds for this command only.
+                outcome = either(*(end.set("IFS", *state.values("IFS")) for end in outcome.states))
+            elif node.assignments and words[0] not in DECLARATIONS:
                 outcome = either(state, *(end for end in outcome.states if end != expander.state))
         store(self.ledger, files, inner)
         return outcome
@@ -214,7 +254,8 @@ class Interpreter:
             ends += self._call(name, words[1:], state, streams)
         if not ends:
             return self.execute(words, state, streams)
-        if name in _builtins.BUILTINS or self.table.find(name):
+        is_sure = name not in self._functions or state.value(f"{name}()") == "defined"
+        if not is_sure or name in _builtins.BUILTINS or self.table.find(name):
             ends += self.execute(words, state, streams).states
         else:
             self.ledger.run(words, name=name)
@@ -226,10 +267,15 @@ class Interpreter:
             self.ledger.unknown([name, *words])
             return [state]
         self._calling.append(name)
-        ends, before = [], len(self.jumps)
+        ends, before, outer = [], len(self.jumps), self._locals
+        self._locals = set()
         for body in list(self._functions[name]):
             ends += self._run(body, [state.set("@", *words)], streams).states
         self._calling.pop()
         ends += self.jumps[before:]
         del self.jumps[before:]
+        # `local` may not have run, or may have had -g, so both values count.
+        restored = {local: state.values(local) for local in self._locals & state.variables.keys()}
+        ends += [end._replace(variables={**end.variables, **restored}) for end in ends if restored]
+        self._locals = outer
         return [end.set("@", *state.values("@")) for end in ends] or [state]

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 import attrs
 
 from .._programs import Program, Table
-from ._values import is_open, shown
+from ._values import MAYBE, UNKNOWN, is_open, shown
 
 # The words after one of these belong to another program.
 _HANDS_OVER = ("command", "script", "shell")
@@ -55,6 +55,10 @@ def invocation(table: Table, entry: str, words: list[str]) -> Invocation:
     todo, open_ended = words[::-1], False
     while todo:
         word = todo.pop()
+        # As in `${FLAGS:--f}`: an option or a subcommand counts even if it is only likely.
+        likely = word.replace(MAYBE, "")
+        if likely.startswith("-") or (not found.operands and table.subcommand(found.entry, likely)):
+            word = likely
         name, equals, value = word.partition("=")
         if word == "--":
             found.options.append((word, ""))
@@ -106,6 +110,7 @@ def _option(found: Invocation, word: str, todo: list[str]) -> bool:
     """Takes an option and its values. True if it is not in the table, and so may have a value."""
     known = found.program.options
     name, equals, value = word.partition("=")
+    name = name.rstrip(UNKNOWN) if name.strip(f"-{UNKNOWN}") else name  # The gap may be empty.
     if word.startswith("--") or name in known or not found.program.bundles:
         names = [name] if name in known else _completions(found.program, name)
         found.options += [(other, value) for other in names[1:]]

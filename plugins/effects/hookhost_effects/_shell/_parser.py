@@ -5,6 +5,7 @@ parsed again. What still does not parse becomes `Unparsed`, beside whatever coul
 """
 
 import itertools
+import re
 from collections.abc import Iterable, Iterator
 
 import tree_sitter
@@ -18,6 +19,10 @@ from ._syntax import Chain, Node, Unparsable, Word
 _BASH = tree_sitter.Language(tree_sitter_bash.language())
 _JOINED = frozenset({"list", "pipeline", "negated_command", "redirected_statement"})
 _SUBSTITUTIONS = ("command_substitution", "process_substitution", "arithmetic_expansion")
+# A shell joins continued lines first, even inside a variable's name or an operator. We do not.
+_SPLIT_TOKEN = re.compile(
+    r"\$(?:\{[^}\s]{0,256}?|\w*+)\\\n\S|\w\+?\\\n(?:\w|\\\n){0,256}+\+?[=[]|[&|<>(;=]\\\n[&|<>(;]"
+)
 _CHUNK = 256
 Tree = tree_sitter.Node
 
@@ -36,9 +41,8 @@ class Parser:
             reading = _Reading(self, source)
             node = reading.block(root.children)
             if not reading.edits:
-                return (
-                    Chain(((";", syntax.Unparsed(text)), (";", node))) if root.has_error else node
-                )
+                is_doubtful = root.has_error or ("\\\n" in text and _SPLIT_TOKEN.search(text))
+                return Chain(((";", syntax.Unparsed(text)), (";", node))) if is_doubtful else node
             source = reading.edited()
 
     def substitution(self, text: str) -> Node | None:
@@ -207,6 +211,8 @@ class _Reading:
 
     def _case(self, item: Tree) -> tuple[Node, Node]:
         children = item.children
+        if children[-1].type in (";&", ";;&"):  # These go on into the next branch.
+            raise Unparsable
         end = next((i for i, child in enumerate(children) if child.type == ")"), 0)
         return self._test(item, children[end]), self.block(children[end:])
 

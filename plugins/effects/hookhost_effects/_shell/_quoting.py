@@ -100,6 +100,8 @@ class _Reader:
         if following == "{":
             self._at += 1
             prefix, name, index, operator = self._take(_BRACED).groups("")
+            if operator == "@" and self._text.startswith("P", self._at):
+                raise Unparsable  # It runs the substitutions in the variable's value.
             with self._parser.budget.deeper():
                 operand = self.parts(
                     _IN_BRACES, quoted=quoted and operator[:1] in ":-=+", until="}"

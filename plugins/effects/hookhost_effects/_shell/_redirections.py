@@ -19,7 +19,9 @@ def redirect(
         for target in expander.fields([each.target]):
             path = absolute(target, expander.state.cwd)
             if each.operator.endswith("&") and target.rstrip("-").isdecimal():
-                if each.operator == "<&" or each.descriptor == "0":
+                if each.descriptor == "1" or (not each.descriptor and each.operator == ">&"):
+                    streams = streams._replace(output=[]) if target == "2" else streams
+                elif each.operator == "<&" or each.descriptor == "0":
                     streams = Streams(streams.output, UNKNOWN, True)
             elif each.operator.startswith("<"):
                 for kind in ("read", "write") if each.operator == "<>" else ("read",):

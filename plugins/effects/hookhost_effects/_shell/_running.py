@@ -148,5 +148,9 @@ def setting(shell: "Interpreter", name: str, value: str, state: State) -> None:
         shell.script(line, state, Streams([]))
     elif _RUN_LATER.fullmatch(name):
         shell.script(value, state, Streams([]))
+    elif name == "GLOBIGNORE":
+        shell.ledger.widen_globs()
+    elif name == "PS4" and re.search(r"\$\(|`", value):  # `set -x` runs its substitutions.
+        shell.ledger.unknown([name])
     elif name == "BASH_ENV":
         shell.script(f". {shlex.quote(value)}", state, Streams([]))

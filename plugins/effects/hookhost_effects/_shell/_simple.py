@@ -129,4 +129,4 @@ def _assignment(match: re.Match[str], tree: Tree, source: bytes, parser: Parser)
     if value and value.type == "array":
         return Assignment(name, words(value.children[1:-1], source, parser), True, bool(plus))
     text = match.string[match.end() :]
-    return Assignment(name, (_quoting.word(text, parser),), bool(index), bool(plus or index))
+    return Assignment(name + (index or ""), (_quoting.word(text, parser),), False, bool(plus))

@@ -1,11 +1,13 @@
 """One state that the shell can be in, and where a command's input and output go."""
 
+import re
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
-from ._values import UNKNOWN, WORD, opaque
+from ._values import BRACKET, UNKNOWN, WORD, opaque
 
 _MAX_STATES = 16
+_SUBSCRIPT = re.compile(rf"[\[{BRACKET}]")
 _PLAIN = {*"$?!#", "RANDOM", "SECONDS", "LINENO", "UID", "EUID", "PPID", "USER", "HOSTNAME"}
 
 
@@ -28,6 +30,10 @@ class State(NamedTuple):
         return "".join(self.values(name)[:1])
 
     def set(self, name: str, *values: str) -> "State":
+        """`a[1]` sets one item of an array, after which the order of its items is unknown."""
+        array, *subscript = _SUBSCRIPT.split(name)
+        if subscript:
+            name, values = array, (UNKNOWN, *self.variables.get(array, ()), *values)
         return self._replace(variables={**self.variables, name: values})
 
     def child(self, exported: Container[str], name: str, *arguments: str) -> "State":

@@ -1,182 +1,216 @@
-"""Measures hookhost beside its peers in one run, and prints a Markdown table. Linux only.
+"""Measures hookhost beside its peers and its first release, and prints one Markdown table.
 
-python3 benchmarks/run.py [--quick] [calls] [starts] [release] [memory]
+python3 benchmarks/run.py [--quick] [PART ...]      (Linux; needs npm and PostgreSQL's programs)
 """
 
 import argparse
+import contextlib
 import functools
 import json
-import os
 import random
 import statistics
 import sys
 import time
 
-from subjects import GUARDS, SERVERS, Client, Subject, config_with, install
+import hook
+import proxy
+import team_load
+from subjects import CODING, GUARDS, SERVERS, Client, Subject, config_with, install
 
-python = functools.cache(install)
-FASTMCP, SDK = "FastMCP, bare", "SDK low-level server"
+NOOP = "tools/call", {"name": "noop", "arguments": {"text": "hello"}}
+GOVERNED = config_with(*GUARDS)
+HEADER = (
+    "| figure | beside | hookhost | the other | ratio | first release | must | aim | verdict |\n"
+    "|---|---|--:|--:|--:|--:|--:|--:|---|"
+)
 
 
-def hookhost(*guards, command=("serve",), more="", version="hookhost", **options):
-    program = python(version).with_name("hookhost")
-    return Subject(program, *command, config=config_with(*guards) + more, **options)
+def hookhost(config=GOVERNED, command=("serve",), version="hookhost", **options):
+    return Subject(install(version).with_name("hookhost"), *command, config=config, **options)
+
+
+def both_versions(**options):
+    return {version: hookhost(version=version, **options) for version in ("hookhost", "release")}
 
 
 def fastmcp(*arguments, **options):
-    return Subject(python("fastmcp"), SERVERS / "with_fastmcp.py", *arguments, **options)
+    return Subject(install("fastmcp"), SERVERS / "with_fastmcp.py", *arguments, **options)
 
 
 def sdk():
-    return Subject(python("sdk"), SERVERS / "with_sdk.py")
+    return Subject(install("sdk"), SERVERS / "with_sdk.py")
 
 
-def call(name):
-    return "tools/call", {"name": name, "arguments": {"text": "hello"}}
+def call(name, **arguments):
+    return "tools/call", {"name": name, "arguments": arguments or {"text": "hello"}}
 
 
-def interleaved(names, rounds):
-    """Every name once a round, in a new order each time, so that drift touches all alike."""
-    shuffler = random.Random(0)
-    for _ in range(rounds):
-        yield from shuffler.sample(list(names), len(names))
+def in_turns(measures, rounds, turn=1, warm_up=1):
+    """Each name's samples. All get one turn a round, in a new order, so drift touches all alike."""
+    samples, shuffler = {name: [] for name in measures}, random.Random(0)
+    for _ in range(warm_up + rounds):
+        for name in shuffler.sample(list(measures), len(measures)):
+            samples[name] += [measures[name]() for _ in range(turn)]
+    return {name: values[warm_up * turn :] for name, values in samples.items()}
 
 
-def report(title, figures, against):
-    """`figures` maps a name to its wall times and its mean CPU time."""
-    print(f"| **{title}** | | | | |")
-    for name, (walls, cpu) in figures.items():
-        base = against.get(name, next(iter(figures)))
-        wall = statistics.median(walls)
-        tail = f"{statistics.quantiles(walls, n=100)[98] * 1e3:.3f}" if len(walls) >= 500 else ""
-        ratios = f"{wall / statistics.median(figures[base][0]):.2f} ({cpu / figures[base][1]:.2f})"
-        versus = "" if base == name else f"{ratios} of {base}"
-        print(f"| {name} | {wall * 1e3:.3f} | {tail} | {cpu * 1e3:.3f} | {versus} |", flush=True)
+def row(figure, samples, other, *, ours="hookhost", must=None, aim=None, unit="ms"):
+    """Compares medians. Less is better, except for a rate."""
+    median = {name: statistics.median(values) for name, values in samples.items()}
+    ratio, is_rate = median[ours] / median[other], unit == "a second"
+    first = ours == "hookhost" and median.get("release")
+    missed = [
+        name
+        for name, bound in (("**misses the limit**", must), ("short of the aim", aim))
+        if bound and (ratio < bound if is_rate else ratio > bound)
+    ]
+    cells = [
+        figure,
+        "the first release" if other == "release" else other,
+        *(f"{median[n] * (1e3 if unit == 'ms' else 1):.4g} {unit}" for n in (ours, other)),
+        f"{ratio:.{3 if ratio < 0.1 else 2}f}",
+        f"{first / median[other]:.2f}" if first and other != "release" else "",
+        must or "",
+        aim or "",
+        next(iter(missed), "met" if must else ""),
+    ]
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
-def round_trips(title, cases, scale, rounds, block, against=None):
-    walls, cpu = {name: [] for name in cases}, dict.fromkeys(cases, 0.0)
+def round_trips(cases, scale, rounds, turn=10):
+    """`cases` maps a name to a subject and its request."""
+    samples = {name: [] for name in cases}
     # Two processes of one server can differ by a twentieth, so several of each are pooled.
-    for _ in range(scale // 2):
-        clients = {name: Client(subject) for name, (subject, _) in cases.items()}
-        for name, client in clients.items():
-            for _ in range(2 * block):
-                client.timed(*cases[name][1])
-            cpu[name] -= client.cpu()
-        for name in interleaved(cases, rounds):
-            walls[name] += [clients[name].timed(*cases[name][1]) for _ in range(block)]
-        for name, client in clients.items():
-            cpu[name] += client.cpu()
-            client.close()
-    report(title, {n: (walls[n], cpu[n] / len(walls[n])) for n in cases}, against or {})
+    for _ in range(scale):
+        with contextlib.ExitStack() as stack:
+            measures = {}
+            for name, (subject, request) in cases.items():
+                client = stack.enter_context(contextlib.closing(Client(subject)))
+                measures[name] = functools.partial(client.timed, *request)
+            for name, values in in_turns(measures, rounds, turn, 1 + rounds // 10).items():
+                samples[name] += values
+    return samples
+
+
+def beside_fastmcp(request, **options):
+    subjects = {"FastMCP": fastmcp(**options), **both_versions(**options)}
+    return {name: (subject, request) for name, subject in subjects.items()}
 
 
 def calls(scale):
-    noop, bare = call("noop"), "hookhost, no hooks"
-    commit = {"name": "commit", "arguments": {"event_type": "app.noop", "payload": {"a": "hello"}}}
-    upstream = json.dumps([str(python("sdk")), str(SERVERS / "with_sdk.py")])
+    path = call("read_file", path="src/hello.py")
+    cases = beside_fastmcp(NOOP) | {"hookhost, coding": (hookhost(CODING), path)}
+    samples = round_trips(cases, scale, 100)
+    row("Governed round trip", samples, "FastMCP", must=0.75, aim=0.5)
+    row("The same", samples, "release", must=0.8)
+    figure = "With the coding pack and a path to judge"
+    row(figure, samples, "FastMCP", ours="hookhost, coding", must=1.0, aim=0.7)
+
+
+def large(scale):
+    samples = round_trips(beside_fastmcp(call("large")), scale, 6, 5)
+    row("Governed 1 MB result", samples, "FastMCP", must=1.0, aim=0.7)
+
+
+def more_calls(scale):
+    scale = (scale + 1) // 2
+    samples = round_trips(beside_fastmcp(call("write")), scale, 40)
+    row("Governed tool that is not read-only", samples, "FastMCP")
+    samples = round_trips(beside_fastmcp(NOOP, modern=True), scale, 40)
+    row("Governed round trip, protocol 2026-07-28", samples, "FastMCP", must=1.0)
+    samples = round_trips(beside_fastmcp(("tools/list", {}), tools=1000), 1, 6, 5)
+    row("`tools/list` with 1,000 tools", samples, "FastMCP")
+    commit = call("commit", event_type="app.noop", payload={"a": "hello"})
     cases = {
-        FASTMCP: (fastmcp(), noop),
-        "FastMCP, rate limit and logging": (fastmcp("middleware"), noop),
-        "Aevum `commit`": (Subject(python("aevum"), "-m", "aevum.mcp"), ("tools/call", commit)),
-        SDK: (sdk(), noop),
-        bare: (hookhost(), noop),
-        "hookhost, governed": (hookhost(*GUARDS), noop),
-        "hookhost, governed, tool not read-only": (hookhost(*GUARDS), call("write")),
-        "hookhost, governed, 1,000 tools": (hookhost(*GUARDS, tools=1000), noop),
-        **{f"hookhost, only {guard}": (hookhost(guard), noop) for guard in GUARDS},
-        "hookhost, no hooks, proxying the SDK server": (
-            hookhost(more=f"[upstream.sdk]\ncommand = {upstream}\n"),
-            call("sdk_noop"),
-        ),
+        "FastMCP with middleware": (fastmcp("middleware"), NOOP),
+        "Aevum": (Subject(install("aevum"), "-m", "aevum.mcp"), commit),
+        "the SDK's server": (sdk(), NOOP),
+        "hookhost": (hookhost(), NOOP),
+        "hookhost, no hooks": (hookhost(config_with()), NOOP),
     }
-    against = {name: bare for name in cases if "only " in name and "read-only" not in name}
-    against |= {name: SDK for name in cases if "no hooks" in name}
-    round_trips("Round trip", cases, scale, 20, 50, against)
-    for title, request, how, rounds, block in [
-        ("Round trip, protocol 2026-07-28", noop, {"modern": True}, 20, 50),
-        ("Round trip, 1 MB result", call("large"), {}, 4, 5),
-        ("`tools/list`, 1,000 tools", ("tools/list", {}), {"tools": 1000}, 4, 5),
-    ]:
-        pair = {FASTMCP: fastmcp(**how), "hookhost, governed": hookhost(*GUARDS, **how)}
-        cases = {name: (subject, request) for name, subject in pair.items()}
-        round_trips(title, cases, scale, rounds, block)
+    samples = round_trips(cases, scale, 40)
+    row("Governed round trip", samples, "FastMCP with middleware")
+    row("The same", samples, "Aevum")
+    bare = "hookhost, no hooks"
+    row("Round trip with no hooks", samples, "the SDK's server", ours=bare, must=0.7, aim=0.45)
 
 
 def cold_start(subject):
     started = time.perf_counter()
-    client = Client(subject)
-    figures = time.perf_counter() - started, client.cpu()
-    client.close()
-    return figures
+    with contextlib.closing(Client(subject)):
+        return time.perf_counter() - started
 
 
 def whole_process(subject):
-    request = {"Session": {}, "Params": call("noop")[1], "Extra": None}
-    before, started = os.times(), time.perf_counter()
-    process = subject.spawn()
-    process.communicate(json.dumps(request).encode())
-    elapsed, after = time.perf_counter() - started, os.times()
+    request = json.dumps({"Session": {}, "Params": NOOP[1], "Extra": None}).encode()
+    started = time.perf_counter()
+    (process := subject.spawn()).communicate(request)
     if process.returncode:
         sys.exit(f"{subject.command}: {(subject.home / 'stderr').read_text()}")
-    return elapsed, sum(after[2:4]) - sum(before[2:4])
+    return time.perf_counter() - started
+
+
+def each(measure, subjects):
+    return {name: functools.partial(measure, subject) for name, subject in subjects.items()}
 
 
 def starts(scale):
-    servers = {FASTMCP: fastmcp(), SDK: sdk(), "hookhost, governed": hookhost(*GUARDS)}
-    intercept = ("intercept", "before")
+    samples = in_turns(each(cold_start, {"FastMCP": fastmcp(), **both_versions()}), 6 * scale)
+    row("Cold start to `tools/list`", samples, "FastMCP", must=0.7, aim=0.5)
+    importing = "`import mcp`"
     commands = {
-        '`python -c "import mcp"`': Subject(python("hookhost"), "-c", "import mcp"),
-        "`intercept before`, with a receipt": hookhost("audit", command=intercept),
-        "`intercept before`, governed": hookhost(*GUARDS, command=intercept),
-        "`hookhost --help`": hookhost(command=["--help"]),
+        importing: Subject(install("hookhost"), "-c", "import mcp"),
+        "hookhost, help": hookhost(command=["--help"]),
+        **both_versions(command=["intercept", "before"]),
     }
-    processes("Cold start to `tools/list`", servers, cold_start, scale)
-    processes("Whole process", commands, whole_process, scale)
+    samples = in_turns(each(whole_process, commands), 3 * scale)
+    row("Governed `intercept before`", samples, importing, must=0.35, aim=0.2)
+    row("`hookhost --help`", samples, importing, ours="hookhost, help", must=0.2, aim=0.1)
 
 
-def processes(title, subjects, measure, scale):
-    runs = {name: [measure(subject)] for name, subject in subjects.items()}
-    for name in interleaved(subjects, 2 * scale):
-        runs[name].append(measure(subjects[name]))
-    # The first run of each only warms the file cache and creates the store.
-    columns = {name: list(zip(*figures[1:], strict=True)) for name, figures in runs.items()}
-    report(title, {n: (wall, statistics.mean(cpu)) for n, (wall, cpu) in columns.items()}, {})
-    return [wall for wall, _ in columns.values()]
+def proxying(scale):
+    with proxy.subjects() as measures:
+        samples = in_turns(measures, 6 * scale, 10)
+    samples["ContextForge"], samples["the direct call"] = samples["contextforge"], samples["direct"]
+    row("Governed proxy, HTTP with a token", samples, "ContextForge", must=0.05, aim=0.03)
+    row("The same", samples, "the direct call")
 
 
-def release(scale):
-    """This checkout beside the first release, in turns of ten calls."""
-    pair = {"first release, governed": "release", "hookhost, governed": "hookhost"}
-    subjects = {name: hookhost(*GUARDS, version=version) for name, version in pair.items()}
-    cases = {name: (subject, call("noop")) for name, subject in subjects.items()}
-    round_trips("Round trip", cases, scale, 150, 10)
-    # The machine's speed drifts by more than these two differ, so neighbours in time are compared.
-    first, ours = processes("Cold start to `tools/list`", subjects, cold_start, 3 * scale)
-    paired = statistics.median(b / a for a, b in zip(first, ours, strict=True))
-    print(f"| the median of {len(first)} pairs | | | | {paired:.2f} |")
+def hooks(scale):
+    first = hookhost(command=["intercept", "before"], version="release")
+    with hook.subjects() as measures:
+        samples = in_turns(measures | each(whole_process, {"release": first}), 15 * scale)
+    row("Agent hook, before a call", samples, "cc-safety-net", must=0.35, aim=0.2)
+    row("Agent hook, after a call", samples, "cc-safety-net", ours="after a call")
+
+
+def postgres(scale):
+    with team_load.subjects() as measures:
+        samples = in_turns(measures, 3 * scale)
+    figure = "Calls on PostgreSQL, 64 clients"
+    row(figure, samples, "release", must=1.5, aim=3, unit="a second")
 
 
 def memory(scale):
-    client, sizes = Client(hookhost(*GUARDS)), []
-    for count in (1000 * scale, 9000 * scale):
-        for _ in range(count):
-            client.timed(*call("noop"))
-        sizes.append(client.megabytes())
-    client.close()
-    print("| **Memory, governed** | | | | |")
-    growth = f"{sizes[1] / sizes[0]:.2f} of {sizes[0]:.1f} MiB after {1000 * scale:,}"
-    print(f"| {sizes[1]:.1f} MiB after {10_000 * scale:,} calls | | | | {growth} |")
+    sizes, early = {}, f"after {2000 * scale:,}"
+    with contextlib.closing(Client(hookhost())) as client:
+        for name, count in ((early, 2000 * scale), ("hookhost", 18_000 * scale)):
+            for _ in range(count):
+                client.timed(*NOOP)
+            sizes[name] = [client.megabytes()]
+    figure = f"Memory after {20_000 * scale:,} calls"
+    row(figure, sizes, early, must=1.1, unit="MiB")
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (calls, starts, release, memory)}
+    order = calls, large, starts, proxying, hooks, postgres, more_calls, memory
+    parts = {part.__name__: part for part in order}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a fifth of the samples")
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(parts):
         parser.error(f"unknown part {unknown.pop()}")
-    print("| | median ms | p99 ms | CPU ms | ratio: wall (CPU) |\n|---|--:|--:|--:|---|")
+    print(HEADER)
     for name in options.parts or parts:
-        parts[name](2 if options.quick else 10)
+        parts[name](1 if options.quick else 5)

@@ -1,5 +1,6 @@
 """The servers under measurement: how each is installed, started and spoken to."""
 
+import functools
 import json
 import os
 import subprocess
@@ -15,8 +16,8 @@ PEERS = {
     "fastmcp": ["fastmcp==4.2.10", "mcp==2.4.1"],
     "aevum": ["aevum-mcp==0.9.0"],
     "agentdojo": ["agentdojo==0.1.35"],
-    "release": [f"hookhost[policy] @ git+{ROOT.as_uri()}@5bd9701", "mcp==2.4.1"],
-    "hookhost": [f"{ROOT}[policy]", "mcp==2.4.1"],
+    "release": [f"hookhost[policy,postgres] @ git+{ROOT.as_uri()}@5bd9701", "mcp==2.4.1"],
+    "hookhost": [f"{ROOT}[policy,postgres]", "mcp==2.4.1"],
 }
 GUARDS = {
     "audit": "",
@@ -24,6 +25,12 @@ GUARDS = {
     "ratelimit": "[[ratelimit.rules]]\ntools = ['*']\nlimit = '1000000/minute'\nper = ['actor']\n",
     "screen": "[screen]\n",
 }
+# What `hookhost init --pack coding` adds to those.
+CODING = (
+    "[policy]\nfiles = ['bench.cedar']\npacks = ['coding']\n[approval]\nremember = ['*']\n"
+    + GUARDS["ratelimit"]
+    + GUARDS["screen"]
+)
 POLICY = """
 @id("read") permit (principal, action, resource) when { resource.read_only };
 @id("write") permit (principal == Actor::"mcp-user", action, resource);
@@ -38,6 +45,7 @@ ENVELOPE = {
 }
 
 
+@functools.cache
 def install(name):
     """The Python of an environment of its own. hookhost's is refreshed on every run."""
     if given := os.environ.get(f"BENCH_{name.upper()}_PYTHON"):
@@ -54,7 +62,7 @@ def install(name):
 class Subject:
     """A command, with a folder of its own on the checkout's disk for its config and store."""
 
-    def __init__(self, *command, config="", tools=3, modern=False):
+    def __init__(self, *command, config="", tools=4, modern=False):
         (ROOT / ".bench").mkdir(exist_ok=True)
         self._folder = tempfile.TemporaryDirectory(dir=ROOT / ".bench")
         self.home, self.command = Path(self._folder.name), command

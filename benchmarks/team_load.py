@@ -1,27 +1,26 @@
 """Calls a second over HTTP, with every guard on and PostgreSQL behind. Prints a Markdown table.
 
-Run it with the Python of an environment that has `.[all]` and the test group. It starts its own
-PostgreSQL, with fsync on. The clients, the replicas and the database share this machine.
+It starts its own PostgreSQL, with fsync on. The clients, the replicas and the database share this
+machine. run.py compares one replica with the first release.
 """
 
 import argparse
 import asyncio
 import contextlib
+import functools
 import itertools
 import json
+import os
 import re
+import shutil
 import statistics
 import subprocess
-import sys
+import tempfile
 import time
-from urllib.parse import urlsplit
+from pathlib import Path
 
-from subjects import GUARDS, ROOT, Subject, config_with
-
-sys.path.insert(0, str(ROOT / "tests"))
-from support import HOOKHOST
-from support.http import Replica
-from support.stores import Cluster
+from proxy import free_port, listening, output_of
+from subjects import GUARDS, Subject, config_with, install
 
 TOOL = "noop"
 
@@ -66,23 +65,50 @@ async def load(ports, message, clients, seconds):
     return len(times) / (time.perf_counter() - started), times
 
 
-def measure(store, replicas, seconds):
-    subject = Subject(config=f"[host]\nstore = '{store}'\n{config_with(*GUARDS)}")
+@contextlib.contextmanager
+def database():
+    """The URL of a new server's empty database."""
+    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))]
+    if not any(found):
+        raise SystemExit("Install PostgreSQL's server programs first.")
+    programs, port = Path(next(filter(None, found))).resolve().parent, free_port()
+    with tempfile.TemporaryDirectory() as folder:
+        how = {"cwd": folder, "stdout": subprocess.DEVNULL, "check": True}
+        if os.geteuid() == 0:  # PostgreSQL refuses to run as root.
+            shutil.chown(folder, "nobody")
+            how["user"] = "nobody"
+        options = ["-D", "data", "-U", "bench", "-A", "trust", "-E", "UTF8", "--locale=C", "-N"]
+        subprocess.run([programs / "initdb", *options], **how)
+        control = [programs / "pg_ctl", "-D", "data"]
+        subprocess.run([*control, "-o", f"-h 127.0.0.1 -p {port} -k ''", "start"], **how)
+        try:
+            yield f"postgresql://bench@127.0.0.1:{port}/postgres"
+        finally:
+            subprocess.run([*control, "-m", "immediate", "stop"], **how)
 
-    def hookhost(*args):
-        return subprocess.check_output([HOOKHOST, *args], env=subject.env, text=True).strip()
 
-    message = request(hookhost("token", "create", "mcp-user"))
-    with contextlib.ExitStack() as stack:
-        servers = [stack.enter_context(Replica(env=subject.env)) for _ in range(replicas)]
-        ports = [urlsplit(server.url).port for server in servers]
-        asyncio.run(load(ports, message, 4, seconds / 4))
-        for clients in (1, 16, 64):
-            rate, times = asyncio.run(load(ports, message, clients, seconds))
-            cuts = statistics.quantiles(times, n=100, method="inclusive")
-            figures = f"{rate:.0f} | {cuts[49] * 1e3:.1f} | {cuts[98] * 1e3:.1f}"
-            print(f"| {replicas} | {clients} | {figures} |", flush=True)
-    hookhost("verify")
+@contextlib.contextmanager
+def replicas_of(version, count):
+    """A function that puts them under load, given the number of clients and the seconds."""
+    program, ports = install(version).with_name("hookhost"), [free_port() for _ in range(count)]
+    with database() as url, contextlib.ExitStack() as stack:
+        subject = Subject(config=f"[host]\nstore = '{url}'\n{config_with(*GUARDS)}")
+        message = request(output_of(subject, program, "token", "create", "mcp-user"))
+        for port in ports:
+            subject.command = program, "serve", "--http", f"127.0.0.1:{port}"
+            stack.enter_context(listening(subject, port))
+        yield lambda clients, seconds: asyncio.run(load(ports, message, clients, seconds))
+        output_of(subject, program, "verify")
+
+
+@contextlib.contextmanager
+def subjects():
+    """By version, functions that each give the calls a second of 64 clients, over two seconds."""
+    with replicas_of("hookhost", 1) as ours, replicas_of("release", 1) as first:
+        loads = {"hookhost": ours, "release": first}
+        yield {
+            name: functools.partial(lambda run: run(64, 2)[0], run) for name, run in loads.items()
+        }
 
 
 if __name__ == "__main__":
@@ -90,6 +116,11 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, default=10, help="for each row (default 10)")
     seconds = parser.parse_args().seconds
     print("| replicas | clients | calls a second | p50 ms | p99 ms |\n|---|---|---|---|---|")
-    with Cluster(fsync=True) as cluster:
-        for replicas in (1, 2):
-            measure(cluster.new_store(), replicas, seconds)
+    for replicas in (1, 2):
+        with replicas_of("hookhost", replicas) as run:
+            run(4, seconds / 4)
+            for clients in (1, 16, 64):
+                rate, times = run(clients, seconds)
+                cuts = statistics.quantiles(times, n=100, method="inclusive")
+                figures = f"{rate:.0f} | {cuts[49] * 1e3:.1f} | {cuts[98] * 1e3:.1f}"
+                print(f"| {replicas} | {clients} | {figures} |", flush=True)

@@ -15,7 +15,13 @@ async def large(text: str = "") -> str:
     return LARGE
 
 
+async def read_file(path: str) -> str:
+    """Do nothing, with a path for the guards to judge."""
+    return "ok"
+
+
 def tools():
     """(name, function, read-only) for each tool. BENCH_TOOLS adds more."""
-    more = [(f"noop_{n}", noop, True) for n in range(int(os.environ.get("BENCH_TOOLS", 3)) - 3)]
-    return [("noop", noop, True), ("write", noop, False), ("large", large, True), *more]
+    more = [(f"noop_{n}", noop, True) for n in range(int(os.environ.get("BENCH_TOOLS", 4)) - 4)]
+    own = [("noop", noop, True), ("write", noop, False), ("large", large, True)]
+    return [*own, ("read_file", read_file, True), *more]

@@ -77,6 +77,8 @@ class Classes:
                 self._about(name).like(_tree.pattern_parts(like["pattern"]))
             case {"is": {"left": {"Var": "resource"}} as test} if "in" not in test:
                 pass
+            case {"has": {"left": {"Var": "resource"}}}:  # Alike for all of one type.
+                pass
             case {".": {"left": {"Var": "resource"}, "attr": name}}:
                 self._about(name).whole = True
             # Such as `Path::"/a".name`, which is an error unless that is the resource.

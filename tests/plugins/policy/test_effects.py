@@ -222,6 +222,8 @@ TESTS = [
     'resource is Path in Path::"/b"',
     'Path::"/b/a" in resource',
     'Path::"/a/a" has name',
+    "resource has name",
+    "resource has downloaded && resource.downloaded",
     "resource.temporary",
 ]
 

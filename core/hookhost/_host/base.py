@@ -7,6 +7,7 @@ from typing import Any
 
 from .._config.settings import HostSettings
 from .._config.site import Site
+from .._model.call import Call
 from .._model.door import Caller, Request
 from .._model.errors import Finding, HookhostError
 from .._model.tool import Tool
@@ -103,6 +104,15 @@ class HostBase:
     def asks(self) -> bool:
         """Whether any plugin has a `confirm_call` hook, and so may ask the person."""
         return bool(self._setup.hooks["confirm_call"])
+
+    def may_ask(self, call: Call) -> bool:
+        """As `asks`, for one call. A plugin says no through a `may_ask(call)` method of its own."""
+        setup = self._setup
+        for hook in setup.hooks["confirm_call"]:
+            own = getattr(setup.loaded.plugins[hook.plugin], "may_ask", None)
+            if own is None or own(call):
+                return True
+        return False
 
     @property
     def tools(self) -> Mapping[str, Tool]:

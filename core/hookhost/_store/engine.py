@@ -1,11 +1,11 @@
 """What the store needs from a database."""
 
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from .._model.errors import Finding, StoreError
 
+T = TypeVar("T")
 LOCK_TIMEOUT = 5.0
 WRITE_IN_READ = "cannot be changed inside store.read. Use store.write"
 
@@ -31,8 +31,8 @@ class Connection(Protocol):
     def begin(self, *, write: bool) -> float:
         """Start a snapshot, or take the store's one write lock. Returns the store's time."""
 
-    def refusing_writes(self) -> AbstractContextManager[None]:
-        """For the length of a read, make any statement that writes raise `StoreError`."""
+    def without_writes(self, read: Callable[[], T]) -> T:
+        """Call `read`, in which any statement that writes raises `StoreError`."""
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None: ...
 

@@ -10,8 +10,8 @@ setting is local to its transaction, and statements are given names only on a di
 import contextlib
 import re
 import selectors
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg import pq
@@ -24,6 +24,7 @@ from .engine import LOCK_TIMEOUT, Full, Locked, ReadOnly
 from .postgres_checks import CAUSES, STANDBY, Survey, why_unreachable
 from .postgres_sql import FLOAT8, Number, Statement, encode, translate, with_bytea
 
+T = TypeVar("T")
 # Seconds of silence after which the server, or a replica that holds the lock, counts as gone.
 _QUICK, _WRITING, _READING, _MAINTAINING = 3, 10, 120, 3600
 _MAX_PREPARED = 512
@@ -198,10 +199,10 @@ class PostgresConnection:
         self._patience = _WRITING if write else _READING
         return float(now)
 
-    @contextlib.contextmanager
-    def refusing_writes(self) -> Iterator[None]:
-        yield  # The transaction is READ ONLY already, but has to be sent what was held back.
-        self.flush()
+    def without_writes(self, read: Callable[[], T]) -> T:
+        value = read()
+        self.flush()  # The transaction is READ ONLY, so a write that was held back fails now.
+        return value
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         if len(self._unsent) >= _MAX_UNSENT:

@@ -5,9 +5,9 @@ import os
 import sqlite3
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from .._model.errors import Finding, StoreError
 from .engine import LOCK_TIMEOUT, WRITE_IN_READ, Full, Locked, ReadOnly
@@ -26,6 +26,7 @@ from .sqlite_files import (
 from .sqlite_scrub import scrub
 from .sqlite_watch import Watch
 
+T = TypeVar("T")
 # SQLite uses a key as the rowid, which saves an index, only if it is spelled the second way.
 PORTABLE_KEY, ROW_KEY = "BIGINT PRIMARY KEY", "INTEGER PRIMARY KEY"
 # Each checkpoint syncs the disk. At SQLite's usual 4 MB, over one call in 100 would wait for one.
@@ -137,7 +138,7 @@ class SqliteConnection:
     def __init__(self, path: Path | None, engine: Sqlite | None = None) -> None:
         self._path, self._engine = path, engine
         self._real = os.path.realpath(path) if path else ""
-        self._broken = self._writing = self._in_read = False
+        self._broken = self._writing = self._query_only = False
         self._header: Header | None = None
         self._watch: Watch | None = None
         self._opened = _version(self._real)
@@ -212,7 +213,7 @@ class SqliteConnection:
     def _failed(self, error: sqlite3.Error) -> StoreError:
         code, place = _code(error), self._path or "in memory"
         self._check_unchanged()
-        if self._in_read and code == sqlite3.SQLITE_READONLY:
+        if self._query_only and code == sqlite3.SQLITE_READONLY:
             return StoreError(f"The store {place} {WRITE_IN_READ} ({error}).")
         if code == sqlite3.SQLITE_BUSY:
             holder = lock_holder(self._real)
@@ -246,16 +247,19 @@ class SqliteConnection:
                 self._copy_wal()
         return time.time()
 
-    @contextlib.contextmanager
-    def refusing_writes(self) -> Iterator[None]:
-        self.execute("PRAGMA query_only = ON")
-        self._in_read = True
+    def without_writes(self, read: Callable[[], T]) -> T:
+        # Each switch makes SQLite compile all statements again, so a reader leaves it on. Only a
+        # store in memory reads on the connection that writes.
+        if not self._query_only:
+            self.execute("PRAGMA query_only = ON")
+            self._query_only = True
         try:
-            yield
+            return read()
         finally:
-            self._in_read = False
             self._check_unchanged()
-            self.execute("PRAGMA query_only = OFF")
+            if self._path is None:
+                self.execute("PRAGMA query_only = OFF")
+                self._query_only = False
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         try:

@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import functools
-import threading
 from collections.abc import Callable
 from pathlib import Path
+from queue import Empty, SimpleQueue
 from typing import TypeVar
 
 from .._config.settings import StoreLocation
@@ -34,7 +34,9 @@ class Store:
             self._engine, functools.partial(self._open, self._engine), keep_open=self.in_memory
         )
         self._readers: list[Connection] = []
-        self._reader_room = threading.Semaphore(_MAX_READERS)
+        self._reader_permits: SimpleQueue[None] = SimpleQueue()  # Quicker than a Semaphore.
+        for _ in range(_MAX_READERS):
+            self._reader_permits.put(None)
 
     @property
     def path(self) -> Path | None:
@@ -98,27 +100,35 @@ class Store:
         return connection
 
     def _read(self, function: Callable[[Transaction], T]) -> T:
-        if not self._reader_room.acquire(timeout=LOCK_TIMEOUT):
-            raise StoreError("The store is busy with other reads. Try again soon.")
+        try:
+            self._reader_permits.get(timeout=LOCK_TIMEOUT)
+        except Empty:
+            raise StoreError("The store is busy with other reads. Try again soon.") from None
         connection, keep = None, True
         try:
-            with contextlib.suppress(IndexError):
-                while not (connection := self._readers.pop()).usable():
-                    connection.close()
-                    connection = None
-            if connection is None:
+            if (connection := self._idle_reader()) is None:
                 keep = self._engine.exists()
                 connection = self._open(self._engine if keep else engine_for(None))
             return _read_on(connection, function, connection.begin(write=False))
         finally:
             if connection is not None:
-                with contextlib.suppress(StoreError):
+                try:
                     connection.rollback()
-                if keep and connection.usable():
+                except StoreError:
+                    keep = False
+                if keep:
                     self._readers.append(connection)
                 else:
                     connection.close()
-            self._reader_room.release()
+            self._reader_permits.put(None)
+
+    def _idle_reader(self) -> Connection | None:
+        try:
+            while not (connection := self._readers.pop()).usable():
+                connection.close()
+        except IndexError:
+            return None
+        return connection
 
     def _close(self) -> None:
         while self._readers:
@@ -138,8 +148,8 @@ def catch_up(store: Store) -> None:
 
 
 def _read_on(connection: Connection, function: Callable[[Transaction], T], now: float) -> T:
-    with connection.refusing_writes():
-        return apply(function, Transaction(connection, now, writing=False))
+    transaction = Transaction(connection, now, {}, writing=False)
+    return connection.without_writes(functools.partial(apply, function, transaction))
 
 
 def engine_for(location: StoreLocation) -> Engine:

@@ -16,11 +16,16 @@ class Transaction:
     Write SQL that SQLite and PostgreSQL share, with `?` for each parameter.
     """
 
-    __slots__ = ("_after", "_connection", "_durable", "_last", "_writing", "now")
+    __slots__ = ("_after", "_connection", "_durable", "_last", "_writing", "now", "shared")
 
-    def __init__(self, connection: Connection, now: float, *, writing: bool = True) -> None:
+    def __init__(
+        self, connection: Connection, now: float, shared: dict[Any, Any], *, writing: bool = True
+    ) -> None:
         self.now = now
         """Seconds since the epoch, on the clock that all users of the store share."""
+        self.shared = shared
+        """Notes for later writes in the same commit, which can spare them a query. It is emptied
+        whenever a write is undone, so a note is only ever of changes that stand."""
         self._connection, self._writing, self._durable = connection, writing, False
         self._after: list[Callable[[], object]] = []
         self._last: list[Callable[[Transaction], object]] = []

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import threading
 import time
@@ -10,7 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from .._model.errors import HookhostError, StoreError
-from .._runtime.threads import settle, start_thread
+from .._runtime.threads import ThreadResult, start_thread
 from .engine import LOCK_TIMEOUT, Connection, Engine, Full, Locked
 from .transaction import Transaction, apply
 
@@ -26,35 +27,16 @@ class _Job:
 
     def __init__(self, function: Callable[[Transaction], Any], eventually: bool) -> None:
         self._function, self.eventually = function, eventually
-        self.future: asyncio.Future[Any] = asyncio.Future()
-        self.transaction: Transaction | None = None
+        self.future = ThreadResult()
+        self.transaction: Transaction
         self.value: Any = None
         self.error: BaseException | None = None
         self.queued, self.store_failed = time.monotonic(), False
 
-    def fail(self, error: BaseException) -> None:
-        self.error = error
-
-    def run(self, connection: Connection, now: float, *, alone: bool) -> None:
-        """Raises only if the whole transaction is lost."""
-        self.transaction, self.error, self.store_failed = None, None, False
-        if self.future.cancelled() and not self.eventually:
-            return
-        self.transaction = Transaction(connection, now)
-        if not alone:
-            connection.execute("SAVEPOINT job")
-        try:
-            self.value = apply(self._function, self.transaction)
-            if not alone:
-                connection.release(self.fail)
-        except BaseException as error:
-            if alone or isinstance(error, Full):
-                raise
-            try:
-                connection.undo()
-            except StoreError:
-                raise error from None  # The database has given up the whole transaction.
-            self.fail(error)
+    def run(self, transaction: Transaction) -> None:
+        self.transaction, self.error, self.store_failed = transaction, None, False
+        if self.eventually or not self.future.cancelled():
+            self.value = apply(self._function, transaction)
 
 
 class Writer:
@@ -127,7 +109,7 @@ class Writer:
             batch, self._overdue = self._overdue[:_MAX_BATCH] + new, self._overdue[_MAX_BATCH:]
         self._commit(batch, gather=True)
         if len(batch) == 1 and (job := batch[0]).error is None:
-            return settle(job.future, job.value, None)
+            return job.future.finish(job.value, None)
         again = [job for job in batch if job.store_failed and job.eventually]
         if again or self._overdue:
             # The oldest stay: they are of calls that ran, and later ones of calls that did not.
@@ -136,7 +118,7 @@ class Writer:
             # A lock often ends soon, so the reply of a call that ran waits for one more try.
             waits = isinstance(job.error, Locked) and time.monotonic() - job.queued < _PATIENCE
             if not (waits and job.eventually):
-                settle(job.future, job.value, job.error)
+                job.future.finish(job.value, job.error)
         return None
 
     def _begin(self) -> tuple[Connection, float]:
@@ -189,25 +171,50 @@ class Writer:
                 function()
         except BaseException as error:
             for job in batch:
-                job.fail(error)
+                job.error = error
 
 
 def _run_all(batch: list[_Job], connection: Connection, now: float) -> Transaction:
     """Returns a transaction that has the wishes of all the jobs that stand."""
-    alone = len(batch) == 1
-    for job in batch:
-        job.run(connection, now, alone=alone)
-    if alone:
-        whole = batch[0].transaction or Transaction(connection, now)
+    whole = Transaction(connection, now, {})
+    if len(batch) == 1:
+        batch[0].run(whole)
     else:
-        connection.flush()  # PostgreSQL reports failed statements only now.
-        whole = Transaction(connection, now)
-        for job in batch:
-            if job.transaction and job.error is None:
-                whole._last += job.transaction._last
-                whole._after += job.transaction._after
-                whole._durable |= job.transaction._durable
+        _run_each_in_a_savepoint(batch, connection, whole)
     for last in dict.fromkeys(whole._last):
         if apply(last, whole) is False:
             raise StoreError("A before_commit function returned False. It must raise to fail.")
     return whole
+
+
+def _run_each_in_a_savepoint(batch: list[_Job], connection: Connection, whole: Transaction) -> None:
+    """A job that fails is undone alone. Raises only if the whole transaction is lost."""
+    spoilt: list[BaseException] = []
+
+    def failed_late(job: _Job, error: BaseException) -> None:
+        job.error = error
+        if whole.shared:  # A later job may have relied on a note of this one.
+            spoilt.append(error)
+
+    for job in batch:
+        connection.execute("SAVEPOINT job")
+        try:
+            job.run(Transaction(connection, whole.now, whole.shared))
+            connection.release(functools.partial(failed_late, job))
+        except Full:
+            raise
+        except BaseException as error:
+            try:
+                connection.undo()
+            except StoreError:
+                raise error from None  # The database has given up the whole transaction.
+            job.error = error
+            whole.shared.clear()
+    connection.flush()  # PostgreSQL reports failed statements only now.
+    if spoilt:
+        raise spoilt[0]
+    for job in batch:
+        if job.error is None:
+            whole._last += job.transaction._last
+            whole._after += job.transaction._after
+            whole._durable |= job.transaction._durable

@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-_SMALL = 2**16
+SMALL = 2**16
 _MAX_DEPTH = 128
 _MAX_EXACT = 2**53 - 1
 _SLICE = 2**18
@@ -41,7 +41,7 @@ def quickly(value: Any) -> bytes | None:
         data = orjson.dumps([value], option=_STRICT)
     except TypeError:
         return None
-    if len(data) > _SMALL or _WHOLE_FLOAT.search(data) or _EXPONENT.search(data):
+    if len(data) > SMALL or _WHOLE_FLOAT.search(data) or _EXPONENT.search(data):
         return None
     return data[1:-1] if data.isascii() or not _BEYOND_BMP.search(data) else None
 

@@ -15,7 +15,7 @@ import orjson
 
 from hookhost import Call, HookhostError, Host, Outcome
 
-from ._canonical import canonical, quickly, slowly
+from ._canonical import SMALL, canonical, quickly, slowly
 from ._formats import kept_digest, kept_salt
 
 WITHHELD = "[withheld]"
@@ -121,7 +121,10 @@ class Draft:
         if outcome.result is not None:
             sent = outcome.result.to_json()
             sent.pop("_meta", None)
-            more["result_digest"] = self._digest(await _encoded(sent))
+            if sum([len(block.text) for block in outcome.result.content]) > SMALL:
+                more["result_digest"] = await asyncio.to_thread(lambda: self._digest(slowly(sent)))
+            else:
+                more["result_digest"] = self._digest(await _encoded(sent))
             if keep.keep_results:
                 await self._take("result", sent, keep=True)
         # A reason quotes the arguments or, from a tool that failed, its output.
@@ -181,17 +184,21 @@ class Draft:
 
         So they are kept only if the hooks found nothing to remove.
         """
-        bare = [{"kind": effect.kind, "target": effect.target} for effect in self._call.effects]
-        if self._call.sensitive or self._removed or await self._redact(bare) != bare:
-            digest = await self._take("effects", bare, keep)
-            if "effects" in self._content:
-                self._content.setdefault("altered", {}).setdefault("effects", "redacted")
-            return digest
-        whole = [
-            {**entry, "details": {key: value for key, value in effect.details.items() if value}}
-            for entry, effect in zip(bare, self._call.effects, strict=True)
-        ]
-        return await self._take("effects", whole, keep)
+        effects = self._call.effects
+        bare = [{"kind": effect.kind, "target": effect.target} for effect in effects]
+        if not (self._call.sensitive or self._removed):
+            whole = [
+                {**entry, "details": {key: value for key, value in effect.details.items() if value}}
+                for entry, effect in zip(bare, effects, strict=True)
+            ]
+            if not self._blind and await self._redact(whole) == whole:
+                return await self._keep("effects", whole, whole, keep)
+            if await self._redact(bare) == bare:
+                return await self._take("effects", whole, keep)
+        digest = await self._take("effects", bare, keep)
+        if "effects" in self._content:
+            self._content.setdefault("altered", {}).setdefault("effects", "redacted")
+        return digest
 
     async def _redact_labels(self, labels: dict[str, Any]) -> dict[str, Any]:
         clean = await self._redact(labels)
@@ -221,6 +228,10 @@ class Draft:
             self._blind = True  # What follows may quote it.
             self._content.setdefault("altered", {})[name] = "withheld"
             return sha256(os.urandom(16) + await _encoded(value)).hexdigest()
+        return await self._keep(name, value, clean, keep)
+
+    async def _keep(self, name: str, value: Any, clean: Any, keep: bool) -> str:
+        """As `_take`, for a value that the hooks have already made `clean`."""
         data = await _encoded(clean)
         if keep:
             if len(data) > self._settings.max_bytes:
@@ -253,7 +264,9 @@ class Draft:
             return _FAILED
 
     def _digest(self, data: bytes) -> str:
-        return sha256(self._salt + data).hexdigest()
+        hashed = sha256(self._salt)
+        hashed.update(data)
+        return hashed.hexdigest()
 
 
 def _to_json(content: dict[str, Any]) -> str:

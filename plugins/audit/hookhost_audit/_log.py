@@ -4,6 +4,7 @@ Each record is a leaf of a Merkle tree. With each one we sign a checkpoint: the 
 size and the tree's root. That covers every record, and kept content through its digest.
 """
 
+import functools
 import logging
 import time
 from hashlib import sha256
@@ -38,6 +39,7 @@ CREATE INDEX audit_log_call ON audit_log (call_id, position) WHERE call_id IS NO
 # A subquery, because a planner may answer a join by reading all the content for each page.
 CONTENT = "(SELECT content FROM audit_content WHERE audit_content.position = audit_log.position)"
 HEAD = "SELECT size, peaks, checkpoint FROM audit_head"
+_LATEST = "hookhost_audit.head"
 _Row = tuple[Any, ...]
 
 
@@ -51,7 +53,12 @@ class _Head(NamedTuple):
 def timestamp(seconds: float) -> str:
     """RFC 3339 in UTC, of one width, so that text order is time order."""
     whole, micros = divmod(int(seconds * 1e6), 10**6)
-    return "%04d-%02d-%02dT%02d:%02d:%02d.%06dZ" % (*time.gmtime(whole)[:6], micros)  # noqa: UP031
+    return f"{_second(whole)}.{micros:06d}Z"
+
+
+@functools.lru_cache(1)
+def _second(seconds: int) -> str:
+    return "%04d-%02d-%02dT%02d:%02d:%02d" % time.gmtime(seconds)[:6]  # noqa: UP031
 
 
 def handover(key: str) -> str:
@@ -80,8 +87,8 @@ class Log:
     """Signs only a head that it trusts, since signing on top of a forged one would launder it.
 
     A head is trusted if it bears our key's signature. `open` is the only way to a head, and reads
-    it from the store each time. So a rollback, or a write by another process, needs no special
-    handling.
+    it from the store in each commit. So a rollback, or a write by another process, needs no special
+    handling. Within a commit, a call's record hands its head to the next one.
 
     A signed head must also lead on from the key's mark. Otherwise it is an older or another copy
     of the log, and extending it would give two records one position.
@@ -176,11 +183,16 @@ class Log:
     def append(
         self, transaction: Transaction, record: dict[str, Any], content: str | None = None
     ) -> None:
-        head, signer = self.open(transaction)
+        log, head, signer = transaction.shared.get(_LATEST, (None, None, None))
+        if log is not self:
+            head, signer = self.open(transaction)
         if content is not None:
             record = {**record, "content_digest": sha256(content.encode()).hexdigest()}
             transaction.execute("INSERT INTO audit_content VALUES (?, ?)", (head.size, content))
-        self._extend(transaction, head, signer, record)
+        head = self._extend(transaction, head, signer, record)
+        # Not for another plugin's record, which that plugin might undo with a savepoint of its own.
+        if record["type"] in ("intent", "outcome"):
+            transaction.shared[_LATEST] = self, head, signer
 
     def rotate(self, transaction: Transaction, by: dict[str, Any]) -> tuple[Signer, Signer]:
         """Hand the log to a new key, in a record that the old one signs. Returns both."""
@@ -233,6 +245,7 @@ class Log:
         also_mark: Signer | None = None,
     ) -> _Head:
         """Add one record to a trusted head, and sign the new head."""
+        transaction.shared.pop(_LATEST, None)
         size, now = head.size, timestamp(transaction.now)
         record = canonical({**fields, "version": VERSION, "position": size, "time": now})
         peaks, hashes = _tree.append(head.peaks, size, record)

@@ -50,8 +50,9 @@ def readings(path: str) -> list[str]:
 
 
 def _real(path: str) -> str:
+    real = os.path.realpath(path)
     # At a loop of links realpath gives up, and leaves the links after it unresolved.
-    return os.path.realpath(os.path.realpath(path))
+    return real if real == path else os.path.realpath(real)
 
 
 def slashed(path: str) -> str:

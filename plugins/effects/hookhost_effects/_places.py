@@ -16,10 +16,10 @@ def _forms(folders: Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
     return tuple(form for folder in folders for form in readings(os.path.abspath(folder)))
 
 
-def _within(path: str, roots: Iterable[str]) -> tuple[str, int]:
+def _within(path: str, roots: tuple[str, ...]) -> tuple[str, int]:
     """The path from the innermost of the roots that holds it, and the length of that root."""
     best = "", -1
-    for root in roots:
+    for root in roots if path.startswith(roots) else ():
         if len(root) > best[1] and path.startswith(root):
             if len(path) == len(root):
                 best = ".", len(root)
@@ -57,7 +57,7 @@ class Places:
         in_temporary, temporary_depth = _within(path, self._temporary)
         # A project or a home that lies in the temporary folder is not temporary.
         temporary = in_temporary != "." and temporary_depth > max(project_depth, home_depth)
-        if temporary and any(_within(root, [path])[0] for root in (*self._project, *self._home)):
+        if temporary and any(_within(root, (path,))[0] for root in (*self._project, *self._home)):
             temporary = False
         root = path[:project_depth]
         return {

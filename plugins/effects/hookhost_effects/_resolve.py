@@ -1,7 +1,6 @@
 """Turns effects as they were described into those that policies judge, each with its facts."""
 
 import glob
-import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -45,7 +44,7 @@ def resolve(
             given = Effect(given.kind, given.target, {**given.details, "moved": True})
         for part in _parts(given, cwd, places, programs):
             for effect in _resolved(part, cwd, places):
-                found.setdefault((effect, json.dumps(effect.details)), effect)
+                found.setdefault((effect.kind, effect.target, repr(effect.details)), effect)
                 if len(found) > MAX_EFFECTS:
                     raise Denied(f"The call has over {MAX_EFFECTS:,} effects. Do less at a time.")
     return list(found.values())
@@ -97,11 +96,10 @@ def _path_effects(effect: Effect, cwd: str, places: Places) -> Iterator[Effect]:
         paths = (found or []) + (paths if style != "shell" or found == [] else [])
     for each in paths:
         yield from _readings(effect, each, details, places)
-        for source in (
-            details["sources"] if os.path.isdir(each) and not details.get("exact") else ()
-        ):
-            into = os.path.join(each, os.path.basename(os.path.normpath(source)))
-            yield from _readings(effect, into, {"sources": [source]}, places)
+        if details["sources"] and os.path.isdir(each) and not details.get("exact"):
+            for source in details["sources"]:
+                into = os.path.join(each, os.path.basename(os.path.normpath(source)))
+                yield from _readings(effect, into, {"sources": [source]}, places)
 
 
 def _whole_folder(effect: Effect, pattern: str, places: Places) -> Iterator[Effect]:

@@ -30,6 +30,7 @@ from ._value import MAX_REASON, Freeze, check_text, refusal, to_data
 
 _log = logging.getLogger("hookhost.freeze")
 MAX_IN_FORCE = 1000
+_IN_FORCE = "hookhost_freeze.in_force"
 # These call `check` before they ask a person, in a transaction that they make anyway.
 _CHECK_BEFORE_ASKING = {"approval", "context"}
 
@@ -46,9 +47,6 @@ class Freezes:
         self._ledgers: dict[Any, Ledger] = {}
         self._owed: dict[str, Freeze] = {}
         """Seen in a row and not yet in the log. They hold even if the row goes meanwhile."""
-        self._is_remote = host.store.path is None and not host.store.in_memory
-        self._commit: tuple[float, State] | None = None
-        """The time of the last commit that admitted a call, and what was frozen then."""
 
     async def freeze(
         self,
@@ -82,7 +80,7 @@ class Freezes:
             freeze = Freeze(
                 id=freeze_id, actor=actor, tool=tool, reason=reason, by=by, at=at, channel=channel
             )
-            self._commit = None
+            transaction.shared.pop(_IN_FORCE, None)
             _ledger.add(transaction, freeze)
             if audit and _may_sign(audit, transaction, channel):
                 audit.append(transaction, SET, to_data(freeze), actor=by)
@@ -126,7 +124,7 @@ class Freezes:
             in_force = self._state(transaction).in_force
             if not (freeze := next((each for each in in_force if each.id == id), None)):
                 raise Denied("That freeze is not in force. It may be lifted.", code="not_found")
-            self._commit = None
+            transaction.shared.pop(_IN_FORCE, None)
             _ledger.remove(transaction, freeze)
             if audit:
                 data = {"id": id, "actor": freeze.actor, "tool": freeze.tool, "channel": channel}
@@ -154,11 +152,10 @@ class Freezes:
             await store.read(lambda transaction: self.check(transaction, call))
 
     def _admit(self, call: Call, transaction: Transaction) -> None:
-        """Calls that share a commit share one round trip to PostgreSQL, whose clock gives each
-        commit its own time. No other process can freeze while that commit has the lock."""
-        if not (self._is_remote and self._commit and self._commit[0] == transaction.now):
-            self._commit = transaction.now, self._state(transaction)
-        _refuse_if_covered(call, self._commit[1].in_force)
+        """Calls that share a commit share one query. No other process can freeze meanwhile."""
+        if _IN_FORCE not in transaction.shared:
+            transaction.shared[_IN_FORCE] = self._state(transaction).in_force
+        _refuse_if_covered(call, transaction.shared[_IN_FORCE])
 
     def _state(self, transaction: Transaction) -> State:
         audit = self._host.plugins.get("audit")
@@ -183,7 +180,7 @@ class Freezes:
     @hookimpl
     async def check_call(self, call: Call) -> None:
         """Only to spare a person the question. `before_run` is what refuses every frozen call."""
-        if not self._host.asks:
+        if not self._host.may_ask(call):
             return
         if self._real_store:
             _refuse_if_covered(call, await self._real_store.in_force())

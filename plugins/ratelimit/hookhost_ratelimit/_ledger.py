@@ -38,6 +38,15 @@ CREATE TABLE ratelimit_slots (
     PRIMARY KEY (bucket, call_id)
 )
 """
+_FROM_THE_END = (
+    "(SELECT expires FROM ratelimit_charges nth"
+    " WHERE nth.bucket = newest.bucket AND nth.seq = newest.seq - ?)"
+)
+_NEWEST = (
+    f"SELECT seq, expires, {_FROM_THE_END}, {_FROM_THE_END}"
+    " FROM ratelimit_charges newest WHERE bucket = ? ORDER BY seq DESC LIMIT 1"
+)
+_MAX_SPARE = 256
 _SLOT_RETRY = 1.0  # Nobody knows when a running call will end.
 _JITTER = 1.0
 _RELEASE = "DELETE FROM ratelimit_slots WHERE bucket = ? AND call_id = ?"
@@ -65,22 +74,30 @@ class Charge:
     _seq: int = 0
     _expires: float = 0.0
     _note: str = ""
+    _spare: int = 0
+    """How many more calls are known to have room. In the same commit, those need no query."""
 
     def wait(self, transaction: Transaction) -> float:
         """Seconds until the budget has room, or 0. Must come before `take`."""
-        rows = transaction.query(
-            "SELECT seq, expires, (SELECT expires FROM ratelimit_charges nth"
-            " WHERE nth.bucket = newest.bucket AND nth.seq = newest.seq - ?)"
-            " FROM ratelimit_charges newest WHERE bucket = ? ORDER BY seq DESC LIMIT 1",
-            (self.limit.calls - 1, self.bucket),
-        )
-        seq, latest, room_at = rows[0] if rows else (0, 0.0, None)
+        seq, latest, room_at = self._look(transaction)
         end = transaction.now + self.limit.window
         self._seq, self._expires = seq + 1, max(end, latest)
         self.needs_repair, self.ahead_until, self._note = False, None, ""
         if latest > end + _JITTER:
-            room_at = self._room_while_ahead(transaction, room_at or 0.0, end)
+            room_at, self._spare = self._room_while_ahead(transaction, room_at or 0.0, end), 0
         return max(0.0, (room_at or 0.0) - transaction.now)
+
+    def _look(self, transaction: Transaction) -> tuple[int, float, float | None]:
+        """The newest row's number and expiry, and the expiry of the Nth from the end."""
+        earlier: Charge | None = transaction.shared.get((Charge, self.bucket))
+        if earlier and earlier._spare and earlier.limit == self.limit:
+            self._spare = earlier._spare - 1
+            return earlier._seq, earlier._expires, None
+        nth, spare = self.limit.calls - 1, min(_MAX_SPARE, self.limit.calls // 2)
+        rows = transaction.query(_NEWEST, (nth, nth - spare, self.bucket))
+        seq, latest, room_at, spare_at = rows[0] if rows else (0, 0.0, None, None)
+        self._spare = spare if (spare_at or 0.0) <= transaction.now else 0
+        return seq, latest, room_at
 
     def _room_while_ahead(self, transaction: Transaction, room_at: float, end: float) -> float:
         until, own = self._note_on(transaction, self._seq - 1)
@@ -112,6 +129,7 @@ class Charge:
             "INSERT INTO ratelimit_charges (bucket, seq, expires, call_id) VALUES (?, ?, ?, ?)",
             (self.bucket, self._seq, self._expires, self._note + self.call_id),
         )
+        transaction.shared[Charge, self.bucket] = self
 
     def _adopt_clock(self, transaction: Transaction, until: float) -> None:
         """The present clock has lasted a whole window, so every row now expires by it."""
@@ -126,6 +144,7 @@ class Charge:
 
     def give_back(self, transaction: Transaction) -> None:
         """Remove the row, if it was ever committed, and close the gap. Safe to repeat."""
+        transaction.shared.pop((Charge, self.bucket), None)
         # `bucket || ''` keeps the search on the expiry index, off the bucket's many rows.
         for (seq,) in transaction.query(
             "DELETE FROM ratelimit_charges WHERE expires = ? AND call_id = ? AND bucket || '' = ?"

@@ -62,7 +62,7 @@ class RateLimit:
     @hookimpl(trylast=True)
     async def check_call(self, call: Call) -> None:
         # The charge decides. This look only spares a person a pointless question.
-        if self._host.asks and (claims := self._claims(call)):
+        if self._host.may_ask(call) and (claims := self._claims(call)):
             await self._host.store.read(functools.partial(self._insist_on_room, claims))
 
     @hookimpl

@@ -124,6 +124,32 @@ async def test_queued_writes_share_a_commit_and_fail_alone(store):
     assert await store.read(ids) == [1, 2]
 
 
+@pytest.mark.parametrize("fault", ["raises", "clashes"])
+async def test_a_note_is_shared_within_a_commit_and_only_while_its_write_stands(store, fault):
+    def count(transaction):
+        number = (transaction.shared.get("last") or max(ids(transaction), default=0)) + 1
+        add(number)(transaction)
+        transaction.shared["last"] = number
+
+    def fail(transaction):
+        count(transaction)
+        if fault == "raises":
+            raise ValueError
+        add(1)(transaction)
+
+    def look(transaction):
+        return transaction.shared.get("last")
+
+    async with lock_held(store):
+        writes = [store.write(job) for job in (count, fail, count, count)]
+    ends = await asyncio.gather(*writes, return_exceptions=True)
+    assert [n for n, end in enumerate(ends) if end] == [1]
+    assert await store.read(ids) == [1, 2, 3]
+    async with lock_held(store):
+        writes = [store.write(job) for job in (look, count, look)]
+    assert await asyncio.gather(*writes) == [None, None, 4]
+
+
 async def test_a_write_that_hides_a_failure_is_never_lost_in_silence(store):
     def write(transaction):
         add(1)(transaction)

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from hookhost import Caller, Denied, HookhostError, Result, Tool, hookimpl
 from hookhost.testing import make_host, stub_tool
 from hookhost_ratelimit import RateLimit
+from support.notes import lock_held
 
 REFUSED = "rate_limited"
 
@@ -117,6 +118,22 @@ async def test_decisions_agree_with_counting_every_window(clock, seed):
             else:
                 ran.append(clock.now)
     assert 50 < len(ran) < 250
+
+
+@pytest.mark.parametrize("calls", [1, 2, 9, 20])
+async def test_bursts_that_share_a_commit_get_exactly_the_room_that_is_left(clock, calls):
+    dice, ran = random.Random(calls), []
+    async with limited({"limit": f"{calls}/10 seconds"}) as host:
+        for _ in range(40):
+            clock.now += dice.choice([0.5, 3, 6])
+            room = calls - sum(moment + 10 > clock.now for moment in ran)
+            burst = dice.randint(1, calls + 2)
+            async with lock_held(host.store):
+                results = asyncio.gather(*(host.call("other") for _ in range(burst)))
+                await asyncio.sleep(0.002)
+            passed = [result.error_code for result in await results].count(None)
+            assert passed == min(room, burst)
+            ran += [clock.now] * passed
 
 
 async def test_a_clock_set_back_refills_nothing(clock):
@@ -272,6 +289,22 @@ async def test_nobody_is_asked_about_a_call_over_its_limit(store_location):
     async with limited({"limit": "2/day"}, plugins=[Gate], store=store_location) as host:
         assert await passes(host, 5) == 2
     assert len(asked) == 2
+
+
+async def test_a_plugin_can_say_which_calls_it_would_ask_about():
+    seen = []
+
+    class Gate:
+        def may_ask(self, call):
+            return call.tool == "git_log"
+
+        @hookimpl
+        async def confirm_call(self, call):
+            seen.append(call.tool)
+
+    async with limited({"limit": "1/day"}, plugins=[Gate]) as host:
+        assert await passes(host, 2, "git_log") + await passes(host, 1, "other") == 1
+    assert seen == ["git_log", "other"]
 
 
 async def test_a_store_that_cannot_be_used_refuses_the_call(home):

@@ -1,23 +1,14 @@
-"""`hookhost tools`, `plugins`, `call` and `init`."""
+"""`hookhost tools`, `plugins` and `call`."""
 
-import importlib.util
-import json
-import os
-import shlex
-import sys
 from collections.abc import Sequence
-from importlib import resources
 from typing import Any
 
 import click
 
-from .._config.file import ConfigFile, config_path
+from .._config.file import ConfigFile
 from .._config.settings import Config
 from .._host.host import Host
 from .._model.door import Caller
-from .._model.errors import HookhostError, suggest
-from .._model.text import printable
-from .._plugins.discovery import entry_points
 from .._plugins.selection import Candidate, select_plugins
 from .._runtime.streams import claim_stdout
 from .helpers import (
@@ -110,51 +101,3 @@ async def call(host: Host, tool: str, arguments: Sequence[str], as_json: bool) -
             text = block.text if block.type == "text" else f"[{block.type}; see it with --json]"
             echo(text.replace("\r\n", "\n").removesuffix("\n"))
     return 2 if result.error_code == "unknown_tool" else int(result.is_error)
-
-
-@click.command()
-@click.option(
-    "--pack", "packs", metavar="NAME", multiple=True, help="Use a pack of rules, such as coding."
-)
-@config_option
-def init(config: str | None, packs: Sequence[str]) -> None:
-    """Write a starter config. An existing file is left alone."""
-    path, _ = config_path(named_config(config))
-    text = _config_with(packs) if packs else _template("starter.toml")
-    try:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            file.write(text.encode())
-    except FileExistsError:
-        edit = f"Add packs = {_toml_list(packs)} to its [policy] table" if packs else "Edit it"
-        raise HookhostError(
-            f"{path} exists already. {edit}, or name another with --config."
-        ) from None
-    except OSError as error:
-        raise HookhostError(f"Cannot write {path}: {error.strerror}.") from None
-    if not packs:
-        return echo(
-            f"Wrote {printable(str(path))}. Add your tools to it, then run `hookhost tools`."
-        )
-    echo(f"Wrote {printable(str(path))}. `hookhost policy show` prints its rules. Next, run:\n")
-    if importlib.util.find_spec("cedarpy") is None:
-        echo(f"    {shlex.quote(sys.executable)} -m pip install 'cedarpy>=4.12'")
-    named = f" --config {shlex.quote(str(path))}" if named_config(config) else ""
-    return echo(f"    hookhost install claude-code --hooks{named}")
-
-
-def _template(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text(encoding="utf-8")
-
-
-def _toml_list(names: Sequence[str]) -> str:
-    return json.dumps(list(dict.fromkeys(names)), ensure_ascii=False)
-
-
-def _config_with(packs: Sequence[str]) -> str:
-    known = [point.name for point in entry_points("hookhost.policies")]
-    for name in packs:
-        if name not in known:
-            advice = suggest(name, known) or f" Install its package, or use: {', '.join(known)}."
-            raise HookhostError(f"No policy pack is named {name!r}.{advice}")
-    return _template("daily.toml").format(packs=_toml_list(packs))

@@ -5,12 +5,13 @@ import functools
 import json
 import sys
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from pathlib import Path
 from typing import Any, NoReturn
 
 import attrs
 import click
 
-from .._config.file import ConfigFile
+from .._config.file import ConfigFile, config_path
 from .._config.settings import Config, store_location
 from .._host.host import Host
 from .._model.errors import HookhostError
@@ -34,6 +35,11 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def named_config(given: str | None) -> str | None:
     """`--config` may stand before the subcommand or after it."""
     return given or click.get_current_context().find_root().params.get("config")
+
+
+def config_file(given: str | None) -> tuple[Path, bool]:
+    """The place of this command's config, and whether somebody named it. `given` is `--config`."""
+    return config_path(named_config(given))
 
 
 def _exit_with(command: Coroutine[Any, Any, int | None]) -> NoReturn:

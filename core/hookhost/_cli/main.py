@@ -14,18 +14,10 @@ from importlib_metadata import EntryPoint
 from .._model.errors import HookhostError, describe, suggest
 from .._model.text import printable
 from .._model.version import __version__
-from .._plugins.discovery import entry_points
+from .._plugins.discovery import entry_points, is_namesake
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
-
-
-_NEWER_COMMANDS = {
-    "console": "hookhost_console._cli",
-    "freeze": "hookhost_freeze._cli",
-    "restore": "hookhost_audit._restore",
-}
-"""Bundled commands that the first release lacked. A user's command of such a name keeps it."""
 
 
 def _subcommands() -> dict[str, tuple[str, EntryPoint]]:
@@ -33,15 +25,15 @@ def _subcommands() -> dict[str, tuple[str, EntryPoint]]:
     found: dict[str, tuple[str, EntryPoint]] = {}
     for point in entry_points("hookhost.cli"):
         name, _, summary = point.name.partition(" - ")
-        ours = _NEWER_COMMANDS.get(name)
-        if name in found and point.module == ours:
-            continue
-        if name in found and found[name][1].module != ours:
+        first = found.setdefault(name, (summary, point))[1]
+        was_taken, takes = (is_namesake("command", name, each.module) for each in (first, point))
+        if first is not point and was_taken == takes:
             raise HookhostError(
-                f"The command {name!r} comes from both {found[name][1].module} and {point.module}. "
+                f"The command {name!r} comes from both {first.module} and {point.module}. "
                 "Uninstall one."
             )
-        found[name] = summary, point
+        if takes:
+            found[name] = summary, point
     return found
 
 

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | None
 Edit = Callable[[dict[str, Any]], dict[str, Any]]
+STORE_VARIABLE = "HOOKHOST_RECEIPT_DB"
 
 
 def _folder(kind: str) -> Path:

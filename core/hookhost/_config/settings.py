@@ -10,7 +10,7 @@ import attrs
 from .._model.errors import HookhostError
 from .._model.text import is_name, new_id
 from .._model.values import freeze
-from .file import ConfigFile, data_dir
+from .file import STORE_VARIABLE, ConfigFile, data_dir
 
 StoreLocation = Path | str | None
 """A SQLite file, a PostgreSQL URL, or None for memory."""
@@ -93,7 +93,7 @@ def store_location(file: ConfigFile) -> StoreLocation:
     """Where the store is. No other setting has to be valid for this."""
     if _is_dev(file):
         return None
-    named = os.environ.get("HOOKHOST_RECEIPT_DB")
+    named = os.environ.get(STORE_VARIABLE)
     override = Path(named).expanduser().absolute() if named and "://" not in named else named
     if file.site is None:
         return override or _configured_store(file)

@@ -13,10 +13,10 @@ from pathlib import Path
 
 from .._model.errors import HookhostError
 from . import site_files
-from .file import data_dir
+from .file import STORE_VARIABLE, data_dir
 from .layers import Layers
 
-_KEY, VARIABLE = "host.store", "HOOKHOST_RECEIPT_DB"
+_KEY = "host.store"
 _NOTE = "store-in-use.json"
 Location = Path | str | None
 
@@ -25,7 +25,7 @@ def store_under(site: Layers, override: Location, configured: Callable[[], Locat
     """`override` is the variable's. It spares reading the config's, which may lack a variable."""
     if override and not site.is_free(_KEY, site.user):
         if override != configured():
-            site.ignore(_KEY, VARIABLE)
+            site.ignore(_KEY, STORE_VARIABLE)
         override = None
     writer = site.user if override else site.origins.get(_KEY, [site.user])[-1]
     wanted = override or configured()
@@ -39,7 +39,7 @@ def store_under(site: Layers, override: Location, configured: Callable[[], Locat
     if not _exists(wanted):
         earlier = filter(_exists, [configured() if override else None, known])
         if wanted != known and (in_use := next(earlier, None)):
-            site.ignore(_KEY, VARIABLE if override else writer, f"A second store, {wanted},")
+            site.ignore(_KEY, STORE_VARIABLE if override else writer, f"A second store, {wanted},")
             site.origins.pop(_KEY, None)
             return in_use
         _insist_on_the_usual_folder(site)
@@ -55,7 +55,10 @@ def store_under(site: Layers, override: Location, configured: Callable[[], Locat
 def last_store(folder: Path) -> Path:
     """The store file that was last used with this data folder."""
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return Path(json.loads((folder / _NOTE).read_bytes())["store"])
+        note = json.loads((folder / _NOTE).read_bytes())
+        if note["version"] > 1:
+            raise HookhostError(f"{folder / _NOTE} is from a newer release. Upgrade hookhost.")
+        return Path(note["store"])
     return folder / "hookhost.db"
 
 

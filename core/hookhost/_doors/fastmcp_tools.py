@@ -79,7 +79,9 @@ class Chain:
 
     @property
     def blocks_a_thread(self) -> bool:
-        threaded = [t.fn for t in self.tools if hasattr(t, "fn") and getattr(t, "run_in_thread", 1)]
+        threaded = [
+            t.fn for t in self.tools if hasattr(t, "fn") and getattr(t, "run_in_thread", True)
+        ]
         return not all(map(inspect.iscoroutinefunction, threaded))
 
 

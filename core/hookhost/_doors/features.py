@@ -62,10 +62,7 @@ class Features:
             offered = await self._host.describe_server()
         except HookhostError as error:
             raise MCPError(types.INTERNAL_ERROR, str(error)) from None
-        extensions = reply["capabilities"].get("extensions")
         capabilities = {**offered.pop("capabilities"), "tools": {"listChanged": True}}
-        if extensions:
-            capabilities["extensions"] = {**capabilities.get("extensions", {}), **extensions}
         if is_modern(ctx) and (info := offered.pop("serverInfo", None)):
             offered["_meta"] = {types.SERVER_INFO_META_KEY: info}
         elif not is_modern(ctx):

@@ -9,13 +9,13 @@ from .._config.settings import HostSettings
 from .._config.site import Site
 from .._model.call import Call
 from .._model.door import Caller, Request
-from .._model.errors import Finding, HookhostError
+from .._model.errors import Denied, Finding, HookhostError
+from .._model.text import is_name
 from .._model.tool import Tool
 from .._pipeline.redact import redact
 from .._pipeline.visibility import identified, visible
 from .._runtime.deadlines import Deadline
 from .._store.store import Store, catch_up
-from . import services
 from .changes import record_change
 from .lifetime import Lifetime, State
 from .reload import Setups
@@ -83,10 +83,10 @@ class HostBase:
 
         Once the host has started, only a plugin with no `start` hook and no tools can be added.
         """
-        is_new, setup = plugin not in self.plugins, self._setup
+        setup, owners = self._setup, len(self._setup.loaded.migrations)
         started = self._lifetime.state is not State.IDLE and setup is self._setups.current
         setup.loaded.load_on_demand(plugin, started=started)
-        if is_new and started:
+        if started and len(setup.loaded.migrations) > owners:
             catch_up(self.store)
 
     def read_settings(self, key: str, kind: Any) -> Any:
@@ -194,17 +194,41 @@ class HostBase:
 
     async def authenticate(self, token: str) -> Caller:
         """Whose bearer token this is. Raises `Denied`, or `HookhostError` if a hook fails."""
-        return await services.authenticate(self._setup.hooks, token)
+        for hook in self._setup.hooks["authenticate_bearer"]:
+            with Deadline() as deadline:
+                caller = await hook.run(deadline, token)
+            # Without an actor, the caller would get the host's own actor and groups.
+            if isinstance(caller, Caller) and is_name(caller.actor):
+                return caller
+            if caller is not None:
+                raise hook.wrong_return(caller, "return None or a Caller that has an actor")
+        raise Denied("The token is unknown, expired or revoked.")
 
     async def describe_server(self) -> dict[str, Any]:
         """What the plugins offer an MCP client besides tools. Raises `HookhostError`."""
-        return await services.describe_server(self._setup.hooks)
+        capabilities: dict[str, Any] = {}
+        whole: dict[str, Any] = {"capabilities": capabilities}
+        for hook in self._setup.hooks["describe_server"]:
+            if not isinstance(part := await hook.run_outside_a_call() or {}, Mapping):
+                raise hook.wrong_return(part, "return a dict or None")
+            for name, details in part.get("capabilities", {}).items():
+                capabilities[name] = {**capabilities.get(name, {}), **details}
+            if texts := list(filter(None, [whole.get("instructions"), part.get("instructions")])):
+                whole["instructions"] = "\n\n".join(texts)
+            if "serverInfo" in part:
+                whole.setdefault("serverInfo", part["serverInfo"])
+        return whole
 
     async def handle_request(self, request: Request) -> Mapping[str, Any] | None:
         """The first answer that a plugin has to an MCP request, if any has one."""
         if self._setups.is_stale():
             await self._setups.follow()
-        return await services.handle_request(self._setup.hooks, request)
+        for hook in self._setup.hooks["handle_request"]:
+            if isinstance(reply := await hook.function(request), Mapping):
+                return reply
+            if reply is not None:
+                raise hook.wrong_return(reply, "return a dict or None")
+        return None
 
     async def routes(self) -> list[Any]:
         """The Starlette routes that the plugins add to an HTTP server."""
@@ -228,4 +252,10 @@ class HostBase:
     async def check_health(self) -> list[tuple[str, Finding]]:
         """What each plugin's `check_health` finds, with the plugin's name."""
         self._setup.programs.apply([])
-        return await services.check_health(self._setup.hooks)
+        found = []
+        for hook in self._setup.hooks["check_health"]:
+            try:
+                found += [(hook.plugin, finding) for finding in await hook.run_for_list(Finding)]
+            except HookhostError as error:
+                found.append((hook.plugin, Finding("problem", str(error), "Fix that plugin.")))
+        return found

@@ -8,6 +8,21 @@ from importlib_metadata import EntryPoint, distributions
 
 from .._model.errors import HookhostError
 
+_NEWER = {
+    "plugin": {name: f"hookhost_{name}" for name in ("console", "effects", "telemetry")},
+    "command": {
+        "console": "hookhost_console",
+        "freeze": "hookhost_freeze",
+        "restore": "hookhost_audit",
+    },
+}
+"""The bundled plugins and commands that the first release lacked, each with its package."""
+
+
+def is_namesake(kind: str, name: str, module: str) -> bool:
+    """Whether somebody else's plugin or command has such a name. Ours then gives way to it."""
+    return name in _NEWER[kind] and module.partition(".")[0] != _NEWER[kind][name]
+
 
 def _search_path() -> list[str]:
     """`sys.path` without the working directory, which `python -c` and `python -m` put first.

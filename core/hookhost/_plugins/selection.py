@@ -13,15 +13,13 @@ from .._config.settings import Config
 from .._hookspecs import hookimpl
 from .._model.errors import HookhostError, suggest
 from .._model.tool import Tool
-from .discovery import entry_points
+from .discovery import entry_points, is_namesake
 from .inspection import only_offers_tools
 
 if TYPE_CHECKING:
     from .._config.layers import Layers
 
 _log = logging.getLogger("hookhost")
-_NEWER_NAMES = ("console", "effects", "telemetry")
-"""Bundled plugins that the first release lacked. A user's plugin of such a name keeps it."""
 
 
 class Faults:
@@ -65,12 +63,8 @@ class Candidate:
 
     @property
     def is_namesake(self) -> bool:
-        """Whether it is somebody else's plugin, with the name of a newer one of ours."""
-        source = self.source
-        module = (
-            source.module if isinstance(source, EntryPoint) else getattr(source, "__module__", "")
-        )
-        return self.name in _NEWER_NAMES and module.partition(".")[0] != f"hookhost_{self.name}"
+        attribute = "module" if isinstance(self.source, EntryPoint) else "__module__"
+        return is_namesake("plugin", self.name, getattr(self.source, attribute, ""))
 
     @property
     def origin(self) -> str:

@@ -1,3 +1,3 @@
-"""`hookhost intercept`: the hooks as an exec interceptor of the Docker MCP Gateway."""
+"""The hooks as a gateway's interceptor: `hookhost intercept` and `serve --interceptors`."""
 
 __all__: list[str] = []

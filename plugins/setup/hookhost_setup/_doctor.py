@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -12,71 +11,28 @@ from typing import Any
 import attrs
 import click
 
-from .._config.file import ConfigFile, config_path
-from .._config.http import HttpSettings
-from .._config.settings import Config
-from .._host.host import Host
-from .._model.errors import Finding, HookhostError, describe
-from .._model.version import __version__
-from .._plugins.discovery import entry_points
-from .._plugins.selection import Faults, select_plugins
-from .._programs.run import run_program
-from .._runtime.streams import claim_stdout
-from .helpers import config_option, enable_option, json_option, named_config
-from .site import site_findings
-from .terminal import echo, echo_json
+from hookhost import Finding, HookhostError, Host, __version__, run_program
+from hookhost.cli import config_file, diagnose, echo, echo_json
+
+from ._packages import entry_points
 
 _NOT_PLAIN = ("oneOf", "anyOf", "allOf", "not", "if", "enum", "$ref")
 _HANDSHAKE_SECONDS = 120
-_AGAIN = "Correct that and run `hookhost doctor` again."
 
 
-class _Report(Faults):
-    """Collects the faults at which a real start would stop."""
-
+class _Report:
     def __init__(self) -> None:
         self.findings: list[tuple[str, Finding]] = []
+        self.can_start = True
 
-    def add(self, check: str, finding: Finding) -> None:
+    def add(self, check: str, finding: Finding, stops_the_start: bool = False) -> None:
+        self.can_start &= not stops_the_start
         if (check, finding) not in self.findings:
             self.findings.append((check, finding))
-
-    def problem(self, check: str, error: HookhostError) -> None:
-        self.any_problem = True
-        self.add(check, Finding("problem", str(error), _AGAIN))
-
-    def warning(self, check: str, message: str, fix: str) -> None:
-        self.add(check, Finding("warning", message, fix))
-
-
-def _load_host(named: str | None, enable: Sequence[str], report: _Report) -> Host | None:
-    """A host with the plugins that load, or None if the config does not say where its store is."""
-    file = ConfigFile.load({}, site=False)
-    with report.checking("config"):
-        file = ConfigFile.load(named, enable)
-        found = file.path or f"None at {config_path(named)[0]}, so the defaults apply."
-        report.add("config", Finding("ok", str(found)))
-        if file.path is None and os.path.isfile("hookhost.toml"):
-            cause = "The hookhost.toml in this folder is not read: a cloned one could be anybody's."
-            report.warning("config", cause, "Name it with --config.")
-        host = Host(select_plugins(Config.resolve(file), faults=report))
-        if file.site:
-            for check, finding in site_findings(file.site, host):
-                report.add(check, finding)
-        return host
-    with report.checking("plugins"):  # Their faults are worth knowing all the same.
-        user = attrs.evolve(file.user, tables=file.user.tables | {"host": {}})
-        defaults = Config.resolve(ConfigFile(user.tables, user, file.source))
-        Host(select_plugins(attrs.evolve(defaults, store=None), faults=report))
-    return None
 
 
 async def _check_host(host: Host, report: _Report, *, in_use: bool) -> None:
     report.add("plugins", Finding("ok", f"On: {', '.join(sorted(host.plugins)) or 'none'}."))
-    try:
-        host.read_settings("host.http", HttpSettings)
-    except HookhostError as error:  # It stops only `serve --http`, so the handshake is still tried.
-        report.add("config", Finding("problem", str(error), _AGAIN))
     await _check_store(host, report)
     async with host:
         _check_tools(host, report, in_use=in_use)
@@ -106,10 +62,8 @@ async def _check_store(host: Host, report: _Report) -> None:
         return report.add("store", Finding("problem", str(error), fix))
     if rows[0][0] != "ok":
         cause = f"{path} is damaged: {rows[0][0]}"
-        report.add(
-            "store",
-            Finding("problem", cause, "Stop the servers, and run `hookhost restore BACKUP`."),
-        )
+        fix = "Stop the servers, and run `hookhost restore BACKUP`."
+        report.add("store", Finding("problem", cause, fix))
     elif path and sys.platform != "win32" and path.stat().st_mode & 0o077:
         cause = f"{path} is open to other users."
         report.add("store", Finding("warning", cause, "Give it the mode 600 with chmod."))
@@ -130,7 +84,7 @@ def _check_tools(host: Host, report: _Report, *, in_use: bool) -> None:
             report.add("tools", Finding("warning", cause, fix))
     # Rules about effects are for an agent's own tools and adopted servers as much as for ours.
     guards_others = in_use or host.settings.external_tools or host.hooks["resolve_effects"]
-    if not (tools or guards_others or report.any_problem):
+    if report.can_start and not (tools or guards_others):
         fix = "`hookhost init` writes a config that shows how to add some."
         report.add("tools", Finding("warning", "No tools are offered.", fix))
 
@@ -175,18 +129,21 @@ async def _check_surroundings(host: Host | None) -> list[tuple[str, Finding]]:
         try:
             found += [(point.name, finding) for finding in await point.load()(host)]
         except Exception as error:
-            found.append((point.name, Finding("problem", describe(error), _AGAIN)))
+            cause = str(error) if isinstance(error, HookhostError) else repr(error)
+            fix = "Correct that and run `hookhost doctor` again."
+            found.append((point.name, Finding("problem", cause, fix)))
     return found
 
 
-async def _examine(named: str | None, enable: Sequence[str]) -> _Report:
+async def _examine(config: str | None, enable: Sequence[str]) -> _Report:
     report = _Report()
-    host = _load_host(named, enable, report)
+    host = diagnose(config, enable, report.add)
     surroundings = await _check_surroundings(host)
     if host:
         await _check_host(host, report, in_use=bool(surroundings))
-    if not report.any_problem:
-        options = [f"--config={named}"] if named else []
+    if report.can_start:
+        path, is_named = config_file(config)
+        options = [f"--config={path}"] if is_named else []
         report.add("handshake", await _handshake(options + [f"--enable={n}" for n in enable]))
     else:
         skipped = "Not tried, as the server cannot start. Some other checks had to wait too."
@@ -196,17 +153,17 @@ async def _examine(named: str | None, enable: Sequence[str]) -> _Report:
 
 
 @click.command()
-@config_option
-@enable_option
-@json_option
+@click.option(
+    "--config", metavar="FILE", type=click.Path(readable=False), help="The config file to use."
+)
+@click.option("--enable", metavar="NAME", multiple=True, help="Turn on an optional plugin.")
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 def doctor(config: str | None, enable: Sequence[str], as_json: bool) -> None:
     """Check the config, plugins, store, rules and tools, then try a server and the clients' hooks.
 
     Exits with 1 if there is a problem. Warnings alone exit with 0.
     """
-    claim_stdout()
-    logging.getLogger("hookhost.site").setLevel(logging.ERROR)  # They are among the findings.
-    findings = asyncio.run(_examine(named_config(config), enable)).findings
+    findings = asyncio.run(_examine(config, enable)).findings
     if as_json:
         echo_json([{"check": check, **attrs.asdict(finding)} for check, finding in findings])
     else:

@@ -9,7 +9,6 @@ import click
 from .._doors.server import create_server, long_lived
 from .._host.host import Host
 from .._runtime.streams import claim_stdin, claim_stdout
-from .adopted import Adopted
 from .helpers import actor_option, config_option, enable_option, named_config
 
 
@@ -45,7 +44,11 @@ def serve(
         raise click.UsageError("Over HTTP the token names the actor. Drop --actor.")
     if adopted is None and (command or scope or env):
         raise click.UsageError("A command, --scope and --env need --adopted NAME.")
-    edit = None if adopted is None else Adopted(adopted, command, scope, env)
+    edit = None
+    if adopted is not None:
+        from .adopted import Adopted
+
+        edit = Adopted(adopted, command, scope, env)
     # Before any plugin is imported, since an import may print.
     claim_stdin()
     claim_stdout()

@@ -18,7 +18,7 @@ from .._model.errors import ToolError
 from .._runtime.pipes import Reader, Writer
 from .._runtime.threads import off_loop
 from .environment import current_rules, find_program
-from .process_groups import own_process_group, prepare_watchdog, terminate_group
+from .process_groups import own_process_group, starting_child, terminate_group
 
 _CMD_SPECIAL = re.compile(r'[&|<>^%!"()\r\n]')
 _REAP_SECONDS = 0.3
@@ -118,17 +118,19 @@ def start_program(
         if sys.platform != "win32" and signal.getsignal(signal.SIGCHLD) is signal.SIG_IGN:
             # We can inherit this from our parent, and every program would seem to exit with 0.
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        prepare_watchdog()
-        child = subprocess.Popen(
-            [path, *arguments],
-            cwd=cwd,
-            env=variables,
-            stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        )
-        return Program(path, child, on_stdout, on_stderr)
+        ours, theirs = os.pipe()
+        with open(ours, "rb", 0) as stdout, open(theirs, "wb", 0), starting_child(theirs):
+            child = subprocess.Popen(
+                [path, *arguments],
+                cwd=cwd,
+                env=variables,
+                stdin=subprocess.PIPE if stdin else subprocess.DEVNULL,
+                stdout=theirs,
+                stderr=subprocess.PIPE,
+                start_new_session=True,
+            )
+            child.stdout = stdout
+            return Program(path, child, on_stdout, on_stderr)
     except (OSError, ValueError) as error:
         hint = "Check the program, its first line and its arguments."
         raise ToolError(f"Cannot start {path}: {error}. {hint}") from None

@@ -12,12 +12,17 @@ import time
 from collections.abc import Iterator
 
 # A shell that outlives us. We send it the list of live groups each time that changes, and when
-# its input ends, which means that we have died, it kills those on the last list.
-_WATCHDOG = """exec 3<&0
-(while read -r now; do last=$now; done <&3; for g in $last; do kill -s KILL -- "-$g"; done) &"""
+# its input ends, which means that we have died, it kills those on the last list. A child whose id
+# we do not know yet is listed by the pipe of its output, which only Linux can look up.
+_WATCHDOG = """exec 3<&0; set -f
+(while read -r now; do last=$now; done <&3; for g in $last; do
+  case $g in pipe:*) set +f; for p in /proc/[0-9]*; do
+    [ "$(readlink "$p/fd/1")" = "$g" ] && kill -s KILL -- "-${p#/proc/}"
+  done;; *) kill -s KILL -- "-$g";; esac
+done) &"""
 
 _lock = threading.Lock()
-_live: set[int] = set()
+_live: set[int | str] = set()
 _watchdog: list[int] = []
 
 
@@ -60,15 +65,19 @@ def own_process_group(pid: int) -> Iterator[None]:
         _track(pid, live=False)
 
 
-def prepare_watchdog() -> None:
-    """Call before starting a child, which would run unwatched while the watchdog starts."""
-    if not _watchdog:
-        _track(0, live=False)
+@contextlib.contextmanager
+def starting_child(stdout: int) -> Iterator[None]:
+    """Covers the moment between the start of a child with this pipe and `own_process_group`."""
+    _track(pipe := f"pipe:[{os.fstat(stdout).st_ino}]", live=True)
+    try:
+        yield
+    finally:
+        _track(pipe, live=False)
 
 
-def _track(pid: int, *, live: bool) -> None:
+def _track(child: int | str, *, live: bool) -> None:
     with _lock:
-        (_live.add if live else _live.discard)(pid)
+        (_live.add if live else _live.discard)(child)
         if sys.platform == "win32":
             return
         try:
@@ -100,6 +109,6 @@ def _start_watchdog() -> None:
 
 @atexit.register
 def _kill_survivors() -> None:
-    for pid in list(_live):
+    for pid in [child for child in list(_live) if isinstance(child, int)]:
         with contextlib.suppress(OSError):
             _kill_group(pid)

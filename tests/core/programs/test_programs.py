@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import subprocess
 import sys
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -204,3 +205,24 @@ async def test_a_long_lived_program_is_fed_read_and_stopped(monkeypatch):
     assert (words, program.unsent) == (["hello", "none", "given"], 0)
     await program.stop()
     assert (program.exited.result(), program.unsent, alive(pid)) == (-15, None, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The watchdog looks in /proc.")
+def test_a_program_ends_though_we_are_killed_before_its_id_is_noted():
+    killed_at_once = """if True:
+        import os, subprocess
+        from hookhost import start_program
+
+        class Popen(subprocess.Popen):
+            def __init__(self, argv, **options):
+                super().__init__(argv, **options)
+                if argv[-1] == "300":
+                    print(self.pid, flush=True)
+                    os.kill(os.getpid(), 9)
+
+        subprocess.Popen = Popen
+        start_program(["sleep", "300"], on_stdout=print, on_stderr=print)
+    """
+    done = subprocess.run([sys.executable, "-c", killed_at_once], capture_output=True, text=True)
+    assert done.returncode == -signal.SIGKILL, done.stderr
+    wait_for(lambda: not alive(int(done.stdout)))

@@ -5,20 +5,23 @@ import contextlib
 import secrets
 from collections.abc import Callable
 
-import httpx2
+import aiohttp
 import mcp_types as types
 from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER as VERSION
 from mcp.shared.message import SessionMessage
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from ._settings import Settings
-from ._stream import MALFORMED, MAX_MESSAGE, TOOLS_CHANGED, Fault, Stream, encode, parse
+from ._stream import MALFORMED, TOOLS_CHANGED, Fault, Stream, encode, parse
 from ._tokens import TokenFolder
 from ._web import (
     MAX_NOTICES,
+    MAX_REDIRECTS,
     NOTICE_SECONDS,
+    Response,
     Web,
     broken,
+    events_of,
     is_stream,
     read_body,
     spawn,
@@ -71,12 +74,12 @@ class Remote(Web):
         await self._status_of(message)
 
     async def _status_of(self, message: types.JSONRPCMessage) -> int | None:
-        with contextlib.suppress(Fault, httpx2.HTTPError, TimeoutError):
+        with contextlib.suppress(Fault, aiohttp.ClientError, TimeoutError):
             async with (
                 asyncio.timeout(NOTICE_SECONDS),
                 self._exchange("POST", self._url, self._headers, encode(message)) as response,
             ):
-                return response.status_code
+                return response.status
         return None
 
     async def _request(self, request: types.JSONRPCRequest, stamps: dict[str, str]) -> None:
@@ -84,7 +87,7 @@ class Remote(Web):
         try:
             try:
                 await self._post(request, stamps, events)
-            except httpx2.TransportError:
+            except aiohttp.ClientError:
                 if not events.last_id:
                     raise
             # Picks up the same stream where it broke off; the request is not sent again.
@@ -102,22 +105,21 @@ class Remote(Web):
         request: types.JSONRPCRequest,
         stamps: dict[str, str],
         events: "_Events",
-        hops: int = 3,
+        hops: int = MAX_REDIRECTS,
     ) -> None:
         headers = self._headers | stamps
         async with self._exchange("POST", self._url, headers, encode(request)) as response:
-            if response.next_request is not None:
-                self._follow(response, allowed=hops > 0 and request.method in _OPENING)
+            if self._follow(response, allowed=hops > 0 and request.method in _OPENING):
                 return await self._post(request, stamps, events, hops - 1)
             if request.method == "initialize" and _SESSION in response.headers:
                 self._headers[_SESSION] = response.headers[_SESSION]
             if is_stream(response):
                 return await events.read(response)
-            body, status = await read_body(response), response.status_code
+            body, status = await read_body(response), response.status
         if status in _ABOUT_THE_SESSION and await self._is_forgotten(status):
             events.answered = True
             return await self._start_over(request.id)
-        if status in _ABOUT_THE_REQUEST or response.is_success:
+        if status in _ABOUT_THE_REQUEST or 200 <= status < 300:
             events.take(parse(body))
         if not events.answered:
             raise Fault(MALFORMED) if status == 200 else status_fault(response)
@@ -152,7 +154,7 @@ class Remote(Web):
                 opened.set()
             if not is_stream(response):
                 return False
-            with contextlib.suppress(httpx2.ReadError, httpx2.RemoteProtocolError):
+            with contextlib.suppress(aiohttp.ClientError):
                 await events.read(response)
             return True
 
@@ -169,7 +171,7 @@ class Remote(Web):
                         continue
                     raise Fault("offers no stream now")
                 chances = -1
-            except (Fault, httpx2.HTTPError, ValueError):
+            except (Fault, aiohttp.ClientError, ValueError):
                 events.last_id, events.pause = "", min(2 * events.pause, 60)
             if not events.last_id:  # A change may have been lost in the gap.
                 self.deliver(changed)
@@ -183,6 +185,13 @@ class Remote(Web):
         await super().close()
 
 
+async def _let_end(response: Response) -> None:
+    """A connection can be used again only if its stream has ended, which follows the reply."""
+    with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+        async with asyncio.timeout(0.1):
+            await response.content.wait_eof()
+
+
 class _Events:
     """What the server sends during one request, or outside any."""
 
@@ -191,8 +200,8 @@ class _Events:
         self.answered, self.last_id = False, ""
         self.pause = 0.0
 
-    async def read(self, response: httpx2.Response) -> None:
-        async for event in httpx2.EventSource(response, max_event_size=MAX_MESSAGE):
+    async def read(self, response: Response) -> None:
+        async for event in events_of(response):
             self.last_id = event.id or self.last_id
             if event.retry is not None:
                 self.pause = min(max(event.retry, 100), 60_000) / 1000
@@ -201,8 +210,9 @@ class _Events:
                     raise Fault(MALFORMED)
                 self.take(messages)
             if self.answered:
-                return
+                return await _let_end(response)
             await asyncio.sleep(0)  # A flood must take turns with everything else.
+        return None
 
     def take(self, messages: list[types.JSONRPCMessage]) -> None:
         for message in messages:

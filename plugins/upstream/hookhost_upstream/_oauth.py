@@ -8,9 +8,9 @@ from mcp.client import oauth
 
 from hookhost import HookhostError, printable
 
+from ._network import certificates
 from ._stream import Fault
 from ._tokens import TokenFolder
-from ._web import certificates
 
 
 def _auth(folder: TokenFolder, settings: oauth.ServerSettings | None = None) -> oauth.UserAuth:
@@ -22,6 +22,12 @@ def _auth(folder: TokenFolder, settings: oauth.ServerSettings | None = None) -> 
         server_settings={folder.url: settings} if settings else None,
     )
     return app.auth(folder.url, user_id="local")
+
+
+def _wish_for_scopes(header: str, url: str) -> oauth.Challenge | None:
+    """What the WWW-Authenticate header of a 403 says, if that is `insufficient_scope`."""
+    refusal = httpx2.Response(403, headers={b"www-authenticate": header.encode(errors="replace")})
+    return oauth.Challenge.from_response(refusal, url)
 
 
 class Bearer:
@@ -42,12 +48,11 @@ class Bearer:
                 return None
             raise self._folder.refusal("has a sign-in that has expired") from None
 
-    def note_refusal(self, response: httpx2.Response) -> bool:
+    def note_refusal(self, header: str) -> bool:
         """Whether the server wants more scopes. The next sign-in then asks for them."""
-        challenge = oauth.Challenge.from_response(response, self._folder.url)
-        if challenge is None or not challenge.insufficient_scope:
+        if _wish_for_scopes(header, self._folder.url) is None:
             return False
-        self._folder.remember(challenge=response.headers["www-authenticate"])
+        self._folder.remember(challenge=header)
         return True
 
 
@@ -63,10 +68,7 @@ async def log_in(folder: TokenFolder, client_id: str, port: int) -> None:
         settings = oauth.ServerSettings(
             client=client, redirect_uri=fixed, allow_fixed_redirect_uri=bool(fixed)
         )
-        challenge = None
-        if header := folder.read().get("challenge"):
-            refusal = httpx2.Response(403, headers={"www-authenticate": header})
-            challenge = oauth.Challenge.from_response(refusal, folder.url)
+        challenge = _wish_for_scopes(folder.read().get("challenge", ""), folder.url)
         await oauth.authorize_in_browser(_auth(folder, settings), challenge)
     except oauth.PreRegistrationRequiredError:
         raise HookhostError(

@@ -6,10 +6,18 @@ import httpx2
 import mcp_types as types
 from mcp.shared.message import SessionMessage
 
-from ._stream import MALFORMED, MAX_MESSAGE, Fault, encode, parse
-from ._web import MAX_NOTICES, NOTICE_SECONDS, Web, broken, is_stream, spawn, status_fault
-
-_MAX_HOPS = 3
+from ._stream import MALFORMED, Fault, encode, parse
+from ._web import (
+    MAX_NOTICES,
+    MAX_REDIRECTS,
+    NOTICE_SECONDS,
+    Web,
+    broken,
+    events_of,
+    is_stream,
+    spawn,
+    status_fault,
+)
 
 
 class OldRemote(Web):
@@ -27,14 +35,13 @@ class OldRemote(Web):
     async def _read(self, opened: "asyncio.Future[Fault | None]") -> None:
         fault = Fault("closed its stream of events")
         try:
-            for hop in range(_MAX_HOPS + 1):
+            for hop in range(MAX_REDIRECTS + 1):
                 async with self._exchange("GET", self._url, {"accept": "text/event-stream"}) as got:
-                    if got.next_request is not None:
-                        self._follow(got, allowed=hop < _MAX_HOPS)
+                    if self._follow(got, allowed=hop < MAX_REDIRECTS):
                         continue
                     if not is_stream(got):
                         raise status_fault(got)
-                    async for event in httpx2.EventSource(got, max_event_size=MAX_MESSAGE):
+                    async for event in events_of(got):
                         self._take(event.event, event.data, opened)
                         await asyncio.sleep(0)  # A flood must take turns with everything else.
                     break
@@ -68,7 +75,7 @@ class OldRemote(Web):
     async def _post(self, message: types.JSONRPCMessage) -> None:
         try:
             async with self._exchange("POST", self._endpoint, {}, encode(message)) as response:
-                if not response.is_success:
+                if not 200 <= response.status < 300:
                     raise status_fault(response)
         except Exception as error:
             fault = broken(error)

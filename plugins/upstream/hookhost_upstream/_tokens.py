@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -39,6 +40,8 @@ class TokenFolder:
 
     def stamp(self) -> int | None:
         """Changes when the SDK stores tokens, and is None until it has."""
+        if not os.access(self.path, os.F_OK):  # Asked before each request, and a glob is slow.
+            return None
         return max((file.stat().st_mtime_ns for file in self.path.glob("*.sqlite3")), default=None)
 
     def refusal(self, why: str) -> "Fault":

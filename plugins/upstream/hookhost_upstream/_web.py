@@ -1,18 +1,25 @@
-"""What both HTTP transports share: the connection, the sign-in, and what a status means."""
+"""What both HTTP transports share: the connection, the sign-in, and what a status means.
+
+Requests go through aiohttp, which takes a fraction of httpx's time for each. httpx still parses
+URLs and event streams.
+"""
 
 import asyncio
+import base64
 import contextlib
 import email.utils
-import os
-import ssl
+import functools
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
+import aiohttp
 import httpx2
+import yarl
 
-from hookhost import HookhostError
+from hookhost import HookhostError, __version__
 
+from ._network import certificates, proxy_for
 from ._settings import Settings
 from ._stream import MAX_MESSAGE, TOO_LARGE, Fault, Stream
 from ._tokens import TokenFolder
@@ -21,33 +28,51 @@ from ._words import Words
 if TYPE_CHECKING:
     from ._oauth import Bearer
 
+Response = aiohttp.ClientResponse
 NOTICE_SECONDS = 10
 MAX_NOTICES = 256
+MAX_REDIRECTS = 3
+_MAX_HEADER = 64 * 1024
 _MAX_RETRY_AFTER = 24 * 3600
+_ANY_REQUEST = httpx2.Request("GET", "/")  # httpx wants one, to attach to its errors.
 
 
 class Web(Stream):
+    _http: aiohttp.ClientSession | None = None
+
     def __init__(
         self, settings: Settings, tokens: TokenFolder, words: Words, on_end: Callable[[], None]
     ) -> None:
         super().__init__(on_end)
         self._settings, self._words = settings, words
+        self._url = url = httpx2.URL(settings.url)
         given = {name.lower(): value.strip() for name, value in settings.headers.items()}
+        if url.userinfo:
+            basic = base64.b64encode(f"{url.username}:{url.password}".encode()).decode()
+            given["authorization"] = f"Basic {basic}"
         self._given = {name: value for name, value in given.items() if value}
         self._tokens = None if "authorization" in self._given else tokens
         self._bearer: Bearer | None = None
-        self._http: httpx2.AsyncClient | None = None
         self._requests: dict[object, asyncio.Task[None]] = {}
         self._notices: dict[object, asyncio.Task[None]] = {}
 
     async def open(self) -> None:
-        self._url = httpx2.URL(self._settings.url)
-        self._http = httpx2.AsyncClient(
-            headers={**self._given, "accept-encoding": "identity"},
-            timeout=httpx2.Timeout(None, connect=NOTICE_SECONDS),
-            verify=certificates(),
-            # Nothing is retried, so an idle connection must go before the server drops it.
-            limits=httpx2.Limits(max_keepalive_connections=16, keepalive_expiry=1.5),
+        proxy = proxy_for(self._url)
+        if proxy and not proxy.lower().startswith(("http://", "https://")):
+            raise Fault("is behind a proxy that is not http:// or https://. Set HTTPS_PROXY")
+        # No call is sent twice, so an idle connection must go before the server drops it.
+        connector = aiohttp.TCPConnector(
+            ssl=certificates(), limit=0, keepalive_timeout=1.5, use_dns_cache=False
+        )
+        # A session's own headers also go to the proxy, so the given ones are added to each request.
+        self._http = aiohttp.ClientSession(
+            connector=connector,
+            proxy=proxy,
+            headers={"user-agent": f"hookhost/{__version__}"},
+            timeout=aiohttp.ClientTimeout(connect=NOTICE_SECONDS),
+            cookie_jar=aiohttp.CookieJar(unsafe=True, quote_cookie=False),  # For IP addresses too.
+            auto_decompress=False,
+            max_field_size=_MAX_HEADER,
         )
 
     async def _token(self, rejected: str | None = None) -> str | None:
@@ -63,39 +88,51 @@ class Web(Stream):
     @contextlib.asynccontextmanager
     async def _exchange(
         self, verb: str, url: httpx2.URL, headers: dict[str, str], body: bytes | None = None
-    ) -> AsyncIterator[httpx2.Response]:
+    ) -> AsyncIterator[Response]:
         """One request. It is sent a second time only if its token was rejected, with a new one."""
         assert self._http is not None
-        headers = headers | ({} if body is None else {"content-type": "application/json"})
+        headers = {**self._given, **headers, "accept-encoding": "identity"}
+        if body is not None:
+            headers["content-type"] = "application/json"
         try:
             token = await self._token()
             for is_last in (False, True):
-                signed = {"authorization": f"Bearer {token}"} if token else {}
-                sent = self._http.stream(verb, url, headers=headers | signed, content=body)
-                async with sent as response:
-                    if response.status_code != 401 or is_last or not token:
+                signed = headers | {"authorization": f"Bearer {token}"} if token else headers
+                async with self._http.request(
+                    verb, _target(url), headers=signed, data=body, allow_redirects=False
+                ) as response:
+                    if response.status != 401 or is_last or not token:
                         self._check(response, signed_in=bool(token))
                         yield response
                         return
                 token = await self._token(rejected=token)
-        except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            why = f"cannot be reached ({str(error) or 'no answer'})"
-            asyncio.get_running_loop().call_soon(self.end, why)  # Once this request has failed.
-            raise Fault(why, sent=False) from None
+        except aiohttp.ClientConnectorError as error:
+            raise self._unreachable(error.os_error) from None
+        except aiohttp.ClientHttpProxyError as error:
+            raise self._unreachable(f"the proxy answered with status {error.status}") from None
+        except aiohttp.ConnectionTimeoutError:
+            raise self._unreachable("no answer") from None
         except httpx2.SSEError:
             raise Fault(TOO_LARGE) from None
 
-    def _check(self, response: httpx2.Response, *, signed_in: bool) -> None:
+    def _unreachable(self, cause: object) -> Fault:
+        why = f"cannot be reached ({cause})"
+        asyncio.get_running_loop().call_soon(self.end, why)  # Once this request has failed.
+        return Fault(why, sent=False)
+
+    def _check(self, response: Response, *, signed_in: bool) -> None:
         # Without a challenge, a server that was sent headers is more likely to dislike those.
         uses_oauth = signed_in or "www-authenticate" in response.headers or not self._given
-        if self._tokens and response.status_code == 401 and uses_oauth:
+        if self._tokens and response.status == 401 and uses_oauth:
             if self._settings.adopted:  # No config tells `upstream login` of its URL.
                 with contextlib.suppress(HookhostError):
                     self._tokens.remember(client_id=self._settings.client_id)
             why = "has a sign-in that has expired" if signed_in else "wants a sign-in"
             raise self._tokens.refusal(f"{why} (HTTP status 401)")
-        if self._tokens and self._bearer and self._bearer.note_refusal(response):
-            raise self._tokens.refusal("wants more permissions than its sign-in gave")
+        if self._tokens and self._bearer and response.status == 403:
+            challenge = ", ".join(response.headers.getall("www-authenticate", ()))
+            if self._bearer.note_refusal(challenge):
+                raise self._tokens.refusal("wants more permissions than its sign-in gave")
         if response.headers.get("content-encoding", "identity") != "identity":
             raise Fault("sent a compressed reply, which was not asked for")
 
@@ -103,14 +140,16 @@ class Web(Stream):
         """Our headers and tokens go to one origin only."""
         return (url.scheme, url.netloc) == (self._url.scheme, self._url.netloc)
 
-    def _follow(self, response: httpx2.Response, *, allowed: bool) -> None:
-        assert response.next_request is not None
-        if not (allowed and self._is_ours(moved := response.next_request.url)):
-            place = response.next_request.url.copy_with(userinfo=b"", query=None, fragment=None)
-            raise Fault(
-                f"redirects to {place}, which is not followed", sent=response.status_code == 303
-            )
+    def _follow(self, response: Response, *, allowed: bool) -> bool:
+        """Move to where the response redirects, if it does. Raises `Fault` if we may not."""
+        if response.status not in (301, 302, 303, 307, 308) or "location" not in response.headers:
+            return False
+        moved = self._url.join(response.headers["location"])
+        if not (allowed and self._is_ours(moved)):
+            place = moved.copy_with(userinfo=b"", query=None, fragment=None)
+            raise Fault(f"redirects to {place}, which is not followed", sent=response.status == 303)
         self._url = moved
+        return True
 
     async def _end_tasks(self) -> None:
         tasks = [*self._requests.values(), *self._notices.values()]
@@ -121,21 +160,18 @@ class Web(Stream):
     async def close(self) -> None:
         await self._end_tasks()
         if self._http is not None:
-            await self._http.aclose()
+            await self._http.close()
 
 
-def certificates() -> ssl.SSLContext:
-    """Also a company's own, which is how a client that runs on Node reached the server."""
-    context = httpx2.create_ssl_context()
-    if extra := os.environ.get("NODE_EXTRA_CA_CERTS"):
-        with contextlib.suppress(OSError):  # Node goes on without them too.
-            context.load_verify_locations(extra)
-    return context
+@functools.lru_cache(maxsize=64)
+def _target(url: httpx2.URL) -> yarl.URL:
+    """Spelled as it was given, since a query may be signed."""
+    return yarl.URL(str(url.copy_with(userinfo=b"")), encoded=True)
 
 
-def status_fault(response: httpx2.Response) -> Fault:
+def status_fault(response: Response) -> Fault:
     """A 4xx status says that the request was turned away. After a 5xx, nobody knows."""
-    status = response.status_code
+    status = response.status
     wait = _seconds(response.headers.get("retry-after", ""))
     why = f"answered with HTTP status {status}"
     return Fault(why, sent=not 400 <= status < 500, retry_after=wait, status=status)
@@ -152,14 +188,24 @@ def _seconds(retry_after: str) -> float | None:
     return round(min(max(seconds, 0), _MAX_RETRY_AFTER))
 
 
-def is_stream(response: httpx2.Response) -> bool:
+def is_stream(response: Response) -> bool:
     kind = response.headers.get("content-type", "").partition(";")[0]
-    return response.status_code == 200 and kind.strip().lower() == "text/event-stream"
+    return response.status == 200 and kind.strip().lower() == "text/event-stream"
 
 
-async def read_body(response: httpx2.Response) -> bytearray:
+def events_of(response: Response) -> httpx2.EventSource:
+    stream = httpx2.Response(
+        200,
+        headers={"content-type": "text/event-stream"},
+        content=response.content.iter_any(),
+        request=_ANY_REQUEST,
+    )
+    return httpx2.EventSource(stream, max_event_size=MAX_MESSAGE)
+
+
+async def read_body(response: Response) -> bytearray:
     body = bytearray()
-    async for chunk in response.aiter_bytes():
+    async for chunk in response.content.iter_any():
         body += chunk
         if len(body) > MAX_MESSAGE:
             raise Fault(TOO_LARGE)

@@ -6,9 +6,11 @@ import shutil
 import ssl
 import subprocess
 
+import httpx2
 import pytest
 
 from hookhost import Answer, Caller
+from hookhost_upstream._network import proxy_for
 from support import need
 from support.rogue import definition
 from support.upstreams import act, proxy, said, status, until
@@ -31,6 +33,56 @@ async def test_headers_are_sent_and_never_logged(rogue, caplog):
     assert {(verb, sent["authorization"]) for verb, _, sent in server.http.requests} == {
         (verb, "Bearer secret-token") for verb in ("POST", "GET", "DELETE")
     }
+
+
+async def test_the_url_is_sent_as_it_is_spelled_with_its_password_and_cookies(rogue):
+    server = rogue("json")
+    url = server.http.url.replace("//", "//me:p%40ss@") + "?signed=a%2Fb%7E"
+    async with proxy(rogue=server.table | {"url": url}) as host:
+        on_calls(server, lambda handler: handler.begin(503, set_cookie="replica=a/b=; Path=/"))
+        await act(host)
+        await act(host)
+    _, path, sent = server.http.requests[-1]
+    assert (path, sent["authorization"]) == ("/mcp?signed=a%2Fb%7E", "Basic bWU6cEBzcw==")
+    assert sent["cookie"] == "replica=a/b="
+
+
+async def test_the_networks_proxy_is_used_and_never_sees_the_headers_of_https(rogue, monkeypatch):
+    def refuse(handler):
+        handler.note()
+        handler.begin(407)
+
+    network = rogue("json")
+    monkeypatch.setattr(network.http.RequestHandlerClass, "do_CONNECT", refuse, raising=False)
+    monkeypatch.setenv("all_proxy", f"me:hidden-word@127.0.0.1:{network.http.server_port}")
+    for name in ("no_proxy", "http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, "")
+    async with proxy(rogue={"url": network.http.url.replace("http:", "https:")} | TOKEN) as host:
+        assert "proxy answered with status 407" in (await status(host))["problem"]
+    verb, _, sent = network.http.requests[0]
+    assert (verb, sent["authorization"]) == ("CONNECT", None)
+    assert sent["proxy-authorization"] == "Basic bWU6aGlkZGVuLXdvcmQ="
+
+
+@pytest.mark.parametrize(
+    ("no_proxy", "url", "is_direct"),
+    [
+        ("", "https://a.example", False),
+        ("b.example, *", "https://a.example", True),
+        ("A.example", "https://www.a.example:8443", True),
+        ("*.a.example", "https://www.a.example", True),
+        ("a.example", "https://bad-a.example", False),
+        ("a.example:1", "https://a.example:1", True),
+        ("a.example:1", "https://a.example:2", False),
+        ("10.0.0.0/8", "https://10.1.2.3", True),
+        ("10.0.0.0/8", "https://11.1.2.3", False),
+        ("::1", "https://[::1]:1", True),
+    ],
+)
+def test_no_proxy(monkeypatch, no_proxy, url, is_direct):
+    monkeypatch.setenv("https_proxy", "proxy.example:1")
+    monkeypatch.setenv("no_proxy", no_proxy)
+    assert proxy_for(httpx2.URL(url)) == (None if is_direct else "http://proxy.example:1")
 
 
 async def test_a_redirect_to_another_origin_is_not_followed(rogue):

@@ -21,6 +21,7 @@ from .._host.host import Host
 from .._model.door import Caller
 from .._model.errors import HookhostError
 from .http_gate import Gate, unavailable
+from .http_json import choosing
 from .http_listener import STALL_TIMEOUT, Listener, listen
 from .mcp import McpDoor
 from .pacer import Pacer
@@ -89,7 +90,7 @@ async def serving(
         if who.actor:  # The SDK keeps a session for the client that opened it.
             scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=who.actor, scopes=[]))
         with pacer.delivering() as scope["hookhost.request"]:
-            await sessions.handle_request(scope, receive, send)
+            await sdk(scope, receive, send)
             # The whole of a reply stays in memory until its last byte is sent.
             await connection.flow.drain()
 
@@ -106,9 +107,15 @@ async def serving(
                 max_request_body_size=settings.max_body_bytes,
                 max_sessions=settings.max_sessions,
             )
+            json_mode = StreamableHTTPSessionManager(
+                door.server, json_response=True, max_request_body_size=settings.max_body_bytes
+            )
+            sdk = choosing(
+                sessions.handle_request, json_mode.handle_request, settings.max_body_bytes
+            )
             gate = Gate(host, settings, transport, await host.routes(), bound=address, auth=auth)
             listener = Listener(gate, settings.max_connections)
-            async with listener.accepting(socket), sessions.run():
+            async with listener.accepting(socket), sessions.run(), json_mode.run():
                 try:
                     yield f"http://{address.rpartition(':')[0]}:{port}/mcp"
                 finally:

@@ -110,7 +110,8 @@ class Gate:
         header = headers.get(b"authorization", "")
         who = await self._authenticate(header) if self._auth else Caller()
         limit = self._settings.max_body_bytes
-        if int(headers.get(b"content-length", 0)) > limit and isinstance(who, Caller):
+        length = float(headers.get(b"content-length", 0))  # `int` refuses thousands of digits.
+        if length > limit and isinstance(who, Caller):
             cause = f"The body is over {limit} bytes ([host.http] max_body_bytes). Send less."
             return _refusal(413, cause)
         return who

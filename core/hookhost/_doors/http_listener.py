@@ -8,10 +8,10 @@ from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
 from starlette.types import ASGIApp
-from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from .._config.http import split_authority
 from .._model.errors import HookhostError
+from .http_parser import BoundedProtocol
 from .pacer import ROOM, Pacer
 
 _BACKLOG = 1024
@@ -26,13 +26,14 @@ _FULL = (
 )
 
 
-class _Connection(H11Protocol):
+class _Connection(BoundedProtocol):
     """uvicorn counts a connection, and starts its clock, only once a whole request has come."""
 
     limit: int
     pacer: Pacer | None = None
     """That of the client whose request came last."""
     _stalled: tuple[Pacer, asyncio.TimerHandle] | None = None
+    _until_lost: asyncio.Timeout | None = None
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -77,7 +78,22 @@ class _Connection(H11Protocol):
         super().resume_writing()
         self._end_stall()
 
+    @contextlib.asynccontextmanager
+    async def until_lost(self) -> AsyncIterator[None]:
+        """Cancel the block if the client hangs up."""
+        self.flow.resume_reading()  # A large body pauses it, and then nothing would be noticed.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(None) as block:
+                self._until_lost = block
+                try:
+                    yield
+                finally:
+                    if self._until_lost is block:  # The next request may have begun.
+                        self._until_lost = None
+
     def connection_lost(self, exc: Exception | None) -> None:
+        if self._until_lost is not None and not self.cycle.response_complete:
+            self._until_lost.reschedule(self.loop.time())
         self._end_stall()
         self.app_state = {}
         self._watch.cancel()
@@ -95,7 +111,6 @@ class Listener(uvicorn.Server):
             lifespan="off",
             backlog=_BACKLOG,
             timeout_keep_alive=_KEEP_ALIVE,
-            h11_max_incomplete_event_size=64 * 1024,
             proxy_headers=False,
             server_header=False,
             access_log=False,

@@ -102,6 +102,8 @@ def _adapt(hook: str, function: Any) -> Any:
     is_async = inspect.iscoroutinefunction(function)
     if is_async and takes_all and by_position == names:
         return function
+    if is_async and tuple(by_position) == tuple(names) == given[: len(names)]:
+        return lambda *arguments: function(*arguments[: len(names)])
     blocks = not (is_async or _wraps_async(function))
 
     async def call(*arguments: Any) -> Any:

@@ -16,6 +16,7 @@ from hookhost import Call, Effect, Finding, HookhostError, Host, Transaction, ho
 from . import _arguments, _destinations, _folders, _programs, _session
 from ._arguments import Found
 from ._own_files import own_files
+from ._paths import is_glob
 from ._places import Places
 from ._resolve import ATTRIBUTES, resolve
 from ._settings import Settings, ToolSettings, tables_for, tool_tables
@@ -24,7 +25,7 @@ MAX_PROMPT = 2**20
 # A question shows at least so many destinations, so a yes cannot name one that was not seen.
 _MAX_APPROVED = 10
 _MAX_PROJECTS = 64
-_FEW, _PLAIN_DETAILS = 8, {"recursive", "sources", "fetches"}
+_FEW = 8
 # Installed libraries and the agent's own notes, which every day's work reads.
 _NOT_PERSONAL = re.compile(
     r"(\.(claude/(plans|projects|skills|plugins)|gemini/tmp|codex/skills|cargo/registry|rustup|pyenv"
@@ -139,7 +140,9 @@ class Effects:
         """Whether resolving these needs no parser and lists no folder."""
         if self._host.store.in_memory or len(found) > _FEW:  # There a read holds up the writes.
             return False
-        return all(e.kind != "run" and e.details.keys() <= _PLAIN_DETAILS for e, _ in found)
+        return not any(
+            e.kind == "run" or is_glob(e.target) or "include" in e.details for e, _ in found
+        )
 
     async def _resolver(
         self, call: Call, found: list[Found], tables: list[ToolSettings]

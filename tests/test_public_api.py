@@ -18,7 +18,7 @@ PLUGINS = sorted(path.parent.name for path in ROOT.glob("plugins/*/*/__init__.py
 MODULES = ["hookhost", "hookhost.cli", "hookhost.testing", "hookhost.fastmcp", *PLUGINS]
 MODULES += ["hookhost_audit.browse", "hookhost_http_auth.people"]
 MADE_FOR_YOU = {"Ask", "Begun", "Call", "Outcome", "Program", "ProgramRun", "Site", "Store"}
-MADE_FOR_YOU |= {"Transaction"}
+MADE_FOR_YOU |= {"Peer", "Transaction"}
 ENTRY_POINTS = distribution("hookhost").entry_points
 
 
@@ -86,7 +86,7 @@ def surface():
         if name != "hookhost.fastmcp" or importlib.util.find_spec("fastmcp"):
             yield from python_names(importlib.import_module(name))
     screen = Host([Screen]).plugins["screen"]
-    yield from ("hookhost.Program.exited", "hookhost.Program.path")
+    yield "hookhost.Program.exited"
     for made in (Host(), Tool("t", print), Denied(""), ToolError(""), screen):
         path = f"{type(made).__module__.partition('.')[0]}.{type(made).__name__}"
         yield from (f"{path}.{name}" for name in vars(made) if not name.startswith("_"))

@@ -11,7 +11,7 @@ from .._config.variables import escape
 from .._model.errors import HookhostError
 
 _PREFIX = "HOOKHOST_ADOPTED_"
-_LEFT_TO_THE_CLIENT = 7 * 24 * 3600
+_LONG_TIMEOUT = 7 * 24 * 3600  # The client's own timeout applies, as it did before.
 
 
 @attrs.frozen
@@ -30,10 +30,10 @@ class Adopted:
         own = tables.get("upstream", {}).get(self.name)
         tuning = own if isinstance(own, dict) and own.get("adopted") is True else {}
         if own and not tuning and not (isinstance(own, dict) and own.keys() & {"command", "url"}):
-            # Passing over it would offer the tools that it excludes.
+            # Ignoring the table would offer the tools that it excludes.
             raise HookhostError(f"Add `adopted = true` to the [upstream] table of {self.name!r}.")
         if "tool_timeout" not in tables.get("host", {}):
-            tuning = {"timeout": _LEFT_TO_THE_CLIENT, **tuning}
+            tuning = {"timeout": _LONG_TIMEOUT, **tuning}
         origin = {"scope": self.scope or os.getcwd(), "env": tuple(self.env)}
         # A tuple is not searched for `${NAME}`, so the command stays as the client gave it.
         server = {"command": self.command} if self.command else _remote()

@@ -43,7 +43,7 @@ def diagnose(config: str | None, enable: Sequence[str], report: Report) -> Host 
     Now and while that host starts, `report(check, finding, stops_the_start)` gets what is found,
     and nothing is raised. A host with a fault takes no calls.
     """
-    from .._config.http import HttpSettings
+    from .._config.http import HttpSettings  # Late, since every command imports this file.
 
     claim_stdout()
     logging.getLogger("hookhost.site").setLevel(logging.ERROR)  # They are among the findings.

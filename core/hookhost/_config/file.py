@@ -112,7 +112,7 @@ class ConfigFile:
         return self.site.origins.get(key, [self.site.layer_of(key) or self.user])[-1].base
 
     def version_of(self, name: str) -> str:
-        """What differs if a table's settings may. As text, since the order of keys may count."""
+        """Text that changes whenever a table's settings may, even if only its keys' order does."""
         if name in self.earlier:
             return self.earlier[name].version_of(name)
         if self.site is None or name == "host":
@@ -128,7 +128,7 @@ class ConfigFile:
 
 
 def _offered(tables: Tables, edit: Edit | None) -> Tables:
-    """What a door wants of a site's tools. `Layers` takes nothing else from an edit."""
+    """A site's tables after the edit. `Layers` uses them only to leave out the site's tools."""
     if edit is None:
         return tables
     import copy

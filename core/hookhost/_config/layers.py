@@ -51,7 +51,7 @@ class Layers:
         self.held: set[str] = set()
         """Plugins whose defaults are the site's, though it has no table for them."""
         self.ignored: dict[str, tuple[str, str]] = {}
-        """The words about each setting that would loosen, with its key and what gave it."""
+        """The warning about each setting that would loosen a site's, with its key and source."""
         self.origins: dict[str, list[Layer]] = {}
         """For each key that has been read, the files that its value comes from."""
 
@@ -219,8 +219,8 @@ class Layers:
     def _change(
         self, key: str, layer: Layer, rule: Any, held: Any, wanted: Any
     ) -> tuple[Any, bool]:
-        """As `tighten`, after `[site]` has had its say. With no rule, the key is this file's."""
-        if isinstance(held, Unset) or isinstance(wanted, Unset):  # Nothing may use it.
+        """As `tighten`, after `[site] open` and `closed`. With no rule, any value is allowed."""
+        if isinstance(held, Unset) or isinstance(wanted, Unset):  # Using it will raise.
             return held if isinstance(held, Unset) else wanted, True
         if held is not REQUIRED and self.is_closed(key, layer):
             return tighten("site", held, wanted)

@@ -22,7 +22,7 @@ Location = Path | str | None
 
 
 def store_under(site: Layers, override: Location, configured: Callable[[], Location]) -> Location:
-    """`override` is the variable's. It spares reading the config's, which may lack a variable."""
+    """`override` is from the environment. `configured` is lazy: it may read an unset variable."""
     if override and not site.is_free(_KEY, site.user):
         if override != configured():
             site.ignore(_KEY, STORE_VARIABLE)
@@ -65,7 +65,7 @@ def last_store(folder: Path) -> Path:
 def _exists(store: Location) -> bool:
     if isinstance(store, Path):
         return os.path.isfile(store) and os.path.getsize(store) > 0
-    return store is not None  # A config line cannot make a PostgreSQL database.
+    return store is not None  # A PostgreSQL database must exist before it can be named.
 
 
 def usual_data_dir() -> Path:

@@ -130,7 +130,8 @@ class FastMcpTool(Tool):
         seen = self._preview(self._parameters, values)
         for candidate in (with_missing(values, seen), values | seen):
             if self._preview(self._parameters, candidate) == seen:
-                seen.for_tool = candidate
+                # A copy would not do for a dict that the server's calls share.
+                seen.for_tool = values if candidate == values else candidate
                 return seen
         raise ValueError(
             "the tool's validators give other values each time, so none can be checked"

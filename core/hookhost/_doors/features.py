@@ -96,7 +96,7 @@ class Features:
             raise MCPError(types.METHOD_NOT_FOUND, "Method not found", ctx.method)
         if not is_modern(ctx):
             return dict(reply)
-        # What a client kept could be used again with no guard asked.
+        # Forbid caching, since no guard is asked when a client uses a cached reply.
         fresh = {"ttlMs": 0, "cacheScope": "private"} if ctx.method in _CACHEABLE else {}
         return {**reply, **fresh, "resultType": "complete"}
 

@@ -119,7 +119,7 @@ class RequestPeer:
 
 
 class Audience:
-    """All of a door's clients. They hear of changes, and of nothing that may be one caller's."""
+    """All of a door's clients. They get only notices of changes: others could be private."""
 
     capabilities: Mapping[str, Any] | None = None
     is_modern = False

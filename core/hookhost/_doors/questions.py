@@ -30,8 +30,8 @@ from .peers import plain
 MAX_OPEN_QUESTIONS = 512
 MAX_HOOK_QUESTIONS = 8
 _TICKET_POLL = 5.0
-# A stored ticket runs for at most a lease, and its replica corrects it while the question is open.
-# So one that is further out, or long overdue, is from a replica that died or from a wrong clock.
+# A stored ticket expires within one lease, and its replica renews it while the question is open.
+# So an expiry that is later than that, or long past, comes from a dead replica or a wrong clock.
 _TICKET_LEASE, _TICKET_GRACE = 3600.0, 60.0
 _CURRENT = "expires BETWEEN ? AND ?"
 _KEY = "hookhost"
@@ -103,7 +103,7 @@ class Questions:
         sql, is_ours = "DELETE FROM hookhost_tickets WHERE id = ?", key in self.tickets
 
         def delete(transaction: Transaction) -> list[Any]:
-            if is_ours:  # Its time is kept here, on a clock that cannot be set.
+            if is_ours:  # This process times it on the monotonic clock, so skip the expiry.
                 return transaction.query(f"{sql} RETURNING id", (key,))
             current = f"{sql} AND {_CURRENT} RETURNING id"
             return transaction.query(current, (key, *_bounds(transaction)))
@@ -149,7 +149,7 @@ class Exchange:
         self, questions: Questions, request: Request, call_id: str, answers: dict[str, Any]
     ) -> None:
         self.request = request
-        """The latest."""
+        """The first request, and then each repeat in turn."""
         self._questions, self._call_id, self._answers = questions, call_id, answers
         self._question: asyncio.Future[Question] = asyncio.Future()
         self._resumed = asyncio.Event()

@@ -86,7 +86,7 @@ class Setups:
                 await self.follow()
 
     def is_stale(self) -> bool:
-        """Each call asks. A site file that does not exist yet is left to the poll."""
+        """Checked on each call. To save a `stat`, only the poll notices a new site file."""
         for watch in self.source.watches if self.source else ():
             if (watch.applied is not None or not watch.is_site) and watch.is_edited():
                 return True
@@ -178,7 +178,7 @@ class Setups:
 
 
 def _without_what_needs_a_restart(file: ConfigFile, old: Setup) -> tuple[ConfigFile, list[str]]:
-    """The file with the old values of those settings, and the names of the ones that differ."""
+    """Undo the edits that only a restart can apply. Returns the file, and their names."""
     before, tables, waiting = old.chosen.config.file.tables, dict(file.tables), []
 
     def keep(key: str, new: dict[str, Any], earlier: dict[str, Any], name: str) -> None:
@@ -193,13 +193,13 @@ def _without_what_needs_a_restart(file: ConfigFile, old: Setup) -> tuple[ConfigF
         keep(key, host, before.get("host", {}), f"[host] {key}")
     tables |= {"host": host} if waiting else {}
     earlier = {}
-    for hook in old.hooks["register_routes"]:  # Its routes would go on serving.
+    for hook in old.hooks["register_routes"]:  # Routes cannot be replaced while serving.
         name = hook.plugin
         earlier[name] = old.file.earlier.get(name, old.file)
         keep(name, tables, before, f"[{name}]")
-        is_held_anew = name in tables and file.version_of(name) != earlier[name].version_of(name)
-        waiting += [f"[{name}]"] if is_held_anew and f"[{name}]" not in waiting else []
-    return attrs.evolve(file, tables=tables, earlier=earlier), waiting
+        if name in tables and file.version_of(name) != earlier[name].version_of(name):
+            waiting.append(f"[{name}]")  # The edit may be in a site's file.
+    return attrs.evolve(file, tables=tables, earlier=earlier), list(dict.fromkeys(waiting))
 
 
 def _written(file: ConfigFile, name: str) -> list[Any]:

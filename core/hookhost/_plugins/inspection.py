@@ -26,7 +26,7 @@ _OUTSIDE_CALLS = (*_STARTUP, "check_health", "check_ready", "stop")
 _GIVE_LISTS_IN_A_CALL = ("describe_call", "resolve_effects", "filter_tools")
 _MAY_YIELD = (*_STARTUP[1:], "check_health", *_GIVE_LISTS_IN_A_CALL)
 # A plugin may have an ordinary method of such a name. None of these is a guard.
-_EVERYDAY_NAMES = ("start", "stop", "register_routes")
+_EVERYDAY_NAMES = ("start", "stop", "register_routes", "check_ready", "handle_request")
 
 
 def hooks_of(name: str, plugin: Any, timeout: float) -> list[tuple[int, Hook]]:

@@ -31,9 +31,7 @@ class Program:
     def __init__(
         self, path: str, child: "subprocess.Popen[bytes]", on_stdout: Receive, on_stderr: Receive
     ) -> None:
-        self.path = path
-        """The absolute path of the program."""
-        self._pid = child.pid
+        self._path, self._pid = path, child.pid
         with contextlib.ExitStack() as cleanup:
             cleanup.enter_context(own_process_group(child.pid))
             self._input = Writer(_detach(child.stdin)) if child.stdin else None

@@ -96,7 +96,7 @@ async def run_program(
                 await asyncio.wait([out.ended, err.ended], timeout=_FLUSH_SECONDS)
         finally:
             run = ProgramRun(
-                program=program.path,
+                program=program._path,
                 argv=rules.masked(argv),
                 exit_code=exit_code,
                 stdout="",

@@ -36,7 +36,7 @@ def backup(source: Path, target: Path, progress: Progress = _unseen) -> None:
         os.close(descriptor)
         try:
             with contextlib.closing(SqliteConnection(source)) as connection:
-                connection.tables()  # So that a fault of the store is told from one of the copy.
+                connection.tables()  # A fault of the store then raises with its own message.
                 _watch_grow(connection, partial, progress)
                 connection.raw.execute("VACUUM INTO CAST(? AS TEXT)", (os.fsencode(partial),))
             sync_file(Path(partial), os.O_RDWR)

@@ -119,6 +119,12 @@ async def test_a_hidden_argument_that_keeps_the_functions_own_default(rig):
     assert rig.recorded == rig.ran and rig.ran[0]["env"] == "dev"
 
 
+async def test_a_hidden_constant_is_the_very_object(rig):
+    rig.add(tag=ArgTransform(hide=True, default=(shared := {"calls": []})))
+    assert await rig.call(env="dev") is None
+    assert rig.ran[0]["tag"] is shared
+
+
 async def test_a_client_cannot_send_a_hidden_argument(rig):
     rig.add(tag=ArgTransform(hide=True, default_factory=new_id))
     assert (await rig.call(env="dev", tag="mine"), rig.ran) == ("invalid_arguments", [])

@@ -1,6 +1,6 @@
 import pytest
 
-from support import ERAS, Wire
+from support import ERAS, Wire, run
 from support.doors import TOKEN
 
 GUARD = """
@@ -98,3 +98,9 @@ def test_the_mutator_answers_in_kind(wire):
 def test_the_extension_is_off_unless_asked_for():
     with Wire() as wire:
         assert wire.request("interceptors/list")["error"]["code"] == -32601
+
+
+def test_the_server_does_not_start_without_the_plugin_that_answers(config):
+    config("[host]\ndisable = ['hookhost_interceptors']")
+    done = run("serve", "--interceptors")
+    assert (done.returncode, done.stdout) == (2, "") and "[host] disable" in done.stderr

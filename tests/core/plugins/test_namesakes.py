@@ -78,3 +78,9 @@ def test_a_command_keeps_its_name(name, install_plugin):
     install_plugin(f"{name} - Mine", source, attribute="mine", group="hookhost.cli", package="acme")
     assert run(name).stdout == "mine\n"
     assert run("tools").returncode == 0
+
+
+@pytest.mark.parametrize("name", ["check_ready", "handle_request", "register_routes"])
+def test_a_method_keeps_an_everyday_name_that_is_now_a_hooks(name):
+    members = {"check_call": hookimpl(lambda self, call: None), name: lambda self: None}
+    assert Host([type("Mine", (), members)]).hooks[name] == ()

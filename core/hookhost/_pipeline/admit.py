@@ -26,7 +26,7 @@ class Repeated(Exception):
 
 
 async def join_session(state: CallState, hooks: Hooks) -> None:
-    """A session that the door gave stands, since it may come from a token."""
+    """A session that the door gave is kept, since it may come from a token."""
     for hook in () if state.caller.session else hooks["identify_session"]:
         if (session := await _run_guard(state, hook)) is not None:
             if not is_name(session):

@@ -1,7 +1,7 @@
 """PostgreSQL, behaving as the SQLite engine does: one write lock, snapshot reads, the same types.
 
-Statements go through psycopg's libpq layer. Its cursors would wait for ever on a server that
-hangs, and would spend a round trip on each statement while the write lock is held.
+Statements go through psycopg's libpq layer. Its cursors, in its pipeline mode too, have no timeout
+for a server that hangs, and take several times the CPU for each statement.
 
 Behind a pooler each transaction may run in another session, which other clients use too. So every
 setting is local to its transaction, and statements are given names only on a direct connection.

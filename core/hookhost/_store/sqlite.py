@@ -40,7 +40,7 @@ _CAUSES = {
     sqlite3.SQLITE_FULL: "is on a full disk. Free some space, but delete none of the store's files",
     sqlite3.SQLITE_READONLY: "is read-only. Make it and its folder writable",
     sqlite3.SQLITE_CANTOPEN: _CANNOT_OPEN,
-    sqlite3.SQLITE_IOERR: "cannot be read or written. Check that the disk is sound and not full",
+    sqlite3.SQLITE_IOERR: "cannot be read or written. Check that the disk is healthy and not full",
     sqlite3.SQLITE_CORRUPT: _RESTORE,
     sqlite3.SQLITE_NOTADB: _RESTORE,
 }
@@ -164,6 +164,7 @@ class SqliteConnection:
             if isinstance(error, StoreError):
                 raise
             raise StoreError(f"The store {path} {_CANNOT_OPEN} ({error}).") from None
+        self._cursor = self.raw.cursor()
 
     def prepare_to_write(self) -> None:
         self.execute("PRAGMA wal_autocheckpoint = 0")  # See `checkpoint`.
@@ -263,13 +264,13 @@ class SqliteConnection:
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         try:
-            self.raw.execute(sql, params)
+            self._cursor.execute(sql, params)
         except sqlite3.Error as error:
             raise self._failed(error) from None
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         try:
-            return self.raw.execute(sql, params).fetchall()
+            return self._cursor.execute(sql, params).fetchall()
         except sqlite3.Error as error:
             if not (str(error).startswith("Could not decode") and sql.startswith("SELECT")):
                 raise self._failed(error) from None

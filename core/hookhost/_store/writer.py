@@ -161,7 +161,7 @@ class Writer:
             store_failed = not (began and connection.usable()) or isinstance(error, Full)
             for job in batch:
                 job.error, job.store_failed = error, store_failed and isinstance(error, StoreError)
-                if not store_failed and len(batch) > 1:  # One job spoilt it. Find out which.
+                if not store_failed and len(batch) > 1:  # One job caused it. Find out which.
                     self._commit([job], gather=False)
             return
         try:
@@ -175,7 +175,7 @@ class Writer:
 
 
 def _run_all(batch: list[_Job], connection: Connection, now: float) -> Transaction:
-    """Returns a transaction that has the wishes of all the jobs that stand."""
+    """Returns a transaction that has what all the successful jobs asked for around the commit."""
     whole = Transaction(connection, now, {})
     if len(batch) == 1:
         batch[0].run(whole)

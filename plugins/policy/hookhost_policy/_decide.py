@@ -30,7 +30,7 @@ _NO_DETOUR = "Do not try to reach the same end another way."
 
 
 class Policies:
-    """The parsed content of some files. Raises `HookhostError` if any of it is unsound."""
+    """The parsed content of some files. Raises `HookhostError` if any of it is not valid."""
 
     def __init__(self, sources: Iterable[Source], disable: Collection[str] = ()) -> None:
         named: dict[str, Statement] = {}
@@ -46,7 +46,7 @@ class Policies:
                 raise HookhostError(f"[policy] disable: no rule has the id {name!r}.{advice}")
         self.statements = [s for s in named.values() if s.name not in disable]
         fatal = (
-            s.about(slip) for s in self.statements for slip in s.slips if slip.level == "fatal"
+            s.about(flaw) for s in self.statements for flaw in s.flaws if flaw.level == "fatal"
         )
         if fault := next(fatal, None):
             raise HookhostError(fault)

@@ -18,7 +18,7 @@ RESOURCE_OF = {
 TYPES = ("Actor", "Group", "Action", *dict.fromkeys(RESOURCE_OF.values()), "Json")
 
 
-class Slip(NamedTuple):
+class Flaw(NamedTuple):
     text: str
     word: str
     """What to look for in the policy, to find the line."""
@@ -27,9 +27,9 @@ class Slip(NamedTuple):
     a `note` is about a tool that may only be absent."""
 
 
-def _of_type(kind: str, text: str, word: str, *, fatal: bool = True) -> Slip:
+def _of_type(kind: str, text: str, word: str, *, fatal: bool = True) -> Flaw:
     # A type with a namespace belongs to another program that reads the same file.
-    return Slip(f"{text}.", word, "foreign" if "::" in kind else "fatal" if fatal else "finding")
+    return Flaw(f"{text}.", word, "foreign" if "::" in kind else "fatal" if fatal else "finding")
 
 
 def closest(word: str, known: Iterable[str]) -> str | None:
@@ -56,7 +56,7 @@ def actions_of(policy: dict[str, Any]) -> frozenset[str]:
     return frozenset(name for kind, name in named if kind == "Action" and name in RESOURCE_OF)
 
 
-def slips(tree: Any, actions: Collection[str]) -> Iterator[Slip]:
+def flaws(tree: Any, actions: Collection[str]) -> Iterator[Flaw]:
     """The tests in a tree that no request for these actions can pass."""
     todo = [tree]
     while todo:
@@ -99,7 +99,7 @@ def _name_the_action(kind: str) -> str:
 
 def _compared(
     steps: tuple[str, ...], operator: str, values: list[Any], actions: Collection[str]
-) -> Iterator[Slip]:
+) -> Iterator[Flaw]:
     name, kinds = ".".join(steps), _types_of(steps, actions)
     for value in values:
         if not isinstance(value, tuple):

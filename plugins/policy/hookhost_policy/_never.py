@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from . import _spelling, _tree
-from ._names import Slip, closest, shortened
+from ._names import Flaw, closest, shortened
 from ._partial import Node
 from ._schema import Shape, Steps
 
@@ -55,7 +55,7 @@ def misspelt(word: str, known: Iterable[str]) -> str | None:
     return closest(word, near) or next(iter(near), None)
 
 
-def slips(condition: Node, reach: Reach, installed: Installed) -> Iterator[Slip]:
+def flaws(condition: Node, reach: Reach, installed: Installed) -> Iterator[Flaw]:
     asked = list(_questions(condition))
     for kind, steps, parts in asked:
         # A rule that has the right spelling beside another one is being careful.
@@ -66,7 +66,7 @@ def slips(condition: Node, reach: Reach, installed: Installed) -> Iterator[Slip]
             yield from _value(steps, parts, reach, installed, written)
         elif steps == ("context", "words") and _SEVERAL_WORDS.fullmatch(str(parts[0])):
             advice = f"Write context.words.containsAll({json.dumps(parts[0].split())})"
-            yield Slip(f"{parts[0]!r} is more than one word. {advice}.", parts[0])
+            yield Flaw(f"{parts[0]!r} is more than one word. {advice}.", parts[0])
         else:
             yield from _enum(steps, parts, [s.item for s in _found_at(steps, reach)], written)
 
@@ -90,7 +90,7 @@ def _found_at(steps: Steps, reach: Reach) -> list[Shape]:
     return [found for shape in reach.shapes if (found := shape.at(steps))]
 
 
-def _has(steps: Steps, name: str, reach: Reach, written: set[str]) -> Iterator[Slip]:
+def _has(steps: Steps, name: str, reach: Reach, written: set[str]) -> Iterator[Flaw]:
     holders = _found_at(steps, reach)
     names = [each for holder in holders for each in holder.names]
     if name in names or not holders:
@@ -99,17 +99,17 @@ def _has(steps: Steps, name: str, reach: Reach, written: set[str]) -> Iterator[S
     of_tool = steps == ("context", "tool") or (steps == ("resource",) and "call" in reach.actions)
     is_open = any(holder.is_open for holder in holders)
     if steps == ("resource",) and set(reach.actions) == {"call"} and _is_of_an_effect(name):
-        yield Slip(f"{never}. {_FOR_EFFECTS}.", name)
+        yield Flaw(f"{never}. {_FOR_EFFECTS}.", name)
     elif not (of_tool or is_argument((*steps, name))) or (
         reach.narrowed and not (of_tool or is_open)
     ):
         advice = misspelt(name, names) or closest(name, names)
         there = f"Did you mean {advice!r}?" if advice else f"It has: {listed(names) or 'nothing'}."
-        yield Slip(f"{never}. {there}", name)
+        yield Flaw(f"{never}. {there}", name)
     elif (near := misspelt(name, names) or shortened(name, names)) and near not in written:
-        yield Slip(f"{never}. Did you mean {near!r}?", name)
+        yield Flaw(f"{never}. Did you mean {near!r}?", name)
     elif not is_open:
-        yield Slip(f"{never} of the tools that are here now.", name, "note")
+        yield Flaw(f"{never} of the tools that are here now.", name, "note")
 
 
 def _is_of_an_effect(attribute: str) -> bool:
@@ -127,7 +127,7 @@ def _matches(parts: list[Any], value: Any) -> bool:
 
 def _value(
     steps: Steps, parts: list[Any], reach: Reach, installed: Installed, written: set[str]
-) -> Iterator[Slip]:
+) -> Iterator[Flaw]:
     text = "*".join(map(str, parts))
     own = steps[:-1] == ("resource",)
     of_tool = steps[:-1] == ("context", "tool") or (own and set(reach.actions) == {"call"})
@@ -138,19 +138,19 @@ def _value(
             return
         never = f"no tool has {'a name' if is_name else 'a provider'} that fits {text!r}"
         if own and _spelling.looks_like_a_file(text):
-            yield Slip(f"{never}. {_FOR_EFFECTS}.", text)
+            yield Flaw(f"{never}. {_FOR_EFFECTS}.", text)
         elif len(parts) == 1 and "*" in text:
-            yield Slip(f"{never}. Only `like` takes a wildcard.", text)
+            yield Flaw(f"{never}. Only `like` takes a wildcard.", text)
         elif (near := misspelt(text, _as_patterns(parts, known))) and near not in written:
-            yield Slip(f"{never}. Did you mean {near!r}?", text)
+            yield Flaw(f"{never}. Did you mean {near!r}?", text)
         else:
-            yield Slip(f"{never} now.", text, "note")
+            yield Flaw(f"{never} now.", text, "note")
     elif own and isinstance(parts[0], str):
         if rule := _spelling.broken_rule(steps[-1], parts, reach.actions):
-            yield Slip(f"`{'.'.join(steps)}` never fits {text!r}. {rule}.", text)
+            yield Flaw(f"`{'.'.join(steps)}` never fits {text!r}. {rule}.", text)
         elif missed := _spelling.missed_by(steps[-1], text, written):
             why = "since `**/` needs a folder in its place. Test for both"
-            yield Slip(f"{text!r} does not fit all of {missed!r}, {why}.", text)
+            yield Flaw(f"{text!r} does not fit all of {missed!r}, {why}.", text)
     else:
         yield from _enum(steps, parts, _found_at(steps, reach), written)
 
@@ -169,7 +169,7 @@ def _as_patterns(parts: list[str], names: Iterable[str]) -> Iterator[str]:
                 yield name
 
 
-def _enum(steps: Steps, parts: list[Any], shapes: list[Shape], written: set[str]) -> Iterator[Slip]:
+def _enum(steps: Steps, parts: list[Any], shapes: list[Shape], written: set[str]) -> Iterator[Flaw]:
     typed = [shape for shape in shapes if shape.type or shape.values]
     if isinstance(parts[0], tuple) or not typed or any(shape.values is None for shape in typed):
         return
@@ -181,4 +181,4 @@ def _enum(steps: Steps, parts: list[Any], shapes: list[Shape], written: set[str]
     near = misspelt(text, texts) or closest(text, texts)
     if near not in written:
         advice = f"Did you mean {near!r}?" if near else f"It is one of: {listed(values)}."
-        yield Slip(f"`{'.'.join(steps)}` is never {text!r}. {advice}", text)
+        yield Flaw(f"`{'.'.join(steps)}` is never {text!r}. {advice}", text)

@@ -14,7 +14,7 @@ import cedarpy
 from hookhost import HookhostError, decode_text
 
 from . import _tree
-from ._names import Slip, actions_of, slips
+from ._names import Flaw, actions_of, flaws
 
 # Cedar's parser overflows its stack, and ends the process, some way beyond these.
 _MAX_BRACKETS = 50
@@ -66,7 +66,7 @@ class Statement:
     tools: frozenset[str]
     reads: frozenset[tuple[str, ...]]
     """The paths into `context` that it may look at, up to two steps long."""
-    slips: tuple[Slip, ...]
+    flaws: tuple[Flaw, ...]
     """What is wrong with it, whichever tools there are."""
 
     @property
@@ -82,15 +82,15 @@ class Statement:
         scope = self.tree["principal"]["op"], self.tree["resource"]["op"]
         return scope == ("All", "All") and not self.tree["conditions"]
 
-    def line_of(self, slip: Slip) -> int:
-        """Comments and annotations may have the slip's word too, and are passed over."""
+    def line_of(self, flaw: Flaw) -> int:
+        """Comments and annotations may have the flaw's word too, and are passed over."""
         tokens = [token for token in _TOKEN.finditer(self.text) if not token[0].startswith("//")]
         first = next(n for n, token in enumerate(tokens) if token[0] in ("permit", "forbid"))
-        found = (token for token in tokens[first:] if token[0].strip('"') == slip.word)
+        found = (token for token in tokens[first:] if token[0].strip('"') == flaw.word)
         return self.line + self.text.count("\n", 0, next(found, tokens[first]).start())
 
-    def about(self, slip: Slip) -> str:
-        return f"{self.source.path}, line {self.line_of(slip)}: {slip.text}"
+    def about(self, flaw: Flaw) -> str:
+        return f"{self.source.path}, line {self.line_of(flaw)}: {flaw.text}"
 
     def cited(self, what: str, effect: str = "") -> str:
         text = f"{what} by policy {self.name!r}{effect and f' ({effect})'}"
@@ -167,7 +167,7 @@ def _statement(parsed: dict[str, Any], text: str, source: Source, line: int, nth
     [policy] = parsed["staticPolicies"].values()
     marks = {key: value or "" for key, value in policy.pop("annotations", {}).items()}
     for key in marks:
-        # Cedar ignores unknown annotations, so a slip here would permit a call unasked.
+        # Cedar ignores unknown annotations, so a typo here would permit a call unasked.
         if key != "approval" and re.search("ap+[ro]+v", key.lower()):
             raise ValueError(f"`@{key}` means nothing here. To ask a person, write @approval")
     if len(marks.get("id", "")) > _MAX_ID:
@@ -188,23 +188,23 @@ def _statement(parsed: dict[str, Any], text: str, source: Source, line: int, nth
         actions=actions,
         tools=tools,
         reads=frozenset(_tree.context_reads(policy["conditions"])),
-        slips=tuple(_slips(policy, actions, "approval" in marks)),
+        flaws=tuple(_flaws(policy, actions, "approval" in marks)),
     )
 
 
-def _slips(policy: dict[str, Any], actions: frozenset[str], asks: bool) -> Iterator[Slip]:
+def _flaws(policy: dict[str, Any], actions: frozenset[str], asks: bool) -> Iterator[Flaw]:
     """Only those are fatal that could let a call through: in a forbid, or a permit's exception."""
     forbids, conditions = policy["effect"] == "forbid", policy["conditions"]
     if actions and "call" not in actions and not (forbids or asks):
-        yield Slip(_PERMITS_NOTHING, "permit")
-    in_scope = list(slips(list(_tree.scope_tests(policy)), actions))
-    if not actions and (foreign := [slip for slip in in_scope if slip.level == "foreign"]):
+        yield Flaw(_PERMITS_NOTHING, "permit")
+    in_scope = list(flaws(list(_tree.scope_tests(policy)), actions))
+    if not actions and (foreign := [flaw for flaw in in_scope if flaw.level == "foreign"]):
         in_scope = foreign
     negates = any(
         node.get("kind") == "unless" or node.keys() & {"!", "!=", "if-then-else"}
         for node in _tree.nodes(conditions)
     )
-    in_conditions = slips(conditions, actions) if actions else ()
+    in_conditions = flaws(conditions, actions) if actions else ()
     for found, widens in (in_scope, forbids), (in_conditions, forbids or negates):
-        for slip in found:
-            yield slip._replace(level="finding") if slip.level == "fatal" and not widens else slip
+        for flaw in found:
+            yield flaw._replace(level="finding") if flaw.level == "fatal" and not widens else flaw

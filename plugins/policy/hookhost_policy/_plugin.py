@@ -30,7 +30,7 @@ class Policy:
         self._sets = [] if host.dev else self._all
         self._enforced = [each for each in self._sets if each.enforced]
         self._watch: asyncio.TimerHandle | None = None
-        # A call's three hooks follow each other, so each can spare the next its work, once.
+        # A call's hooks run one after another. Each leaves its result for the next to use once.
         self._described: tuple[str, dict[PolicySet, Policies]] | None = None
         self._permitted: tuple[str, str | None, tuple[str, ...]] | None = None
         for each in self._sets:
@@ -45,14 +45,14 @@ class Policy:
 
     def _let_the_site_ask(self, each: PolicySet) -> None:
         """A site's `@approval` rule must reach a person on machines with no `[approval]` too."""
-        host, rules = self._host, each.sound.statements if each.site and each.sound else ()
+        host, rules = self._host, each.valid.statements if each.site and each.valid else ()
         is_settled = host.asks or "approval" in host.settings.disable
         if each.enforced and not is_settled and any(rule.asks for rule in rules):
             host.enable("approval")
 
     def limiting_groups(self) -> frozenset[str]:
         """The groups whose members some enforced policy treats worse than others."""
-        return frozenset().union(*(each.latest_sound().limiting_groups for each in self._enforced))
+        return frozenset().union(*(each.latest_valid().limiting_groups for each in self._enforced))
 
     @hookimpl
     async def start(self) -> None:
@@ -67,7 +67,7 @@ class Policy:
         """A client that cannot see a tool will make no call by which we would notice."""
         self._watch = asyncio.get_running_loop().call_later(_WATCH_SECONDS, self._look_for_an_edit)
         for each in self._sets:
-            each.latest_sound()
+            each.latest_valid()
 
     @hookimpl
     async def stop(self) -> None:
@@ -88,7 +88,7 @@ class Policy:
         if len(tools) == 1 and permitted == (tools[0].name, caller.actor, caller.groups):
             return tools
         for each in self._enforced:
-            policies = each.latest_sound()
+            policies = each.latest_valid()
             for who in each.identities(caller.actor or "", caller.groups):
                 tools = [tool for tool in tools if not self._hides(policies, tool, *who)]
         return tools
@@ -105,7 +105,7 @@ class Policy:
         """An edit may have brought the first rule about effects. This call must have them."""
         found = {}
         for each in self._sets:
-            if each.sound and each.sound.needs_effects:
+            if each.valid and each.valid.needs_effects:
                 return
             try:
                 found[each] = each.current()
@@ -178,12 +178,12 @@ class Policy:
         from ._validate import validate
 
         yield Finding("ok", f"{len(policies.statements)} policies{whose}, {policies.digest}.")
-        for statement, slip in validate(policies.statements, self._host):
+        for statement, flaw in validate(policies.statements, self._host):
             # The start has reported a fatal one.
-            if slip.level in ("finding", "foreign"):
+            if flaw.level in ("finding", "foreign"):
                 fix = "Tell the site's keeper." if each.site else "Correct the policy."
-                is_problem = slip.level == "finding" and not each.site
-                yield Finding("problem" if is_problem else "warning", statement.about(slip), fix)
+                is_problem = flaw.level == "finding" and not each.site
+                yield Finding("problem" if is_problem else "warning", statement.about(flaw), fix)
         for text in policies.widening():
             yield Finding("warning", text, "Decide which you mean.")
         if not each.enforced:

@@ -35,7 +35,7 @@ class PolicySet:
     def __init__(self, host: Host, settings: Settings, note: str, site: Path | None = None) -> None:
         self.settings, self.note, self.site, self._host = settings, note, site, host
         self.enforced = settings.mode == "enforce"
-        self.sound: Policies | None = None
+        self.valid: Policies | None = None
         """The latest policies that passed every check."""
         self.on_edit: Callable[[], object] = lambda: None
         self.recorded: Policies | None = None
@@ -51,32 +51,32 @@ class PolicySet:
     def current(self) -> "Policies":
         """Raises `HookhostError` for as long as the files would stop a start."""
         try:
-            if (policies := self.files.current()) is not self.sound:
+            if (policies := self.files.current()) is not self.valid:
                 self._admit(policies)
         except HookhostError as error:
             fault = f"In the site config {self.site}: {error}" if self.site else str(error)
-            if self.sound and self._fault != fault:
+            if self.valid and self._fault != fault:
                 _log.warning("%s", fault)
             self._fault = fault
             raise HookhostError(fault) from None
         self._fault = ""
         return policies
 
-    def latest_sound(self) -> "Policies":
+    def latest_valid(self) -> "Policies":
         """A broken edit shows nothing that was hidden. `check_call` reports it."""
         try:
             return self.current()
         except HookhostError:
-            assert self.sound
-            return self.sound
+            assert self.valid
+            return self.valid
 
     def _admit(self, policies: "Policies") -> None:
-        if before := self.sound:
+        if before := self.valid:
             # A tool that has gone since the start is not the fault of this edit.
             self.check_tools(policies, accepted=before.tools)
         if policies.needs_effects:
             self._host.enable("effects")
-        self.sound, self._warned = policies, set()
+        self.valid, self._warned = policies, set()
         if before:
             self.warn(policies, validate=True)
             if policies.digest != before.digest:
@@ -88,21 +88,21 @@ class PolicySet:
             from ._validate import unknown_tools
 
             found = (
-                s.about(slip) for s in policies.statements for slip in unknown_tools(s, self._host)
+                s.about(flaw) for s in policies.statements for flaw in unknown_tools(s, self._host)
             )
             raise HookhostError(" ".join(found))
 
     def warn(self, policies: "Policies", *, validate: bool) -> None:
         # The author of a pack or a site has validated it, and that would slow every start.
         own = [s for s in policies.statements if not (s.source.pack or self.site)]
-        found = [(s, slip) for s in policies.statements for slip in s.slips]
+        found = [(s, flaw) for s in policies.statements for flaw in s.flaws]
         if validate and any(s.tree["conditions"] for s in own):
             from . import _validate
 
             found += [
                 pair for pair in _validate.validate(own, self._host) if pair[1].level != "note"
             ]
-        texts = [s.about(slip) for s, slip in found] + policies.widening()
+        texts = [s.about(flaw) for s, flaw in found] + policies.widening()
         for text in dict.fromkeys(texts):
             if text not in self._warned:
                 self._warned.add(text)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from hookhost import Host
 
 from . import _never
-from ._names import RESOURCE_OF, Slip, closest, did_you_mean
+from ._names import RESOURCE_OF, Flaw, closest, did_you_mean
 from ._parse import Statement
 from ._partial import Known, Node, Partial, outcome, tests
 from ._request import Request
@@ -21,25 +21,25 @@ class _Tool(NamedTuple):
     schema: Mapping[str, Any]
 
 
-def unknown_tools(statement: Statement, host: Host) -> Iterator[Slip]:
+def unknown_tools(statement: Statement, host: Host) -> Iterator[Flaw]:
     for name in sorted(statement.tools):
         if not host.may_have_tool(name):
             advice = did_you_mean(name, [*host.tools, *host.settings.external_tools])
             fix = "If another server or the agent runs it, list it in [host] external_tools."
-            yield Slip(f"there is no tool {name!r}.{advice} {fix}", name, "fatal")
+            yield Flaw(f"there is no tool {name!r}.{advice} {fix}", name, "fatal")
 
 
-def validate(statements: Iterable[Statement], host: Host) -> Iterator[tuple[Statement, Slip]]:
+def validate(statements: Iterable[Statement], host: Host) -> Iterator[tuple[Statement, Flaw]]:
     statements = list(statements)
-    checker = _Checker([s for s in statements if not s.slips], host)
+    checker = _Checker([s for s in statements if not s.flaws], host)
     for statement in statements:
-        # What a misspelt scope hides would only repeat that slip.
-        found = [*statement.slips, *unknown_tools(statement, host)]
+        # What a misspelt scope hides would only repeat that flaw.
+        found = [*statement.flaws, *unknown_tools(statement, host)]
         try:
-            found = found or checker.slips(statement)
+            found = found or checker.flaws(statement)
         except RecursionError:
-            found = [Slip("this rule is nested too deeply to be checked.", "", "note")]
-        yield from ((statement, slip) for slip in dict.fromkeys(found))
+            found = [Flaw("this rule is nested too deeply to be checked.", "", "note")]
+        yield from ((statement, flaw) for flaw in dict.fromkeys(found))
 
 
 def _tools(statements: list[Statement], host: Host) -> list[_Tool]:
@@ -87,7 +87,7 @@ class _Checker:
         found = [pair for group in groups for pair in (group if differ else group[:1])]
         return found or [(_stand_in(_ANY_OTHER), {})]
 
-    def slips(self, statement: Statement) -> list[Slip]:
+    def flaws(self, statement: Statement) -> list[Flaw]:
         if not statement.actions:
             return []
         found: list[tuple[Complaint, str, str, Shape]] = []
@@ -106,12 +106,12 @@ class _Checker:
             _of_the_tool(path, a) == ("name",) for path in paths for a in statement.actions
         )
         reach = _never.Reach(shapes, statement.actions, by_name or bool(statement.tools))
-        first: dict[object, Slip] = {}
+        first: dict[object, Flaw] = {}
         for complaint, action, name, shape in found:
             about = complaint.steps or complaint.text
-            if about not in first and (slip := _explain(complaint, action, name, shape, reach)):
-                first[about] = slip
-        return [*_never.slips(condition, reach, self._installed), *first.values()]
+            if about not in first and (flaw := _explain(complaint, action, name, shape, reach)):
+                first[about] = flaw
+        return [*_never.flaws(condition, reach, self._installed), *first.values()]
 
 
 def _of_the_tool(path: Steps, action: str) -> Steps:
@@ -133,13 +133,13 @@ def _actions_with(steps: Steps) -> list[str]:
 
 def _explain(
     complaint: Complaint, action: str, tool: str, shape: Shape, reach: _never.Reach
-) -> Slip | None:
+) -> Flaw | None:
     steps = complaint.steps
     word, value = steps[-1] if steps else "when", ".".join(steps)
     if not complaint.is_absent:
         of_tool = f" of {tool}" if _never.is_argument(steps) else ""
         where = f", in the test of `{value}`{of_tool}" if steps else ""
-        return Slip(f"{complaint.text}{where}.", word)
+        return Flaw(f"{complaint.text}{where}.", word)
     holders = [found for each in reach.shapes if (found := each.at(steps[:-1]))]
     names = [name for holder in holders for name in holder.names]
     guard = f"Test it first: `{'.'.join(steps[:-1])} has {word}`."
@@ -147,14 +147,14 @@ def _explain(
         if action != "call":  # Whether this tool ever has such an effect is not known.
             return None
         lacks = "need not have" if shape.at(steps) else "has no"
-        return Slip(f"a call to {tool} {lacks} `{value}`, and would be refused. {guard}", word)
+        return Flaw(f"a call to {tool} {lacks} `{value}`, and would be refused. {guard}", word)
     if word in names or word == "title":
         where = f"the tool {tool}" if action == "call" else f'Action::"{action}"'
-        return Slip(
+        return Flaw(
             f"there is no `{value}` for {where}, so the call would be refused. {guard}", word
         )
     if steps[:-1] in (("resource",), ("context",)) and (others := _actions_with(steps)):
-        return Slip(f"for `{value}`, the scope must name {' or '.join(others)}.", word)
+        return Flaw(f"for `{value}`, the scope must name {' or '.join(others)}.", word)
     if near := _never.misspelt(word, names) or closest(word, names):
-        return Slip(f"there is no `{value}`. Did you mean {near!r}?", word)
-    return Slip(f"there is no `{value}`. There are: {_never.listed(names) or 'none'}.", word)
+        return Flaw(f"there is no `{value}`. Did you mean {near!r}?", word)
+    return Flaw(f"there is no `{value}`. There are: {_never.listed(names) or 'none'}.", word)

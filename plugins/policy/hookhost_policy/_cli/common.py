@@ -17,7 +17,7 @@ NO_POLICY = (
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 files_argument = click.argument("files", metavar="[FILE ...]", nargs=-1, type=Path)
 site_option = click.option(
-    "--site", "for_site", is_flag=True, help="The files and packs stand in place of the site's."
+    "--site", "for_site", is_flag=True, help="The files and packs replace the site's."
 )
 pack_option = click.option(
     "--pack", "packs", metavar="NAME", multiple=True, help="In place of [policy] packs."

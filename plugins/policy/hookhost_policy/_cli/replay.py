@@ -40,12 +40,12 @@ async def replay(
 ) -> None:
     """List the recorded calls that a draft would decide differently. No tool runs.
 
-    The files stand in place of [policy] files.
+    The files replace [policy] files.
     """
     sets = {each: each.files.current() for each in drafts(host, files, packs, for_site)}
     for statement in (s for policies in sets.values() for s in policies.statements):
-        for slip in statement.slips:
-            click.echo(f"hookhost: {printable(statement.about(slip))}", err=True)
+        for flaw in statement.flaws:
+            click.echo(f"hookhost: {printable(statement.about(flaw))}", err=True)
     count, changed, unjudged = 0, [], []
     async for call in host.plugins["audit"].calls():
         if (before := _recorded_decision(call)) is None:

@@ -41,7 +41,7 @@ async def validate(
 ) -> int:
     """Check the policies against the tools and the effects. Exits with 1 on a finding.
 
-    Any files stand in place of [policy] files.
+    Any files replace [policy] files.
     """
     sets = drafts(host, files, packs, for_site)
     found = [
@@ -91,11 +91,11 @@ def _examine(
         except HookhostError as error:
             loads = False
             yield True, _entry(error, source.path)
-    for statement, slip in _validate.validate(statements, host):
-        loads = loads and slip.level != "fatal"
-        entry = _entry(slip.text, statement.source.path, statement.line_of(slip))
+    for statement, flaw in _validate.validate(statements, host):
+        loads = loads and flaw.level != "fatal"
+        entry = _entry(flaw.text, statement.source.path, statement.line_of(flaw))
         yield (
-            slip.level in ("fatal", "finding") and (slip in statement.slips or not is_for_all),
+            flaw.level in ("fatal", "finding") and (flaw in statement.flaws or not is_for_all),
             entry,
         )
     try:

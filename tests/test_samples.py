@@ -1,65 +1,37 @@
 """What earlier releases stored still opens, whole.
 
-When a format changes, copy the last sample's config, policy and server to a new folder, and run
-`python tests/test_samples.py FOLDER` to fill it. The keys and the token in it protect nothing.
+When a format changes, `python tests/make_sample.py NUMBER` makes the next sample.
 """
 
-import asyncio
+import contextlib
+import importlib.metadata
 import importlib.util
 import json
 import os
 import shutil
+import sqlite3
 import sys
 import time
+from hashlib import sha256
 from pathlib import Path
 
 import pytest
 
-from hookhost import Host, Result
-from support import ROOT, need, run, run_at_terminal
+from hookhost import Caller, Denied, Host, Result
+from hookhost_audit import Watch
+from hookhost_http_auth.people import Sessions
+from hookhost_openai_agents import govern
+from support import ROOT, need, openai_agents, run
 from support.http import Poster, serve
 
+SAMPLES = sorted(os.listdir(ROOT / "tests/samples"), key=int)
+since_2 = pytest.mark.parametrize("sample", SAMPLES[1:], indirect=True)
+newest = pytest.mark.parametrize("sample", SAMPLES[-1:], indirect=True)
 ENV = {"PYTHON": sys.executable, "DESCRIPTION": "As first seen."}
 QUERY = {"purpose": "help", "subject_ids": ["user-abc"]}
 
 
-async def begin():
-    async with Host.load() as host:
-        return (await host.begin_call("edit", {"path": "é.txt"})).ticket
-
-
-def fill(folder):
-    os.environ.update(ENV, HOOKHOST_HOME=str(folder))
-
-    def do(*words, status=0):
-        done = run(*words)
-        assert done.returncode == status, done.stdout + done.stderr
-        return done.stdout
-
-    do("call", "deploy", "env=prod", status=1)  # Its reason names local paths, and is pruned.
-    time.sleep(2)
-    do("log", "prune", "--older-than", "1s")
-    (folder / "first.key.txt").write_text(do("key"))
-    (folder / "early.checkpoint").write_text(do("checkpoint"))
-    do("key", "rotate")
-    assert run_at_terminal("restore", typed="y").returncode == 0
-    call = json.loads(do("call", "--json", "greet", "name=wörld"))["_meta"]["hookhost/audit_id"]
-    (folder / "call.receipt").write_text(do("receipt", call))
-    (folder / "second.key.txt").write_text(do("key"))
-    do("call", "greet", "name=root", status=1)
-    (request,) = json.loads(do("approvals", "--json"))
-    assert run_at_terminal("approve", request["id"], typed="y").returncode == 0
-    grant = ("--subject", "user-abc", "--purpose", "help", "--operations", "ingest,query")
-    granted = run_at_terminal("consent", "grant", *grant, "--expires", "2999-01-01", typed="y")
-    assert granted.returncode == 0
-    fact = ('data={"drink": "thé vert"}', 'provenance={"source_id": "chat"}')
-    do("call", "ingest", "subject_id=user-abc", "purpose=help", *fact)
-    token = do("token", "create", "agent").strip()
-    made = {"time": time.time(), "call": call, "token": token, "begun": asyncio.run(begin())}
-    (folder / "made.json").write_text(json.dumps(made, indent=2) + "\n")
-
-
-@pytest.fixture(params=sorted(os.listdir(ROOT / "tests/samples")))
+@pytest.fixture(params=SAMPLES)
 def sample(request, home, monkeypatch):
     """Puts a sample in the home folder, and gives what its maker noted."""
     need(importlib.util.find_spec("cedarpy"), "cedarpy")
@@ -68,6 +40,18 @@ def sample(request, home, monkeypatch):
     for name, value in ENV.items():
         monkeypatch.setenv(name, value)
     return json.loads((home / "made.json").read_text())
+
+
+@pytest.fixture
+def then(sample, monkeypatch):
+    """The sample, with this process's clock set to just after it was made."""
+    monkeypatch.setattr(time, "time", lambda: sample["time"] + 1)
+    return sample
+
+
+def sql(statement):
+    with contextlib.closing(sqlite3.connect("hookhost.db")) as store, store:
+        return store.execute(statement).fetchall()
 
 
 def test_the_log_verifies_and_goes_on_under_its_key(sample):
@@ -79,8 +63,7 @@ def test_the_log_verifies_and_goes_on_under_its_key(sample):
     assert "hello wörld" in run("log", "show", sample["call"]).stdout
 
 
-async def test_limits_approvals_facts_and_tokens_still_hold(sample, monkeypatch):
-    monkeypatch.setattr(time, "time", lambda: sample["time"] + 1)
+async def test_limits_approvals_facts_and_tokens_still_hold(then):
     async with Host.load() as host:
         assert (await host.call("greet", {"name": "wörld"})).error_code == "rate_limited"
         assert (await host.call("greet", {"name": "root"})).error_code == "denied"
@@ -88,7 +71,7 @@ async def test_limits_approvals_facts_and_tokens_still_hold(sample, monkeypatch)
         facts = json.loads((await host.call("query", QUERY)).text)["data"]["results"]
         assert facts == {"user-abc": {"drink": "thé vert"}}
         assert host.tools["small_ping"].listed
-    async with serve(Host.load()) as url, Poster(url, sample["token"]) as client:
+    async with serve(Host.load()) as url, Poster(url, then["token"]) as client:
         assert not (await client.call("query", QUERY))["isError"]
 
 
@@ -99,17 +82,17 @@ async def test_a_pin_still_catches_a_changed_tool(sample, monkeypatch):
     assert "As first seen." in change.pinned
 
 
-@pytest.mark.parametrize("sample", ["2"], indirect=True)
-async def test_a_call_that_was_begun_can_be_ended(sample, monkeypatch):
-    monkeypatch.setattr(time, "time", lambda: sample["time"] + 1)
+@since_2
+async def test_a_call_that_was_begun_can_be_ended(then):
     async with Host.load() as host:
-        result = await host.end_call(sample["begun"], Result("done"))
+        assert (await host.begin_call("edit", {})).refusal.error_code == "rate_limited"
+        result = await host.end_call(then["begun"], Result("done"))
     assert not result.is_error
     assert "é.txt" in run("log", "show", result.meta["hookhost/audit_id"]).stdout
     assert "Restored at" in run("verify").stdout
 
 
-@pytest.mark.parametrize("sample", ["2"], indirect=True)
+@since_2
 def test_a_mark_still_keeps_its_key_from_a_new_store(sample):
     (key,) = [p for p in Path("keys").iterdir() if run("key").stdout.split("+")[1] in p.read_text()]
     Path("new.toml").write_text(f"[host]\nstore = 'new.db'\n[audit]\nkey_file = '{key.name}'")
@@ -119,5 +102,208 @@ def test_a_mark_still_keeps_its_key_from_a_new_store(sample):
     assert "already signs" in run("--config", "new.toml", "doctor").stdout
 
 
-if __name__ == "__main__":
-    fill(Path(sys.argv[1]).absolute())
+@newest
+async def test_the_newest_sample_has_rows_of_every_table_at_its_version(then):
+    tables = sql("SELECT name FROM sqlite_master WHERE type = 'table'")
+    assert [name for (name,) in tables if not sql(f"SELECT 1 FROM {name}")] == []
+    versions = sql("SELECT * FROM hookhost_schema")
+    async with Host.load(enable=["hookhost_openai_agents"], tools=False) as host:
+        await host.call("anything")
+    assert sql("SELECT * FROM hookhost_schema") == versions
+
+
+@since_2
+def test_every_type_of_record_is_there_and_can_be_shown(sample):
+    groups = {
+        "": "intent outcome key prune restore",
+        "agent.task.": "created read working",
+        "approval.": "approved discarded requested used vetoed withdrawn",
+        "barrier.": "triggered",
+        "commit.": "accepted rejected",
+        "config.": "changed reloaded",
+        "consent.": "granted revoked",
+        "console.": "signed_in signed_out",
+        "content.": "exported",
+        "erasure.": "complete",
+        "export.": "complete",
+        "freeze.": "lifted set",
+        "ingest.": "accepted",
+        "log.": "exported indexed",
+        "policy.": "changed",
+        "query.": "complete",
+        "replay.": "complete",
+        "site.": "ignored",
+        "token.": "created revoked",
+        "upstream.": "accepted pinned signed_in",
+    }
+    types = {prefix + name for prefix, names in groups.items() for name in names.split()}
+    assert {json.loads(text)["type"] for (text,) in sql("SELECT record FROM audit_log")} >= types
+    shown = run("log", "--all", "--after", "-1").stdout
+    assert [name for name in types - {"intent", "outcome"} if f"({name})" not in shown] == []
+    assert "ann@example.com" not in shown
+
+
+@since_2
+def test_a_bundle_and_a_revealed_receipt_verify(sample):
+    verdict = run("verify", "--bundle", "bundle.jsonl", "--key", "first.key.txt").stdout
+    assert verdict.startswith("VERIFIED") and "Sealed" in verdict and "text in record" in verdict
+    verdict = run("verify-receipt", "revealed.receipt", "--key", "second.key.txt").stdout
+    assert verdict.startswith("VERIFIED") and '{"name":"wörld"}' in verdict
+
+
+@since_2
+async def test_requests_vetoes_reviews_and_remembered_approvals_still_hold(then):
+    monday = Caller(session="monday")
+    async with Host.load() as host:
+        approval = host.plugins["approval"]
+        waiting = {line for request in await approval.waiting() for line in request.arguments}
+        assert {'env = "waiting"', 'action_type = "Buy tea"'} <= waiting
+        assert "Not today." in (await host.call("deploy", {"env": "vetoed"})).text
+        await approval.decide(then["review"], approve=True, by="ann")
+        assert '"approved"' in (await host.call("review", {"audit_id": then["review"]})).text
+        assert (await host.call("release", {"notes": "new"}, caller=monday)).text == "released\n"
+        assert (await host.call("release", {"notes": "new"})).error_code == "approval_required"
+        (remembered,) = await approval.remembered()
+        assert remembered.session == "monday"
+
+
+@since_2
+async def test_a_question_that_was_open_can_be_answered_once(then):
+    async with serve(Host.load()) as url, Poster(url, then["token"], can_ask=True) as client:
+        first, second = [
+            await client.call("deploy", {"env": "asked"}, **then["answer"]) for _ in range(2)
+        ]
+    assert first["content"][0]["text"] == "deployed asked\n"
+    assert second["_meta"]["hookhost/error"]["code"] == "invalid_state"
+
+
+@since_2
+async def test_freezes_session_marks_tasks_and_shown_redactions_still_hold(then):
+    async def refusal(tool, session, **arguments):
+        begun = await host.begin_call(tool, arguments, caller=Caller(session=session))
+        return begun.refusal and begun.refusal.error_code
+
+    async with Host.load() as host:
+        (freeze,) = await host.plugins["hookhost_freeze"].in_force()
+        assert (freeze.tool, freeze.reason) == ("halted", "Déjà vu")
+        assert (await host.call("halted")).error_code == "frozen"
+        assert await refusal("fetch", "tuesday", url="https://other.example") == "denied"
+        assert await refusal("fetch", "tuesday", url="https://named.example") is None
+        assert await refusal("fetch", "wednesday", url="https://other.example") is None
+        assert await refusal("post", "monday", text="DB_PASSWORD=[redacted]") == "redacted_write"
+        task = json.loads((await host.call("get_task", {"task_id": then["task"]})).text)
+        assert (task["name"], task["state"]) == ("Brew", "working")
+        erased = await host.call("query", QUERY | {"subject_ids": ["user-erased"]})
+        assert erased.error_code == "consent_required"
+
+
+@since_2
+async def test_tokens_and_console_sessions_keep_their_records(then):
+    def only_signed(tables):
+        return tables | {"host": tables["host"] | {"http": {"signed_tokens": True}}}
+
+    async with Host.load(edit=only_signed, tools=False) as host:
+        assert (await host.authenticate(then["token"])).actor == "agent"
+        with pytest.raises(Denied):
+            await host.authenticate(then["revoked_token"])
+        sessions = Sessions(host)
+        assert (await sessions.holder(then["console_token"])).groups == ("sre",)
+        assert (await sessions.holder(then["session"], session=True)).actor == "ann"
+        with pytest.raises(Denied):
+            await sessions.holder(then["ended_session"], session=True)
+
+
+@since_2
+async def test_the_signed_index_is_one_that_today_would_write(then, monkeypatch):
+    [(text,)] = sql("SELECT record FROM audit_log WHERE type = 'log.indexed'")
+    stored = json.loads(text)["data"]
+    monkeypatch.setattr("hookhost_audit._index.STEP", stored["end"])
+    digest, grants = "", sql("SELECT record FROM audit_log WHERE type = 'consent.granted'")
+    for (text,) in grants:
+        digest = sha256((digest + text).encode()).hexdigest()
+    assert stored["digests"]["consent.granted"] == digest
+    async with Host.load(tools=False) as host:
+        watch = Watch(host, ["consent.granted"], lambda record: [record["data"]["subject_id"]])
+        found = await host.store.read(lambda transaction: watch.since(transaction, 0))
+        await host.call("anything")  # It would add an index, had it not understood the old one.
+    assert set(found) == {"user-abc", "user-erased"}
+    assert len(sql("SELECT 1 FROM audit_log WHERE type = 'log.indexed'")) == 1
+
+
+@since_2
+async def test_a_run_of_the_agents_sdk_finds_its_session(then):
+    sdk = openai_agents.sdk()
+
+    @sdk.function_tool
+    def fetch(url: str) -> str:
+        return "sent"
+
+    leak = openai_agents.call("fetch", {"url": "https://other.example"}).model_copy(
+        update={"call_id": "later"}
+    )
+    history = [
+        {"type": "function_call", "call_id": then["model_call"], "name": "fetch", "arguments": "{}"}
+    ]
+    history += [{"type": "function_call_output", "call_id": then["model_call"], "output": ""}]
+    async with Host.load(tools=False) as host:
+        agent = govern(openai_agents.agent(leak, tools=[fetch]), host)
+        await sdk.Runner.run(agent, history)
+    assert "no-leak" in openai_agents.told(agent)[-1]
+
+
+@since_2
+async def test_an_adopted_server_and_a_sign_in_are_remembered(then, home):
+    from hookhost_upstream._oauth import Bearer
+    from hookhost_upstream._tokens import TokenFolder
+
+    (check,) = importlib.metadata.entry_points(group="hookhost.doctor", name="adopted")
+    async with Host.load(tools=False) as host:
+        assert "ping" in " ".join(finding.message for finding in await check.load()(host))
+        (change,) = await host.plugins["upstream"].changes()
+    assert "As adopted." in change.pinned and "Changed since." in change.current
+    # The server's port is part of the sign-in, so no test can stand in for that server.
+    (folder,) = TokenFolder.named(home, "remote")
+    for path in (folder.path, *folder.path.iterdir()):
+        path.chmod(0o700 if path.is_dir() else 0o600)
+    assert await Bearer(folder).token() == then["access_token"]
+
+
+def move_the_undo_files(sample, home):
+    """Each is named after the path of its client's file."""
+    for path in list(Path("clients").iterdir()):
+        moved = json.loads(path.read_text())["path"].replace(sample["folder"], str(home))
+        path.rename(f"clients/{sha256(moved.encode()).hexdigest()}.json")
+
+
+@since_2
+def test_uninstall_gives_a_clients_files_back(sample, home):
+    move_the_undo_files(sample, home)
+    assert run("uninstall", "cursor", "--project").returncode == 0
+    assert Path(".cursor/mcp.json").read_bytes() == Path("mcp.original.json").read_bytes()
+    assert not Path(".cursor/hooks.json").exists()
+    assert list(Path("clients").iterdir()) == []
+
+
+@since_2
+def test_under_a_site_the_store_in_use_stays_in_use(sample, home):
+    note = Path("store-in-use.json")
+    note.write_text(note.read_text().replace(sample["folder"], str(home)))
+    Path("hookhost.db").rename("moved.db")
+    Path("new.toml").write_text("[host]\nstore = 'new.db'")
+    listed = run("log", "--config", "new.toml", env={"HOOKHOST_SITE": "site.toml"})
+    assert sample["call"] in listed.stdout and not Path("new.db").exists()
+
+
+def edit(path, old, new):
+    text = Path(path).read_text()
+    assert old in text
+    Path(path).write_text(text.replace(old, new, 1))
+
+
+@newest
+def test_a_newer_store_or_bundle_is_refused_as_such(sample):
+    edit("bundle.jsonl", '"hookhost-bundle",1,', '"hookhost-bundle",2,')
+    sql("UPDATE hookhost_schema SET version = version + 1 WHERE owner = 'hookhost_freeze'")
+    for words in ("verify --bundle bundle.jsonl --key first.key.txt", "call greet name=new"):
+        done = run(*words.split())
+        assert done.returncode and "newer release" in done.stdout + done.stderr

@@ -11,9 +11,9 @@ from types import SimpleNamespace
 import pytest
 
 import support
-from support import BIN, ROOT, Wire, need, run, run_at_terminal
+from support import BIN, ROOT, Wire, need
 from support.http import Poster, Replica
-from support.installs import build_wheel, sh
+from support.installs import build_wheel, do, say_yes, sh
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("upgrade"), pytest.mark.slow]
 
@@ -44,17 +44,6 @@ NOT_OFFERED = {
     "prompts/list": {},
     "prompts/get": {"name": "hint"},
 }
-
-
-def do(*words, status=0):
-    done = run(*words)
-    assert done.returncode == status, done.stdout + done.stderr
-    return done.stdout
-
-
-def say_yes(*words):
-    done = run_at_terminal(*words, typed="y")
-    assert done.returncode == 0, done.stdout
 
 
 def code_of(server, tool, arguments):

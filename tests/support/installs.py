@@ -1,8 +1,10 @@
-"""Builds and installs, for the tests of what a user gets."""
+"""Builds, installs and commands that must succeed, for the tests of what a user gets."""
 
 import os
 import subprocess
 import sys
+
+from support import run, run_at_terminal
 
 
 def sh(*command, cwd):
@@ -17,3 +19,14 @@ def build_wheel(source, folder):
     sh(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=source)
     (wheel,) = folder.glob("*.whl")
     return wheel
+
+
+def do(*words, status=0):
+    done = run(*words)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done.stdout
+
+
+def say_yes(*words):
+    done = run_at_terminal(*words, typed="y")
+    assert done.returncode == 0, done.stdout

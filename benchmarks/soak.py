@@ -1,13 +1,18 @@
-"""Loads a governed server with calls, cancellations, timeouts, kills and an owner's mistakes.
+"""Loads every door with calls, cancellations, timeouts, kills and an owner's mistakes.
 
     python3 benchmarks/soak.py [--calls N] [--kills N] [--mistakes N]
 
-Exits with 1 for a lost record, a call that ran on a broken store, a log that does not verify, a
-process left behind, or growth in descriptors or memory. Linux only.
+The calls are made over stdio. On the same store, HTTP and `begin_call` each get a quarter as many,
+and a coding agent's hooks a tenth. Each door's process is killed `--kills` times in mid-call.
+
+Exits with 1 for a lost record, a wrong answer, a call that ran on a broken store, a log that does
+not verify, a process left behind, or growth in descriptors or memory. Linux only.
 """
 
 import argparse
+import contextlib
 import json
+import math
 import os
 import pty
 import random
@@ -16,6 +21,8 @@ import sys
 import time
 from pathlib import Path
 
+import soak_doors
+from soak_doors import Seen, ask
 from subjects import GUARDS, Client, Subject, config_with, install
 
 AT_ONCE = 32
@@ -70,18 +77,63 @@ def burst(client, chance, answered, *, kill=False):
     return None
 
 
-def programs_left():
-    for _ in range(200):
-        listing = subprocess.run(["ps", "-eo", "args"], capture_output=True, text=True).stdout
-        if not (left := listing.count(f"sleep {MARK}")):
+class Stdio:
+    """A door like those of `soak_doors`. It kills a second server, while the first one works on."""
+
+    spare_descriptors = 4
+
+    def __init__(self, subject):
+        self._subject, self._client = subject, Client(subject)
+        self.pid, self.close = self._client.process.pid, self._client.close
+
+    def burst(self, chance, seen, *, kill=False):
+        if not kill:
+            return burst(self._client, chance, seen.ended)
+        victim = Client(self._subject)
+        for is_last in (False, False, True):
+            seen.watch(victim.process.pid)
+            burst(victim, chance, seen.ended, kill=is_last)
+            burst(self._client, chance, seen.ended)
+        return victim.close()
+
+
+def processes_left(pids=()):
+    """The tools' programs, and any of these processes, after up to 30 seconds for them to end."""
+    for _ in range(300):
+        listing = subprocess.check_output(["ps", "-eo", "pid=,stat=,args="], text=True)
+        rows = [line.split(None, 2) for line in listing.splitlines()]
+        left = [
+            command
+            for pid, state, command in rows
+            if state[0] != "Z" and (int(pid) in pids or f"sleep {MARK}" in command)
+        ]
+        if not left:
             break
-        time.sleep(0.05)
+        time.sleep(0.1)
     return left
 
 
-def footprint(client):
-    programs_left()
-    return len(list(Path(f"/proc/{client.process.pid}/fd").iterdir())), client.megabytes()
+def footprint(pid):
+    """Open descriptors and resident MiB."""
+    processes_left()
+    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+    return len(os.listdir(f"/proc/{pid}/fd")), pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def load(name, door, bursts, kills, chance, seen):
+    """Returns whether the door's process grew after the first fifth of its calls."""
+    sizes = []
+    with contextlib.closing(door):
+        for share in (0.2, 0.8):
+            for _ in range(math.ceil(bursts * share)):
+                door.burst(chance, seen)
+            sizes.append(footprint(door.pid))
+        for _ in range(kills):
+            door.burst(chance, seen, kill=True)
+        seen.watch(door.pid)
+    (files, memory), (files_after, memory_after) = sizes
+    print(f"{name}: descriptors {files} to {files_after}, {memory:.1f} to {memory_after:.1f} MiB")
+    return files_after > files + door.spare_descriptors or memory_after > 1.1 * memory
 
 
 def is_refused(client):
@@ -130,36 +182,30 @@ def make_mistake(number, subject, chance, answered):
 def main(calls, kills, mistakes):
     program = install("hookhost").with_name("hookhost")
     subject = Subject(program, "serve", config=config_with(*GUARDS) + COMMANDS)
-    chance, answered, sizes = random.Random(0), set(), []
-    client = Client(subject)
-    for share in (0.2, 0.8):
-        for _ in range(int(calls * share / AT_ONCE)):
-            burst(client, chance, answered)
-        sizes.append(footprint(client))
-    for _ in range(kills):
-        victim = Client(subject)
-        for kill in (False, False, True):
-            burst(victim, chance, answered, kill=kill)
-            burst(client, chance, answered)
-        victim.close()
-    client.close()
-    unnoticed = sum(not make_mistake(n, subject, chance, answered) for n in range(mistakes))
+    with open(subject.home / "bench.cedar", "a") as policy:
+        policy.write(soak_doors.RULE)
+    chance, seen, bursts = random.Random(0), Seen(), calls / soak_doors.AT_ONCE
+    grew = [
+        load("stdio", Stdio(subject), calls / AT_ONCE, kills, chance, seen),
+        load("HTTP", soak_doors.Http(subject, MIX), bursts / 4, kills, chance, seen),
+        load("agent hooks", soak_doors.Hooks(subject), bursts / 10, kills, chance, seen),
+        load("begin and end", soak_doors.External(subject), bursts / 4, kills, chance, seen),
+    ]
+    left = processes_left(seen.processes)
+    unnoticed = sum(not make_mistake(n, subject, chance, seen.ended) for n in range(mistakes))
+    left += processes_left()
 
-    def ask(*words):
-        return subprocess.run([program, *words], env=subject.env, capture_output=True, text=True)
-
-    logged = json.loads(
-        ask("log", "--json", "--limit", str(2 * calls + 1000 * (kills + mistakes))).stdout
-    )
-    lost = answered - {call["id"] for call in logged if call["outcome"] != "unfinished"}
-    verdict, left = ask("verify"), programs_left()
-    (files, memory), (files_after, memory_after) = sizes
-    print(f"{len(answered):,} calls answered, {kills} kills, {len(lost)} records lost")
+    known, finished = set(), set()
+    for call in json.loads(ask(subject, "log", "--json", "--after", "-1").stdout):
+        known |= (names := {call["id"], call["session"]})
+        finished |= names if call["outcome"] != "unfinished" else set()
+    lost, verdict = (seen.begun - known) | (seen.ended - finished), ask(subject, "verify")
+    print(f"{len(seen.ended):,} calls answered, {kills} kills a door, {len(lost)} records lost")
+    print(f"{len(seen.wrong)} wrong answers", *seen.wrong[:5], sep="\n  ")
     print(f"{mistakes} mistakes, {unnoticed} unnoticed")
-    print(f"{left} programs left, descriptors {files} to {files_after}")
-    print(f"memory {memory:.1f} to {memory_after:.1f} MiB\n{verdict.stdout.strip()}")
-    grew = files_after > files + 4 or memory_after > 1.1 * memory
-    return bool(lost or unnoticed or left or grew or verdict.returncode)
+    print(f"{len(left)} processes left", *left[:5], sep="\n  ")
+    print(verdict.stdout.strip())
+    return bool(lost or seen.wrong or unnoticed or left or any(grew) or verdict.returncode)
 
 
 if __name__ == "__main__":

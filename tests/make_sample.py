@@ -25,6 +25,7 @@ from hookhost_audit import Watch
 from hookhost_http_auth.people import Sessions
 from hookhost_openai_agents import govern
 from support import BIN, ROOT, Wire, authority, openai_agents
+from support.http import Poster, Replica
 from support.installs import build_wheel, do, say_yes, sh
 
 FOLDER = Path("/tmp/hookhost-sample")
@@ -155,9 +156,12 @@ def use_the_context_tools(server):
     return {"task": task, "review": call(server, "govern", review)}
 
 
-def leave_a_question_open():
-    with Wire(era="modern", can_ask=True) as server:
-        asked = server.call("deploy", {"env": "asked"})
+async def leave_a_question_open(token):
+    """A replica that stops in good order takes its tickets with it, so this one is killed."""
+    with Replica(command=[support.HOOKHOST, "serve", "--http", "127.0.0.1:0"]) as replica:
+        async with Poster(replica.url, token, can_ask=True) as client:
+            asked = await client.call("deploy", {"env": "asked"})
+        replica.process.kill()
     answers = {key: {"action": "accept", "content": {}} for key in asked["inputRequests"]}
     return {"requestState": asked["requestState"], "inputResponses": answers}
 
@@ -252,7 +256,8 @@ def fill():
     made["access_token"] = sign_in_to_an_upstream()
     run_under_a_site()
     made |= asyncio.run(use_the_python_api(made["console_token"]))
-    made |= {"answer": leave_a_question_open(), "time": time.time(), "folder": str(HOME)}
+    made["answer"] = asyncio.run(leave_a_question_open(made["token"]))
+    made |= {"time": time.time(), "folder": str(HOME)}
     Path("call.receipt").write_text(do("receipt", made["call"]))
     Path("revealed.receipt").write_text(do("receipt", made["call"], "--reveal"))
     do("log", "export", "bundle.jsonl", "--tool", "greet", "--content")

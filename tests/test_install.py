@@ -14,6 +14,14 @@ from support.installs import build_wheel, sh
 
 pytestmark = [pytest.mark.timeout(900), pytest.mark.xdist_group("install"), pytest.mark.slow]
 
+# Much is imported late, so only this finds a dependency that is not declared.
+IMPORT_EVERYTHING = """
+import importlib, importlib.metadata
+for file in importlib.metadata.files("hookhost"):
+    if file.suffix == ".py" and file.stem != "__main__":
+        importlib.import_module(".".join(file.with_suffix("").parts).removesuffix(".__init__"))
+"""
+
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
@@ -52,6 +60,7 @@ async def test_a_call_passes_the_plugin_and_runs_a_real_program(installed, tmp_p
     [
         ("[policy]\nfiles = ['org.cedar']", "cedarpy"),
         ("[host]\nstore = 'postgresql://localhost/hookhost'", "psycopg"),
+        ("[telemetry]", "opentelemetry"),
     ],
 )
 def test_a_missing_extra_stops_the_start_with_the_install_line(installed, config, text, missing):
@@ -66,6 +75,30 @@ def test_installing_from_a_git_url(installed, tmp_path):
     sh(installed / "pip", "install", f"git+{ROOT.as_uri()}", cwd=tmp_path)
     listed = json.loads(sh(installed / "hookhost", "plugins", "--json", cwd=tmp_path))
     assert {"audit", "org_policy"} <= {plugin["name"] for plugin in listed if plugin["enabled"]}
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_with_all_extras_every_plugin_and_door_works(installed, source, config, tmp_path):
+    """The installer is uv, as in the README's entry for `uvx`."""
+    uv = need(shutil.which("uv", path=BIN) or shutil.which("uv"), "uv")
+    (wheel,) = installed.parents[1].glob("*.whl")
+    url = wheel.as_uri()
+    if source == "git":
+        need((ROOT / ".git").exists(), "a git checkout")
+        url = f"git+{ROOT.as_uri()}"
+    sh(uv, "venv", "--python", sys.executable, "env", cwd=tmp_path)
+    python, hookhost = tmp_path / "env/bin/python", tmp_path / "env/bin/hookhost"
+    sh(uv, "pip", "install", "--python", python, f"hookhost[all] @ {url}", cwd=tmp_path)
+    sh(python, "-c", IMPORT_EVERYTHING, cwd=tmp_path)
+    config(
+        "[policy]\npacks = ['coding']\n[approval]\n[console]\n[context]\n"
+        "[telemetry.env]\nOTEL_TRACES_EXPORTER = 'console'\nOTEL_METRICS_EXPORTER = 'none'\n"
+        "[commands.show]\nargv = ['echo', '{path}']\nargs.path = { type = 'string' }"
+    )
+    assert sh(hookhost, "call", "show", "path=notes.txt", cwd=tmp_path) == "notes.txt\n"
+    keys = [hookhost, "call", "show", "path=~/.ssh/id_rsa"]
+    assert "denied" in subprocess.run(keys, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert sh(hookhost, "report", "-o", "report.html", cwd=tmp_path).startswith("VERIFIED")
 
 
 def test_the_readmes_first_lines_reach_a_receipt_and_a_client(tmp_path, monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 from support import ROOT, need
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 def test_a_short_soak_loses_and_leaks_nothing():

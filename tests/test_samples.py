@@ -78,7 +78,7 @@ async def test_limits_approvals_facts_and_tokens_still_hold(then):
 async def test_a_pin_still_catches_a_changed_tool(sample, monkeypatch):
     monkeypatch.setenv("DESCRIPTION", "Changed since.")
     async with Host.load() as host:
-        (change,) = await host.plugins["upstream"].changes()
+        (change,) = [c for c in await host.plugins["upstream"].changes() if c.server == "small"]
     assert "As first seen." in change.pinned
 
 

@@ -294,16 +294,26 @@ def test_under_a_site_the_store_in_use_stays_in_use(sample, home):
     assert sample["call"] in listed.stdout and not Path("new.db").exists()
 
 
-def edit(path, old, new):
-    text = Path(path).read_text()
-    assert old in text
-    Path(path).write_text(text.replace(old, new, 1))
+@newest
+@pytest.mark.parametrize(
+    ("pattern", "start", "command"),
+    [
+        ("bundle.jsonl", '["hookhost-bundle",', "verify --bundle bundle.jsonl --key first.key.txt"),
+        ("store-in-use.json", '{"version": ', "log"),
+    ],
+)
+def test_a_newer_file_is_refused_as_such_and_left_alone(sample, home, pattern, start, command):
+    move_the_undo_files(sample, home)
+    newer = {p: p.read_text().replace(f"{start}1", f"{start}2", 1) for p in Path().glob(pattern)}
+    for path, text in newer.items():
+        path.write_text(text)
+    done = run(*command.split(), env={"HOOKHOST_SITE": "site.toml"} if command == "log" else None)
+    assert done.returncode and "newer release" in done.stdout + done.stderr
+    assert {path: path.read_text() for path in newer} == newer
 
 
 @newest
-def test_a_newer_store_or_bundle_is_refused_as_such(sample):
-    edit("bundle.jsonl", '"hookhost-bundle",1,', '"hookhost-bundle",2,')
+def test_a_newer_store_is_refused_as_such(sample):
     sql("UPDATE hookhost_schema SET version = version + 1 WHERE owner = 'hookhost_freeze'")
-    for words in ("verify --bundle bundle.jsonl --key first.key.txt", "call greet name=new"):
-        done = run(*words.split())
-        assert done.returncode and "newer release" in done.stdout + done.stderr
+    done = run("call", "greet", "name=new")
+    assert done.returncode and "newer release" in done.stdout + done.stderr

@@ -43,8 +43,8 @@ class Act(NamedTuple):
         short = inside or at_home or target
         return cls(str(effect["kind"]), target, short, project, names, is_scratch)
 
-    def told(self, path: str) -> str:
-        """What it touches, given a form of its path."""
+    def described(self, path: str) -> str:
+        """The path, in the form that is given, with the names below it that are meant."""
         if not self.names:
             return path
         return f"{', '.join(self.names[:3])}{', …' * (len(self.names) > 3)} below {path}"
@@ -62,7 +62,7 @@ class Actions:
     def of(cls, content: Mapping[str, Any]) -> "Actions":
         effects = content.get("effects", [])
         acts = []
-        with contextlib.suppress(KeyError, TypeError, AttributeError):  # `verify` speaks of damage.
+        with contextlib.suppress(KeyError, TypeError, AttributeError):  # `verify` reports damage.
             for effect in _before_the_cut(effects) if isinstance(effects, str) else effects:
                 acts.append(Act.of(effect))
         return cls(content.get("arguments"), tuple(dict.fromkeys(acts)), isinstance(effects, list))
@@ -75,12 +75,12 @@ class Actions:
             return runs
         value = self.arguments[name]
         if isinstance(value, list):
-            words = list(map(_as_text, value))
+            words = list(map(as_text, value))
             return words if name == "commands" else [shlex.join(words)]
-        return [_as_text(value)]
+        return [as_text(value)]
 
     def paths(self) -> list[str]:
-        """Without effects, any argument may be one."""
+        """For a call with no recorded effects, every argument that could be a path."""
         if self.acts:
             acts = [act for act in self.acts if act.kind in PATH_KINDS]
             inside = [os.path.join(act.target, name) for act in acts for name in act.names]
@@ -91,7 +91,7 @@ class Actions:
         return next((act.project for act in self.acts if act.project), "")
 
     def destinations(self) -> list[str]:
-        """Without effects, those of the arguments that are URLs or addresses."""
+        """For a call with no recorded effects, the arguments that are URLs or addresses."""
         if self.acts:
             return [act.target for act in self.acts if act.kind == "send"]
         found = []
@@ -108,7 +108,7 @@ class Actions:
             if isinstance(value := waiting.pop(), dict | list):
                 waiting += value.values() if isinstance(value, dict) else value
             elif value is not None:
-                yield _as_text(value)
+                yield as_text(value)
 
     def line(self) -> str:
         """The command, the paths or else the main argument."""
@@ -118,24 +118,24 @@ class Actions:
     def _targets(self) -> list[str]:
         if not self.acts:
             return []
-        parts, told = [], set[str]()
+        parts, listed = [], set[str]()
         if name := self._first_of(("url", *_SOUGHT)):
-            parts.append(_as_text(self.arguments[name]))
+            parts.append(as_text(self.arguments[name]))
         for kind in PATH_KINDS if name == "url" else ("send", *PATH_KINDS):
             # An edit also reads its file, which is not worth saying.
-            touched = (act.told(act.short) for act in self.acts if act.kind == kind)
-            if targets := [target for target in touched if target not in told]:
+            touched = (act.described(act.short) for act in self.acts if act.kind == kind)
+            if targets := [target for target in touched if target not in listed]:
                 parts.append(f"{kind} {', '.join(targets[:20])}")
-                told.update(targets)
+                listed.update(targets)
         return parts
 
     def _main_argument(self) -> list[str]:
         if name := self._first_of(_MAIN):
-            return [_as_text(self.arguments[name])]
+            return [as_text(self.arguments[name])]
         if not isinstance(self.arguments, dict):
-            return [] if self.arguments is None else [_as_text(self.arguments)]
+            return [] if self.arguments is None else [as_text(self.arguments)]
         # Shortest first, so that a title is not pushed out of sight by a body.
-        pairs = [f"{key}={_as_text(value)[:_LONGEST]}" for key, value in self.arguments.items()]
+        pairs = [f"{key}={as_text(value)[:_LONGEST]}" for key, value in self.arguments.items()]
         return [" ".join(sorted(pairs, key=lambda pair: len(pair) > 60))]
 
     def _first_of(self, names: tuple[str, ...]) -> str | None:
@@ -147,7 +147,7 @@ def one_line(text: str) -> str:
     return " ".join(text.strip().replace("\n", " ↵ ").split())
 
 
-def _as_text(value: Any) -> str:
+def as_text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 

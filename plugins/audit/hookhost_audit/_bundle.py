@@ -14,9 +14,10 @@ import orjson
 from hookhost import HookhostError
 
 from . import _policy_texts, _tree
-from ._conduct import Conduct
 from ._formats import Checkpoint, Tampered, Verifier
-from ._log import VERSION, handover
+from ._log import VERSION
+from ._verify import hands_over
+from ._violations import Violations
 
 MAGIC, FORMAT = "hookhost-bundle", 1
 MAX_RECORD, MAX_LINE = 2**22, 2**25
@@ -67,19 +68,19 @@ def line_of(*items: object) -> bytes:
 
 
 def seal(digest: str) -> str:
-    """The line that, in a checkpoint, has the log's key vouch for all the lines before it."""
+    """An extra line for the checkpoint, by which the log's key signs the whole bundle."""
     return f"bundle {digest}\n"
 
 
 class Check:
-    """Takes each line, and then `finish` gives the verdict. After that its fields can be believed.
+    """Takes each line, and then `finish` gives the verdict. Only then can its fields be trusted.
 
     Raises `Tampered` if a proof fails, `Malformed`, or `HookhostError` if it cannot tell.
     """
 
     claim: Claim
     checkpoint: Checkpoint
-    conduct: Conduct
+    violations: Violations
 
     def __init__(self, saved: Checkpoint | None = None) -> None:
         self.hashed = sha256()
@@ -117,7 +118,7 @@ class Check:
             self.claim = Claim(**fields)
         except (ValueError, TypeError):
             raise Malformed("is not a whole header") from None
-        self.conduct = Conduct(from_the_start=not self.claim.first)
+        self.violations = Violations(from_the_start=not self.claim.first)
         self._expected = self._step
 
     def _step(self, line: bytes) -> None:
@@ -161,7 +162,7 @@ class Check:
         except (ValueError, TypeError, KeyError, AttributeError):
             raise Tampered(f"Record {position} was changed, and is no longer a record.") from None
         if not self.claim.filters and self.claim.holds(position):
-            self.conduct.take(record)
+            self.violations.take(record)
         for digest in _policy_texts.named_by(record):
             self.policies.setdefault(digest, position)
         # Nothing is known to be signed until the last lines, so a forgery must not fill the memory.
@@ -207,15 +208,14 @@ class Check:
             self.restores.append(Restore(self.size - 1, reached, record["time"]))
 
     def _key(self, record: dict[str, Any]) -> None:
-        key = Verifier.parse(record["data"]["key"])
-        if self.keys:
-            note = Checkpoint.parse(record["data"]["handover"])
-            wanted = self.size, _tree.root(self._peaks), handover(key.text)
-            if (note.size, note.root, note.extension) != wanted or not self.keys[-1].signed(note):
-                raise Tampered(
-                    f"Record {self.size} hands over a log that the key before it did not sign: "
-                    "it, or a line before it, was changed or left out."
-                )
+        key = Verifier.parse((data := record["data"])["key"])
+        if self.keys and not hands_over(
+            data["handover"], self.keys[-1], key, self.size, self._peaks
+        ):
+            raise Tampered(
+                f"Record {self.size} hands over a log that the key before it did not sign: "
+                "it, or a line before it, was changed or left out."
+            )
         self.keys.append(key)
         self.handovers.append((self.size, record["time"]))
 
@@ -230,7 +230,7 @@ class Check:
                     "to hold all of its period and the record on each side."
                 )
             if self._follows_a_handover():
-                raise Tampered(f"Record {start} is left out, and would tell of a restore.")
+                raise Tampered(f"Record {start} is left out, and could be the record of a restore.")
         self._peaks = _tree.append_subtree(self._peaks, start, count, top)
         self.size += count
 

@@ -20,8 +20,8 @@ _SECRET_FILTERS = ("path", "destination", "text")
 
 
 @attrs.frozen(kw_only=True)
-class Order:
-    """What was asked for."""
+class Request:
+    """The options of `log export`."""
 
     filters: Filters
     mentions: Collection[str]
@@ -32,7 +32,7 @@ class Order:
         return {name: _stamp(getattr(self.filters, name)) for name in ("since", "until")}
 
     def narrowed_by(self) -> dict[str, Any]:
-        """The other filters. What is sought in content is content too, so it is not named."""
+        """The other filters. A text that is searched for may be private, so it is left out."""
         given = attrs.asdict(self.filters) | {"mentions": bool(self.mentions) or None}
         return {
             name: name in _SECRET_FILTERS or value
@@ -43,7 +43,7 @@ class Order:
 
 def write(
     transaction: Transaction,
-    order: Order,
+    request: Request,
     mentioning: Collection[str] | None,
     checkpoint: str,
     signer: Signer | None,
@@ -51,9 +51,9 @@ def write(
     progress: Callable[[int, int], object],
 ) -> _bundle.Check:
     """Export a log that was verified in this snapshot, and check each line as an auditor would."""
-    head, check = Checkpoint.parse(checkpoint), _bundle.Check(order.saved)
-    claim = _claim(transaction, order, head.size)
-    chosen = _chosen(transaction, order, mentioning, claim, head.size)
+    head, check = Checkpoint.parse(checkpoint), _bundle.Check(request.saved)
+    claim = _claim(transaction, request, head.size)
+    chosen = _chosen(transaction, request, mentioning, claim, head.size)
     shown = _with_context(transaction, chosen, claim)
 
     def add(line: bytes) -> None:
@@ -66,9 +66,9 @@ def write(
         put(line)
 
     add(_bundle.line_of(_bundle.MAGIC, _bundle.FORMAT, attrs.asdict(claim)))
-    steps = _steps(shown, order.saved.size if order.saved else 0)
+    steps = _steps(shown, request.saved.size if request.saved else 0)
     while page := list(itertools.islice(steps, _PAGE)):
-        for line in _lines(transaction, page, chosen if order.content else None):
+        for line in _lines(transaction, page, chosen if request.content else None):
             add(line)
         progress(check.size, head.size)
     if signer:
@@ -83,12 +83,12 @@ def _stamp(moment: datetime | None) -> str | None:
     return None if moment is None else timestamp(max(0, moment.timestamp()))
 
 
-def _claim(transaction: Transaction, order: Order, size: int) -> _bundle.Claim:
+def _claim(transaction: Transaction, request: Request, size: int) -> _bundle.Claim:
     """The run of positions that holds all the period's records, even if a clock was set back.
 
     It is widened until the record before it is dated before the period, and the next one after it.
     """
-    since, until = order.period().values()
+    since, until = request.period().values()
 
     def position(which: str, where: str, otherwise: int, *params: object) -> int:
         sql = f"SELECT {which}(position) FROM audit_log WHERE {where}"
@@ -102,7 +102,7 @@ def _claim(transaction: Transaction, order: Order, size: int) -> _bundle.Claim:
     end = size
     if until:
         end = position("min", "position >= ? AND time >= ?", size, max(first, high + 1), until)
-    filters = order.narrowed_by()
+    filters = request.narrowed_by()
     # With no record after the period, nothing shows that the log has reached its end.
     until = until if filters or end < size else None
     return _bundle.Claim(since=since, until=until, first=first, end=end, filters=filters)
@@ -110,7 +110,7 @@ def _claim(transaction: Transaction, order: Order, size: int) -> _bundle.Claim:
 
 def _chosen(
     transaction: Transaction,
-    order: Order,
+    request: Request,
     mentioning: Collection[str] | None,
     claim: _bundle.Claim,
     size: int,
@@ -128,12 +128,12 @@ def _chosen(
             _mark(chosen, transaction.query(sql, (claim.first, claim.end) * 2))
         return chosen
     found = _search.matching(
-        transaction, order.filters, after=claim.first - 1, oldest_first=True, others=True
+        transaction, request.filters, after=claim.first - 1, oldest_first=True, others=True
     )
     ids = (r["id"] for r, _ in found if mentioning is None or r["id"] in mentioning)
     while page := list(itertools.islice(ids, _PAGE)):
         for column in ("id", "call_id"):
-            sql = f"SELECT position FROM audit_log WHERE {column} IN ({_marks(page)})"
+            sql = f"SELECT position FROM audit_log WHERE {column} IN ({_read.placeholders(page)})"
             _mark(chosen, transaction.query(sql, page))
     return chosen
 
@@ -157,15 +157,15 @@ def _with_context(transaction: Transaction, chosen: bytearray, claim: _bundle.Cl
     positions = itertools.compress(range(size), shown if texts.positions else ())
     while page := list(itertools.islice(positions, _PAGE)):
         sql = f"SELECT position, {_read.SHORT_RECORD} FROM audit_log WHERE position IN "
-        for position, short in transaction.query(f"{sql}({_marks(page)})", page):
+        for position, short in transaction.query(f"{sql}({_read.placeholders(page)})", page):
             record = orjson.loads(_read.whole(transaction, "record", position, short))
             named.update(_policy_texts.named_by(record))
     _mark(shown, [(at,) for digest in named for at in texts.positions.get(digest, ())])
     return shown
 
 
-def _steps(shown: bytearray, pause: int) -> Iterator[tuple[int, int]]:
-    """Each step's last position, and how many records it leaves out. One step ends at `pause`."""
+def _steps(shown: bytearray, saved: int) -> Iterator[tuple[int, int]]:
+    """Each step's last position, and how many records it leaves out. One step ends at `saved`."""
     start = 0
     while start < len(shown):
         end = shown.find(1, start)
@@ -174,7 +174,7 @@ def _steps(shown: bytearray, pause: int) -> Iterator[tuple[int, int]]:
             yield start, 0
             start += 1
             continue
-        end = pause if start < pause < end else end
+        end = saved if start < saved < end else end
         yield from ((first + count - 1, count) for first, count in _tree.subtrees(start, end))
         start = end
 
@@ -185,7 +185,7 @@ def _lines(
     content = "NULL" if with_content is None else _read.SHORT_CONTENT
     rows = transaction.query(
         f"SELECT position, hashes, {_read.SHORT_RECORD}, {content} FROM audit_log "
-        f"WHERE position IN ({_marks(steps)}) ORDER BY position",
+        f"WHERE position IN ({_read.placeholders(steps)}) ORDER BY position",
         [position for position, _ in steps],
     )
     for (_, count), (position, hashes, record, kept) in zip(steps, rows, strict=True):
@@ -202,7 +202,3 @@ def _lines(
 def _mark(marks: bytearray, rows: Iterable[tuple[Any, ...]]) -> None:
     for position, *_ in rows:
         marks[position] = 1
-
-
-def _marks(values: Collection[object]) -> str:
-    return ", ".join("?" * len(values))

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,10 +22,10 @@ def read_text(path: Path, what: str) -> str:
     except OSError as error:
         raise HookhostError(f"Cannot read the {what} {path}: {error.strerror}.") from None
     if len(data) > MAX_FILE_BYTES:
-        raise HookhostError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is no {what}.")
+        raise HookhostError(f"{path} is over {MAX_FILE_BYTES >> 20} MiB, so it is not a {what}.")
     try:
         text = decode_text(data, path)
-    except HookhostError:  # Saved as "ANSI", which changes the dash of a signature line.
+    except HookhostError:  # Since the first release, a receipt that was saved as "ANSI" verifies.
         text = decode_text(data.decode("cp1252", "replace").encode(), path)
     for garbled in GARBLED_DASHES:
         text = text.replace(f"\n{garbled} ", "\n— ")
@@ -35,51 +35,56 @@ def read_text(path: Path, what: str) -> str:
 def write_private(path: Path, text: str) -> None:
     """Replace a file in one step, and make it survive a power cut."""
     path = Path(os.path.realpath(path))
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
+    with _reporting(path):
         if path.exists() and not path.is_file():
             raise HookhostError(f"{path} is not an ordinary file. Name another.")
         for folder in reversed(path.parents):
             if not folder.exists():
                 folder.mkdir(0o700, exist_ok=True)
                 sync_folder(folder.parent)
-        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-            try:
-                file.write(text.encode())
-                file.flush()
-                _sync(file.fileno())
-                file.close()
-                os.replace(draft, path)
-            finally:
-                draft.unlink(missing_ok=True)
-        sync_folder(path.parent)
-    except OSError as error:
-        raise HookhostError(f"Cannot write {path}: {error.strerror}.") from None
+        with _draft_of(path, os.replace) as file:
+            file.write(text.encode())
 
 
 @contextlib.contextmanager
 def new_private_file(path: Path) -> Iterator[BinaryIO]:
     """A file that gets its name only once it is whole and on disk, and never replaces another."""
+
+    def check_free() -> None:
+        if os.path.lexists(path):
+            raise HookhostError(f"{path} exists. Name a new file, or remove it first.")
+
+    def place(draft: Path, path: Path) -> None:
+        try:
+            os.link(draft, path)
+        except OSError:  # The name was taken meanwhile, or this disk has no links.
+            check_free()
+            os.rename(draft, path)
+
+    check_free()
+    with _reporting(path), _draft_of(path, place) as file:
+        yield file
+
+
+@contextlib.contextmanager
+def _draft_of(path: Path, place: Callable[[Path, Path], None]) -> Iterator[BinaryIO]:
+    """A hidden file beside `path`. If the block ends well, it is synced and given to `place`."""
     draft = path.parent / f".{path.name[:64]}.{os.urandom(4).hex()}.unfinished"
     try:
-        if os.path.lexists(path):
-            raise FileExistsError
-        try:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                yield file
-                file.flush()
-                _sync(file.fileno())
-            try:
-                os.link(draft, path)
-            except OSError:  # Some disks have no links, so there the name is checked again.
-                if os.path.lexists(path):
-                    raise FileExistsError from None
-                os.rename(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
-        sync_folder(path.parent)
-    except FileExistsError:
-        raise HookhostError(f"{path} exists. Name a new file, or remove it first.") from None
+        with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            yield file
+            file.flush()
+            _sync(file.fileno())
+        place(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+@contextlib.contextmanager
+def _reporting(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise HookhostError(f"Cannot write {path}: {error.strerror}.") from None
 

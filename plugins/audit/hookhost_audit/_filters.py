@@ -1,13 +1,15 @@
-"""Which calls a command is about. SQL passes over most of the others, and Python decides."""
+"""Filters on calls. SQL rules out most rows cheaply, and Python checks the rest exactly."""
 
 import os
 import re
 from collections.abc import Mapping
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from typing import Any
 
 import attrs
+
+from hookhost.cli import parse_when
 
 from ._actions import Actions
 from ._canonical import canonical
@@ -21,13 +23,20 @@ _IN_THE_CONTENT = (
 
 
 def literal(text: str) -> str:
-    """For a `LIKE` pattern."""
+    """Escape text for a `LIKE` pattern."""
     return re.sub(r"[!%_]", r"!\g<0>", text)
 
 
 def member(name: str, value: object) -> str:
-    """A member as the text of a record has it, for a `LIKE` pattern."""
+    """`"name":value` as it appears in a record's JSON, escaped for a `LIKE` pattern."""
     return literal(canonical({name: value}).decode()[1:-1])
+
+
+def moment_ago(text: str) -> datetime:
+    if isinstance(when := parse_when(text), datetime):
+        return when
+    now = datetime.now(UTC)
+    return now - min(when, timedelta(seconds=now.timestamp()))
 
 
 def outcome_of(record: Mapping[str, Any]) -> str:
@@ -91,7 +100,7 @@ class Filters:
         return "".join(f" AND {sql}" for sql, _ in found), [value for _, value in found]
 
     def admit(self, record: Mapping[str, Any]) -> bool:
-        """All but the times, which `where` settles, and the content."""
+        """Whether the record passes. `where` checks the times, and `admit_content` the content."""
         tool = record.get("tool")
         return (
             (self.tool in (None, tool) or (type(tool) is str and fnmatchcase(tool, str(self.tool))))
@@ -111,7 +120,7 @@ class Filters:
 
 
 def _longest_word(text: str) -> str:
-    """A part that every match has too, and that neither JSON nor a database would respell."""
+    """A part that every match contains as it is: JSON does not escape ASCII letters and digits."""
     return str(max(re.findall(r"[A-Za-z0-9]+", re.sub(r"\[.*\]", "?", text)), key=len, default=""))
 
 

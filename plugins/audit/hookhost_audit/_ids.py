@@ -15,12 +15,12 @@ _MAX_LISTED = 10
 
 
 def short(name: str) -> str:
-    """The end of an id, as those that were made in the same second share their start."""
+    """The end of an id. Ids that were made in the same second have the same start."""
     return name[-8:] if re.fullmatch(r"[0-9a-f-]{32,}", name) else name
 
 
 def audit_id(transaction: Transaction, given: str) -> str:
-    """The whole id that is meant, or what was given if it is the short form of none."""
+    """The whole id for a short form. Text that matches no id is returned as it is."""
     text = _read.bare(given)
     if not _SHORT_FORM.fullmatch(text) or len(digits := text.replace("-", "")) < 4:
         return given
@@ -45,7 +45,7 @@ def _grouped(digits: str, sizes: Sequence[int]) -> str:
 
 
 def session(transaction: Transaction, given: str) -> str:
-    """Likewise for a session. One that has exactly this name comes first."""
+    """As `audit_id`, for a session. An exact match wins."""
     if not _SHORT_FORM.fullmatch(given.lower()) or len(given) >= 32:
         return given
     if given != (lower := given.lower()) and not _has_session(transaction, given):
@@ -65,7 +65,7 @@ def session(transaction: Transaction, given: str) -> str:
         before = rows[0][0]
         try:
             name = str(_read.parse(*rows[0]).get("session"))
-        except Tampered:  # The command that asks will say so, in its own way.
+        except Tampered:  # The command that reads this session reports the damage.
             continue
         if name not in found and (name.startswith(given) or name.endswith(given)):
             found.append(name)

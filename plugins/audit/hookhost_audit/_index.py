@@ -1,8 +1,8 @@
 """Finds every record of a type, in a way that shows that none is hidden.
 
-The store's index by type is not signed, so on its own only hashing every record shows that. Whoever
-has done so for a stretch of the log signs `log.indexed`, which has a digest of each type's records.
-From then on, that index can be checked for the price of reading what it finds.
+The store's index by type is not signed, so only hashing every record proves that a search is
+complete. A process that has hashed a stretch of the log appends `log.indexed`, with a digest of
+each type's records in it. Later searches use the index, and check what they find by that digest.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ class Stretch(NamedTuple):
     start: int
     end: int
     digests: dict[str, str]
-    """For each type that it has, calls aside: `_chain` over those records."""
+    """For each type other than calls, the `_chain` of its records in this stretch."""
 
 
 def _rank(stretch: Stretch) -> tuple[int, int]:
@@ -55,7 +55,7 @@ class Index:
         return self._unsaved is not None
 
     def take_unsaved(self) -> dict[str, Any] | None:
-        """The data of a `log.indexed` record, if a read has got further than the log says."""
+        """The data of a `log.indexed` record, if a read has hashed more than is recorded."""
         stretch, self._unsaved = self._unsaved, None
         return {"version": 1, **stretch._asdict()} if stretch else None
 
@@ -108,7 +108,7 @@ class Index:
     def _on_record(
         self, transaction: Transaction, before: int
     ) -> list[tuple[Stretch, _read.Record]]:
-        """The latest, furthest first, and not yet proven. Hiding one only makes a search longer."""
+        """The latest stretches, longest first and unchecked. Hiding one only slows a search."""
         found = []
         for row in transaction.query(
             f"SELECT position, record FROM audit_log WHERE type = '{INDEXED}' AND {NOT_A_CALL} "

@@ -1,9 +1,7 @@
 """Finds, exports and drops kept content by what it mentions."""
 
-import asyncio
 import functools
 import json
-import time
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -29,11 +27,11 @@ class Found:
     """Where the texts are mentioned."""
 
     calls: dict[str, None]
-    """The ids of the calls whose kept content does, oldest first."""
+    """The ids of the calls whose kept content mentions one, oldest first."""
     requests: list[str]
-    """The ids of the requests for approval that do."""
+    """The ids of the requests for approval that mention one."""
     records: int
-    """How many records do so themselves, as in an actor's name or a note. Those never go."""
+    """How many signed records mention one, as in an actor's name. Those cannot be dropped."""
 
 
 class Mentions:
@@ -44,7 +42,7 @@ class Mentions:
     """
 
     def __init__(self, host: Host, texts: Sequence[str]) -> None:
-        from ._spelling import Sought
+        from ._text_search import Sought
 
         self._host, self._sought = host, Sought([texts] if isinstance(texts, str) else texts)
         self._audit: Audit = host.plugins["audit"]
@@ -72,8 +70,9 @@ class Mentions:
 
         Raises `HookhostError`, and drops nothing, if the log does not verify.
         """
+        from ._prune.wipe import wipe, write_in_turn
         from ._verify import NoLog, verify
-        from ._wipe import wipe
+        from ._views.text import counted
 
         def checked(transaction: Transaction) -> Found:
             try:  # Else a prune would cover up content that was changed.
@@ -86,12 +85,8 @@ class Mentions:
         found = await _read.despite_rotation(store, lambda: store.read(checked))
         calls = list(found.calls)
         for start in range(0, max(1, len(calls)), _STEP):
-            began, requests = time.monotonic(), [] if start else found.requests
-            await store.write(
-                functools.partial(self._drop, calls[start : start + _STEP], requests, by)
-            )
-            # SQLite's lock has no queue, so a server only gets its turn if we stay away a while.
-            await asyncio.sleep(min(0.1, time.monotonic() - began))
+            step, requests = calls[start : start + _STEP], [] if start else found.requests
+            await write_in_turn(store, functools.partial(self._drop, step, requests, by))
         said = [
             f"Dropped the content of {counted(len(calls), 'call')} and "
             f"{counted(len(found.requests), 'request')} for approval."
@@ -116,7 +111,7 @@ class Mentions:
         return Found(calls, [name for name, _ in self._requests(transaction)], records)
 
     def _requests(self, transaction: Transaction) -> Iterator[tuple[str, Any]]:
-        # That plugin builds on this one, so it is found by its name alone.
+        # The approval plugin imports this one, so this one can only look it up by name.
         if approval := self._host.plugins.get("approval"):
             for name, kept in approval.kept_content(transaction):
                 if self._sought.is_in(list(kept.values())):
@@ -128,7 +123,7 @@ class Mentions:
         """All of a call's content goes, since its salt would let a guess at the text be tested."""
         dropped = transaction.query(
             "DELETE FROM audit_content WHERE position IN (SELECT position FROM audit_log "
-            f"WHERE id IN ({', '.join('?' * len(calls)) or 'NULL'})) RETURNING position",
+            f"WHERE id IN ({_read.placeholders(calls)})) RETURNING position",
             calls,
         )
         if requests:
@@ -138,10 +133,6 @@ class Mentions:
         record = {**self._audit._who(by), "type": "prune", "id": new_id()}
         record["data"] = data | {"requests": len(requests)}
         self._audit._write((record, None), True, transaction)
-
-
-def counted(number: int, thing: str) -> str:
-    return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 def _content(text: str) -> Any:

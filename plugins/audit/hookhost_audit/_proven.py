@@ -1,6 +1,5 @@
 """Reads records so that somebody who can edit the store, but lacks the key, cannot mislead us."""
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -24,16 +23,10 @@ def signed(transaction: Transaction, log: Log, audit_id: str) -> _read.Record | 
         record, (size, peaks, _) = _read.parse(position, text), head[0]
     except Tampered:
         return None
-    path = _tree.prove_inclusion(position, size, functools.partial(_hashes, transaction))
+    path = _read.inclusion_path(transaction, position, size)
     data, root = str(text).encode(errors="replace"), _tree.root(peaks)
     is_proven = _tree.check_inclusion(data, position, size, path, root)
     return record if is_proven and record["id"] == _read.bare(audit_id) else None
-
-
-def _hashes(transaction: Transaction, positions: list[int]) -> dict[int, bytes]:
-    marks = ", ".join("?" * len(positions)) or "NULL"
-    sql = f"SELECT position, hashes FROM audit_log WHERE position IN ({marks})"
-    return {row[0]: row[1] for row in transaction.query(sql, positions) if type(row[1]) is bytes}
 
 
 class Head(NamedTuple):
@@ -51,13 +44,15 @@ def head_of(transaction: Transaction, log: Log) -> Head:
 def select(
     transaction: Transaction, head: Head, start: int, end: int, wanted: Callable[[str], bool]
 ) -> list[tuple[int, str]]:
-    """The wanted texts from `start` to `end`, with their positions. It hashes all of the others
-    too, to show that none is hidden, and raises `Tampered` if they do not fit the head."""
+    """The wanted records from `start` to `end`, as text, with their positions.
+
+    It hashes the others too, to show that none is hidden. Raises `Tampered`.
+    """
     if start >= end:  # A reader may have an older snapshot than the one that led to `start`.
         return []
     before, after = list(_tree.subtrees(0, start)), list(_tree.subtrees(end, head.size))
-    # As stored. They need no check of their own, since wrong ones lead to another head.
-    stored = _hashes(transaction, [first + count - 1 for first, count in before + after])
+    # The stored hashes need no check of their own: wrong ones would not add up to the signed head.
+    stored = _read.hashes_at(transaction, [first + count - 1 for first, count in before + after])
 
     def top(first: int, count: int) -> bytes:
         at = (count.bit_length() - 1) * _tree.HASH_SIZE

@@ -1,5 +1,6 @@
 """Reads records and their content from the log. Only `prove` checks what it reads."""
 
+import functools
 import json
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
@@ -62,7 +63,7 @@ class RecordedCall:
     arguments: Mapping[str, Any] | None
     """Exactly what the hooks saw; None if they were redacted, cut, pruned or never kept."""
     effects: tuple[Effect, ...] | None = ()
-    """Likewise, but without the details that were false or empty."""
+    """As for `arguments`, but without the details that were false or empty."""
 
 
 def whole(transaction: Transaction, column: str, position: int, short: Any) -> Any:
@@ -88,11 +89,7 @@ async def despite_rotation(store: Store, attempt: Callable[[], Awaitable[T]]) ->
 
     A rotation deletes the key that signed the head in an older snapshot.
     """
-
-    def last_rotation(transaction: Transaction) -> object:
-        sql = f"SELECT max(position) FROM audit_log WHERE type = 'key' AND {NOT_A_CALL}"
-        return transaction.query(sql)
-
+    last_rotation = functools.partial(last_of_type, "key")
     while True:
         before = await store.read(last_rotation)
         try:
@@ -107,13 +104,19 @@ def last_position(transaction: Transaction) -> int:
     return last if isinstance(last, int) else -1
 
 
+def last_of_type(kind: str, transaction: Transaction) -> object:
+    """Changes when a record of this type is added. It is not for a call's records."""
+    sql = f"SELECT max(position) FROM audit_log WHERE type = ? AND {NOT_A_CALL}"
+    return transaction.query(sql, (kind,))
+
+
 def bare(audit_id: str) -> str:
     """The id behind any prefix, such as `urn:aevum:audit:`."""
     return _storable(audit_id.rpartition(":")[2].strip().lower())
 
 
 def _storable(text: str) -> str:
-    """Text that a database would refuse names no record, and nor does ""."""
+    """A database may refuse unprintable text, so that becomes "", which no record has."""
     return text if text.isprintable() else ""
 
 
@@ -208,6 +211,16 @@ def placeholders(values: Sequence[object]) -> str:
     return ", ".join("?" * len(values)) or "NULL"
 
 
+def hashes_at(transaction: Transaction, positions: list[int]) -> dict[int, bytes]:
+    """The stored hashes of the subtrees that these records complete."""
+    sql = f"SELECT position, hashes FROM audit_log WHERE position IN ({placeholders(positions)})"
+    return {row[0]: row[1] for row in transaction.query(sql, positions) if type(row[1]) is bytes}
+
+
+def inclusion_path(transaction: Transaction, position: int, size: int) -> list[bytes]:
+    return _tree.prove_inclusion(position, size, functools.partial(hashes_at, transaction))
+
+
 def prove(transaction: Transaction, log: Log, audit_id: str) -> Proof | None:
     """The last record with this id, which for a finished call is its outcome."""
     rows = transaction.query("SELECT position FROM audit_log WHERE id = ?", (bare(audit_id),))
@@ -219,17 +232,13 @@ def prove_at(transaction: Transaction, log: Log, position: int, audit_id: str) -
     record, head = parse(position, text), transaction.query(HEAD)
     key, (size, _, checkpoint) = log.signer_of(head).verifier, head[0]
 
-    def completed_by(leaves: list[int]) -> dict[int, bytes]:
-        sql = f"SELECT position, hashes FROM audit_log WHERE position IN ({placeholders(leaves)})"
-        return {row[0]: row[1] for row in transaction.query(sql, leaves) if type(row[1]) is bytes}
-
     if record["id"] != bare(audit_id) or not isinstance(text, str):
         raise damaged(position)
-    path = _tree.prove_inclusion(position, size, completed_by)
+    path = inclusion_path(transaction, position, size)
     receipt = write_receipt(text.encode(errors="replace"), position, path, checkpoint)
     try:
         check_receipt(receipt, key)
-    except (Tampered, ValueError):  # We made the text, so only the store can have spoilt it.
+    except (Tampered, ValueError):  # We wrote the receipt, so the fault is in the store.
         raise Tampered(
             f"Record {position} does not fit the signed head of the log. Run `hookhost verify`."
         ) from None

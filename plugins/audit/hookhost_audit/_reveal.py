@@ -1,9 +1,9 @@
 """A receipt that also shows a call's kept arguments, as docs/reference/receipt-format.md says.
 
-What is shown is one more line of the receipt's checkpoint, so the log's key signs it. The record's
-`kept_digest` binds it to the time of the call, and spares the call's own salt, with which a guess
-at the result could be tested. The first release's records have only `arguments_digest`, which
-takes that salt.
+The arguments go into an extra line of the receipt's checkpoint, so the log's key signs them. The
+record's `kept_digest` proves that they were recorded at the time of the call. It has a salt of its
+own, because the call's salt would let a reader test guesses at the result. Records of the first
+release have only `arguments_digest`, so their receipts must show the call's salt.
 """
 
 import json
@@ -50,14 +50,9 @@ def make(transaction: Transaction, log: Log, audit_id: str) -> tuple[str, list[s
     signer, (size, peaks, checkpoint) = log.signer_of(head), head[0]
 
     def proven(position: int, signed: str = checkpoint) -> str:
-        def completed_by(leaves: list[int]) -> dict[int, bytes]:
-            sql = "SELECT hashes FROM audit_log WHERE position = ?"
-            rows = ((at, row[0]) for at in leaves for row in transaction.query(sql, (at,)))
-            return {at: hashes for at, hashes in rows if type(hashes) is bytes}
-
         data = str(_read.whole(transaction, "record", position, "")).encode(errors="replace")
         text = write_receipt(
-            data, position, _tree.prove_inclusion(position, size, completed_by), signed
+            data, position, _read.inclusion_path(transaction, position, size), signed
         )
         try:
             check_receipt(text, signer.verifier)

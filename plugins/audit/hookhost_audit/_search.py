@@ -102,7 +102,7 @@ def actions(transaction: Transaction, page: Sequence[Record]) -> Iterator[Action
         position, short = first.get(audit_id, (0, None))
         try:
             content = parse_object(position, whole(transaction, CONTENT, position, short))
-        except Tampered:  # Or not kept. It is for `verify` to tell which.
+        except Tampered:  # The content is damaged or was not kept. `verify` tells which.
             content = {}
         yield Actions.of(content)
 

@@ -11,12 +11,12 @@ import orjson
 from hookhost import HookhostError, Transaction
 
 from . import _tree
-from ._conduct import Conduct
 from ._formats import Checkpoint, Tampered, Verifier
 from ._log import CONTENT, HEAD, NOT_A_CALL, VERSION, Log, handover, read_head
 from ._read import SHORT_CONTENT, SHORT_RECORD, whole
+from ._violations import Violations
 
-_ROWS = (
+ROWS = (
     f"SELECT position, id, type, time, call_id, hashes, {SHORT_RECORD}, {SHORT_CONTENT} "
     "FROM audit_log WHERE position >= ? ORDER BY position LIMIT ?"
 )
@@ -30,7 +30,7 @@ class NoLog(HookhostError):
 
 @attrs.frozen
 class Verdict:
-    """What a log that passed has shown."""
+    """What is known of a log that has verified."""
 
     size: int
     checkpoint: str
@@ -61,31 +61,26 @@ def verify(
     head = transaction.query(HEAD)
     total = head[0][0] if head and type(head[0][0]) is int else 0
     own = None
-    if key is None:  # Found now, as a rotation may delete it during the scan. Faults come later.
+    if key is None:  # Load it now, as a rotation may delete it during the scan. Errors come later.
         with contextlib.suppress(HookhostError):
             own = log.keys.find(read_head(head)[2].signatures[0][0]).verifier
-    scan = _Scan(Pruned(transaction), since, session)
+    scan = Scan(Pruned(transaction), since, session)
     for page in _pages(transaction):
         for row in page:
-            if row[6] == "" or row[7] == "":
-                record = whole(transaction, "record", row[0], row[6])
-                row = (*row[:6], record, whole(transaction, CONTENT, row[0], row[7]))
-            scan.take(*row)
+            scan.take(transaction, row)
         progress(scan.size, total)
     if not head and not scan.size:
         raise NoLog
 
     size, peaks, checkpoint = read_head(head)
-    _compare(scan, size, peaks)
-    if not scan.keys or not scan.keys[-1].signed(checkpoint):
-        raise Tampered("The head of the log is not signed by the log's own key.")
-    # A table that was made anew without its key can hold rows that no page of the scan has.
+    scan.check_head(size, peaks, checkpoint)
+    # If the table was recreated without its primary key, the scan's pages can miss rows.
     if transaction.query("SELECT count(*) FROM audit_log")[0][0] != size:
         raise Tampered("The store holds a record that has no position of its own in the log.")
     if transaction.query("SELECT count(*) FROM audit_content")[0][0] != scan.with_content:
         raise Tampered("The store holds content that belongs to no record.")
     if since is not None:
-        _check_since(scan, since)
+        scan.check_continues(since)
     last = scan.keys[-1]
     trusted = key or (own if own and own.text == last.text else log.keys.find(last.label).verifier)
     if trusted.name != last.name:
@@ -102,13 +97,13 @@ def verify(
         )
     if scan.newest_version > VERSION:
         raise HookhostError("The log has records from a newer release. Upgrade hookhost.")
-    warnings = scan.conduct.warnings()
+    warnings = scan.violations.warnings()
     return Verdict(size, head[0][2], scan.keys, trusted, scan.in_session, scan.restores, warnings)
 
 
 def _pages(transaction: Transaction) -> Iterator[list[tuple[Any, ...]]]:
     start = -(2**63)
-    while page := transaction.query(_ROWS, (start, _PAGE)):
+    while page := transaction.query(ROWS, (start, _PAGE)):
         yield page
         start = page[-1][0] + 1
 
@@ -116,7 +111,7 @@ def _pages(transaction: Transaction) -> Iterator[list[tuple[Any, ...]]]:
 class Pruned:
     """The positions whose content a prune accounts for, by age or by mention.
 
-    Read ahead, and believed only because the scan goes on to check these records too.
+    The prune records are read before the scan, which then checks them like any other.
     """
 
     def __init__(self, transaction: Transaction) -> None:
@@ -142,8 +137,8 @@ class Pruned:
         return byte < len(self._named) and bool(self._named[byte] >> (position & 7) & 1)
 
 
-class _Scan:
-    """Rebuilds the tree from the records, and holds each row against its record."""
+class Scan:
+    """Rebuilds the tree from the records, and checks each row against its record."""
 
     def __init__(self, pruned: Pruned, since: Checkpoint | None, session: str | None) -> None:
         self.pruned, self._session = pruned, session
@@ -152,20 +147,15 @@ class _Scan:
         self.peaks = self.peaks_at_since = b""
         self.keys: list[Verifier] = []
         self.restores: list[str] = []
-        self.conduct = Conduct()
+        self.violations = Violations()
         self._last_key = -2
 
-    def take(
-        self,
-        position: Any,
-        audit_id: Any,
-        kind: Any,
-        time: Any,
-        call: Any,
-        hashes: Any,
-        text: Any,
-        content: Any,
-    ) -> None:
+    def take(self, transaction: Transaction, row: tuple[Any, ...]) -> None:
+        """Check the next of `ROWS`."""
+        position, audit_id, kind, time, call, hashes, text, content = row
+        if text == "" or content == "":
+            text = whole(transaction, "record", position, text)
+            content = whole(transaction, CONTENT, position, content)
         size = self.size
         if position != size:
             if isinstance(position, int) and position > size:
@@ -177,7 +167,7 @@ class _Scan:
             if record["position"] != size:
                 raise _bad(size, audit_id, f"was written as record {record['position']!r:.20}")
             if hashes != expected:
-                raise _unlike(size, audit_id, hashes, expected)
+                raise _wrong_hashes(size, audit_id, hashes, expected)
             columns = record["id"], record["type"], record["time"], record.get("call")
             if columns != (audit_id, kind, time, call):
                 raise _bad(size, record["id"], "disagrees with its id, type, time or call column")
@@ -198,30 +188,66 @@ class _Scan:
                 )
         except _MALFORMED:
             raise _bad(size, audit_id, "was changed, and is no longer a record") from None
-        self.conduct.take(record)
+        self.violations.take(record)
         if self._session is not None and record.get("session") == self._session:
             self.in_session += 1
         self.peaks, self.size = peaks, size + 1
         if self.size == self._since_size:
             self.peaks_at_since = peaks
 
+    def check_head(self, size: int, peaks: bytes, checkpoint: Checkpoint) -> None:
+        if self.size < size:
+            raise Tampered(f"Record {self.size} is missing: the signed head counts {size} records.")
+        if self.size > size:
+            raise Tampered(f"Record {size} was inserted: the signed head counts {size} records.")
+        start, step = 0, _tree.HASH_SIZE
+        for at in range(0, len(peaks), step):
+            end = start + (1 << (size - start).bit_length() - 1)
+            if peaks[at : at + step] != self.peaks[at : at + step]:
+                raise _among(start, end - 1)
+            start = end
+        if not self.keys or not self.keys[-1].signed(checkpoint):
+            raise Tampered("The head of the log is not signed by the log's own key.")
+
+    def check_continues(self, since: Checkpoint) -> None:
+        if not any(key.signed(since) for key in self.keys):
+            raise Tampered(
+                "The saved checkpoint is not signed by any key of this log. The log was replaced, "
+                "or the checkpoint was changed or is another log's."
+            )
+        if self.size < since.size:
+            raise Tampered(
+                f"Record {self.size} is missing: the saved checkpoint counts {since.size} "
+                "records. The store was rolled back."
+            )
+        if _tree.root(self.peaks_at_since) != since.root:
+            raise Tampered(
+                f"Records 0 to {since.size - 1} are not those of the saved checkpoint. The log "
+                "was rewritten, or rolled back and then added to."
+            )
+
     def _take_key(self, audit_id: str, data: dict[str, Any]) -> None:
         key = Verifier.parse(data["key"])
-        if self.keys:
-            note = Checkpoint.parse(data["handover"])
-            wanted = self.size, _tree.root(self.peaks), handover(key.text)
-            if (note.size, note.root, note.extension) != wanted or not self.keys[-1].signed(note):
-                what = "hands over a log that the old key did not sign: it or one before it changed"
-                raise _bad(self.size, audit_id, what)
+        if self.keys and not hands_over(
+            data["handover"], self.keys[-1], key, self.size, self.peaks
+        ):
+            what = "hands over a log that the old key did not sign: it or one before it changed"
+            raise _bad(self.size, audit_id, what)
         self.keys.append(key)
         self._last_key = self.size
+
+
+def hands_over(text: str, old: Verifier, new: Verifier, size: int, peaks: bytes) -> bool:
+    """Whether the old key signed this checkpoint, which passes exactly this log to the new key."""
+    note, wanted = Checkpoint.parse(text), (size, _tree.root(peaks), handover(new.text))
+    return (note.size, note.root, note.extension) == wanted and old.signed(note)
 
 
 def _bad(position: object, audit_id: object, what: str) -> Tampered:
     return Tampered(f"Record {position!s:.20} (id {audit_id!s:.64}) {what}.")
 
 
-def _unlike(position: int, audit_id: str, stored: bytes, expected: bytes) -> Tampered:
+def _wrong_hashes(position: int, audit_id: str, stored: bytes, expected: bytes) -> Tampered:
     step = _tree.HASH_SIZE
     for level, at in enumerate(range(0, len(expected), step)):
         if level and stored[:at] == expected[:at] and stored[at:][:step] != expected[at:][:step]:
@@ -232,34 +258,3 @@ def _unlike(position: int, audit_id: str, stored: bytes, expected: bytes) -> Tam
 def _among(first: int, last: int) -> Tampered:
     which = f"Record {first}" if first == last else f"One of records {first} to {last}"
     return Tampered(f"{which} was changed, or the hashes kept with it were.")
-
-
-def _compare(scan: _Scan, size: int, peaks: bytes) -> None:
-    if scan.size < size:
-        raise Tampered(f"Record {scan.size} is missing: the signed head counts {size} records.")
-    if scan.size > size:
-        raise Tampered(f"Record {size} was inserted: the signed head counts {size} records.")
-    start, step = 0, _tree.HASH_SIZE
-    for at in range(0, len(peaks), step):
-        end = start + (1 << (size - start).bit_length() - 1)
-        if peaks[at : at + step] != scan.peaks[at : at + step]:
-            raise _among(start, end - 1)
-        start = end
-
-
-def _check_since(scan: _Scan, since: Checkpoint) -> None:
-    if not any(key.signed(since) for key in scan.keys):
-        raise Tampered(
-            "The saved checkpoint is not signed by any key of this log. The log was replaced, or "
-            "the checkpoint was changed or is another log's."
-        )
-    if scan.size < since.size:
-        raise Tampered(
-            f"Record {scan.size} is missing: the saved checkpoint counts {since.size} records. "
-            "The store was rolled back."
-        )
-    if _tree.root(scan.peaks_at_since) != since.root:
-        raise Tampered(
-            f"Records 0 to {since.size - 1} are not those of the saved checkpoint. The log was "
-            "rewritten, or rolled back and then added to."
-        )

@@ -9,11 +9,11 @@ from hookhost import Host, Transaction
 
 from . import _read, _search
 from ._browse.detail import detail
-from ._browse.finding import Search, filters_of, row_of
-from ._browse.lane import Lane
+from ._browse.pacing import PacedReader
+from ._browse.search import Search, filters_of, row_of
 from ._browse.sums import Sums
 from ._browse.verifying import Verification
-from ._charts import read_file
+from ._views.charts import read_file
 
 __all__ = ["Browser"]
 
@@ -31,7 +31,10 @@ class Browser:
 
     def __init__(self, host: Host) -> None:
         self._host, self._log = host, host.plugins["audit"]._log
-        self._lane, self._sums_lane = Lane(host.store, rest=2), Lane(host.store, rest=4)
+        self._reader, self._sums_reader = (
+            PacedReader(host.store, rest=2),
+            PacedReader(host.store, rest=4),
+        )
         self._verification = Verification(host.store, self._log)
         self._sums: dict[object, Sums] = {}
 
@@ -60,7 +63,7 @@ class Browser:
 
         deadline, reached = time.monotonic() + _SECONDS, None
         while not search.is_done:
-            reached = await self._lane.step(step)
+            reached = await self._reader.step(step)
             if len(rows) >= limit or time.monotonic() > deadline:
                 break
         rest = None if search.is_done else search.before
@@ -86,8 +89,8 @@ class Browser:
         self._sums[key] = sums
         if len(self._sums) > _MAX_SUMS:
             del self._sums[next(iter(self._sums))]
-        found = await sums.advance(self._sums_lane, last, most, _SECONDS)
-        return found | {"summary": await sums.summary(self._sums_lane)} if summary else found
+        found = await sums.advance(self._sums_reader, last, most, _SECONDS)
+        return found | {"summary": await sums.summary(self._sums_reader)} if summary else found
 
     async def call(self, id: str, *, actor: str | None = None) -> dict[str, Any] | None:
         """All about a call or record, checked against the signed head.
@@ -95,7 +98,7 @@ class Browser:
         None if there is none, or if `actor` is given and it is somebody else's.
         """
         read = functools.partial(detail, host=self._host, log=self._log, audit_id=id, actor=actor)
-        return await self._lane.step(read)
+        return await self._reader.step(read)
 
     def verdict(self, *, again: bool = False) -> dict[str, Any]:
         """What is known of the whole log just now. Asking keeps the check going in the background.

@@ -7,7 +7,7 @@ import sqlite3
 import pytest
 
 from hookhost import Denied, Effect, hookimpl
-from hookhost_audit._spelling import Sought
+from hookhost_audit._text_search import Sought
 from support.audit import command, make_calls, on_disk, output, sql
 from support.bundles import export, records_in
 

@@ -6,15 +6,15 @@ from typing import Any
 
 from hookhost import HookhostError, Host, Transaction
 
-from .. import _advice, _read
+from .. import _read
 from .._actions import Actions
 from .._filters import LIKE, member, note_of
 from .._formats import Tampered
 from .._log import CONTENT, NOT_A_CALL, Log
 from .._read import Record
-from .._show import without_an_outcome
 from .._verify import Pruned
-from .finding import row_of
+from .._views.advice import explain, why_unfinished
+from .search import row_of
 
 _MAX_TEXT = 2**17
 _MAX_LINKED = 50
@@ -52,8 +52,8 @@ def detail(
         "approval": str(approval.get("state", "")),
         "decided_by": str(approval.get("decided_by", "")),
         "decisions": [row_of(record, Actions()) for record in decisions],
-        "reason": _text(content.get("reason") or without_an_outcome(last)),
-        "advice": [(label, text) for label, text in _advice.explain(host, last) if text],
+        "reason": _text(content.get("reason") or why_unfinished(last)),
+        "advice": [(label, text) for label, text in explain(host, last) if text],
         "effects": [f"{act.kind} {act.target}" for act in did.acts],
         "arguments": [(name, _text(value)) for name, value in named],
         "result": _text(content.get("result", "")),
@@ -65,7 +65,7 @@ def detail(
 
 
 def _decisions(transaction: Transaction, held: Record) -> list[Record]:
-    """The first yes or no to its request. There are few such records, and they have an index."""
+    """The first decision on the call's request. The index by type makes this search quick."""
     request = member("request", str(note_of(held, "approval").get("request")))
     rows = transaction.query(
         "SELECT position, record FROM audit_log "

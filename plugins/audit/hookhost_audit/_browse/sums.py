@@ -1,4 +1,4 @@
-"""The sums behind the charts. They are kept between requests, and each adds a little to them."""
+"""The sums behind the charts. They are kept between requests, each of which counts more."""
 
 import asyncio
 import contextlib
@@ -8,14 +8,14 @@ from typing import Any
 from hookhost import Transaction
 
 from .. import _read
-from .._charts import charts
 from .._filters import Filters
 from .._formats import Tampered
 from .._read import Record
-from .._summary import Summary
-from .._tally import Tally
-from .finding import Search
-from .lane import Lane
+from .._views.charts import charts
+from .._views.summary import Summary
+from .._views.tally import Tally
+from .pacing import PacedReader
+from .search import Search
 
 _MAX_UNFINISHED = 10_000
 _MAX_SUMMED_UP = 1000
@@ -30,18 +30,20 @@ class Sums:
         self._turn = asyncio.Lock()
         self._unfinished: dict[str, Record] = {}
         self._positions: dict[str, int] = {}
-        """Those of the newest calls, for a summary."""
+        """The position of each of the newest calls by its id, for a summary."""
         self._summary: dict[str, Any] | None = None
 
-    async def advance(self, lane: Lane, last: int, most: int, seconds: float) -> dict[str, Any]:
+    async def advance(
+        self, reader: PacedReader, last: int, most: int, seconds: float
+    ) -> dict[str, Any]:
         """Count the records up to `last`, then older ones until there are `most` calls."""
         async with self._turn:
             deadline = time.monotonic() + seconds
             if self._newer.is_done and last > self.last:
                 self._newer, self.last = Search(self._filters, self.last, last + 1), last
             while self._has_work(most) and time.monotonic() < deadline:
-                await lane.step(self._step)
-            return await lane.step(lambda transaction: self._so_far(transaction, most))
+                await reader.step(self._step)
+            return await reader.step(lambda transaction: self._so_far(transaction, most))
 
     def _has_work(self, most: int) -> bool:
         wants_older = not self._older.is_done and self._tally.outcomes.total() < most
@@ -81,7 +83,7 @@ class Sums:
             "charts": charts(self._tally),
         }
 
-    async def summary(self, lane: Lane) -> dict[str, Any]:
+    async def summary(self, reader: PacedReader) -> dict[str, Any]:
         """What the newest of the counted calls did, as `log summary` tells it."""
         async with self._turn:
             if self._summary is None:
@@ -96,7 +98,7 @@ class Sums:
                     summary.add(transaction, page)
 
                 while newest:
-                    await lane.step(take)
+                    await reader.step(take)
                 summary.finish()
                 self._summary = summary.outline()
             return self._summary

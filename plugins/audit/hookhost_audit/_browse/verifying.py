@@ -6,26 +6,26 @@ finds a change to an old one.
 
 import asyncio
 import contextvars
+import functools
 import time
 from typing import Any
 
 from hookhost import HookhostError, Store, StoreError, Transaction
 
 from .._formats import Checkpoint, Tampered
-from .._log import CONTENT, HEAD, NOT_A_CALL, VERSION, Log, read_head, timestamp
-from .._read import despite_rotation, whole
-from .._verify import _ROWS, Pruned, _check_since, _compare, _Scan
-from .lane import Lane
+from .._log import HEAD, VERSION, Log, read_head, timestamp
+from .._read import despite_rotation, last_of_type
+from .._verify import ROWS, Pruned, Scan
+from .pacing import PacedReader
 
 _STEP = 128
+# A pass stops when nobody has asked for the verdict for this long.
 _ATTENTION_SECONDS = 30
-# So that a long log is being read a twentieth of the time at most.
+# The pause between two passes: at least 10 seconds, and 20 times as long as a pass takes.
 _LEAST_BETWEEN_PASSES, _TIMES_A_PASS = 10, 20
 
 
-def _last_prune(transaction: Transaction) -> object:
-    sql = f"SELECT max(position) FROM audit_log WHERE type = 'prune' AND {NOT_A_CALL}"
-    return transaction.query(sql)
+_last_prune = functools.partial(last_of_type, "prune")
 
 
 class _Pass:
@@ -33,37 +33,34 @@ class _Pass:
 
     def __init__(self, transaction: Transaction, log: Log, since: Checkpoint | None) -> None:
         self.began, self.seconds = transaction.now, 0.0
-        self.scan = _Scan(Pruned(transaction), since, None)
+        self.scan = Scan(Pruned(transaction), since, None)
         self.prune, self._log = _last_prune(transaction), log
-        self.aim(transaction)
+        self.move_to_head(transaction)
         self.counts: list[int] | None = [
             transaction.query(f"SELECT count(*) FROM {table}")[0][0]
             for table in ("audit_log", "audit_content")
         ]
 
-    def aim(self, transaction: Transaction) -> None:
+    def move_to_head(self, transaction: Transaction) -> None:
         head = transaction.query(HEAD)
         self.size, self._peaks, self.checkpoint = read_head(head)
         self._key = self._log.signer_of(head).verifier
 
     def step(self, transaction: Transaction) -> None:
         scan, started = self.scan, time.monotonic()
-        rows = transaction.query(_ROWS, (scan.size or -(2**63), min(_STEP, self.size - scan.size)))
-        if not rows:
-            _compare(scan, self.size, self._peaks)
+        rows = transaction.query(ROWS, (scan.size or -(2**63), min(_STEP, self.size - scan.size)))
+        if not rows:  # Records are missing, so this raises.
+            scan.check_head(self.size, self._peaks, self.checkpoint)
         for row in rows:
-            if "" in row[6:]:  # It may be a megabyte, so it ends the step.
-                record = whole(transaction, "record", row[0], row[6])
-                row = (*row[:6], record, whole(transaction, CONTENT, row[0], row[7]))
-                scan.take(*row)
+            scan.take(transaction, row)
+            if "" in row[6:]:  # A long record may be a megabyte, so it ends the step.
                 break
-            scan.take(*row)
         self.seconds += time.monotonic() - started
 
     def conclude(self) -> None:
         scan = self.scan
-        _compare(scan, self.size, self._peaks)
-        if not scan.keys or scan.keys[-1].text != self._key.text:
+        scan.check_head(self.size, self._peaks, self.checkpoint)
+        if scan.keys[-1].text != self._key.text:
             raise Tampered("The head of the log is not signed by the log's own key.")
         if self.counts not in (None, [scan.size, scan.with_content]):
             raise Tampered("The store holds a record or content that has no place in the log.")
@@ -73,7 +70,7 @@ class _Pass:
 
 class Verification:
     def __init__(self, store: Store, log: Log) -> None:
-        self._store, self._log, self._lane = store, log, Lane(store, rest=4)
+        self._store, self._log, self._reader = store, log, PacedReader(store, rest=4)
         self._verdict: dict[str, Any] = {"state": "checking"}
         self._pass: _Pass | None = None
         self._verified: tuple[Checkpoint, int] | None = None
@@ -82,8 +79,8 @@ class Verification:
         self._asked_at = self._next_pass = 0.0
 
     def verdict(self, again: bool) -> dict[str, Any]:
-        asked_before, self._asked_at, now = self._asked_at, time.monotonic(), self._pass
-        is_reading = now is not None and now.counts is not None
+        asked_before, self._asked_at, current = self._asked_at, time.monotonic(), self._pass
+        is_reading = current is not None and current.counts is not None
         if again and not is_reading:
             self._next_pass, self._verdict = 0, {"state": "checking"}
         if self._task is None or self._task.done():
@@ -92,7 +89,7 @@ class Verification:
                 self._verdict = {"state": "checking"}
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())
         return self._verdict | (
-            {"progress": now.scan.size / now.size} if now and is_reading else {}
+            {"progress": current.scan.size / current.size} if current and is_reading else {}
         )
 
     async def stop(self) -> None:
@@ -116,46 +113,46 @@ class Verification:
         self._next_pass = time.monotonic() + max(_LEAST_BETWEEN_PASSES, _TIMES_A_PASS * seconds)
 
     async def _advance(self) -> None:
-        """Takes one round, from a new head to its verdict."""
-        if not await self._lane.step(self._begin):
+        """Read the signed head, check the records up to it, and set the verdict."""
+        if not await self._reader.step(self._begin):
             return
-        now = self._pass
-        assert now is not None
+        current = self._pass
+        assert current is not None
         try:
-            while now.scan.size < now.size:
+            while current.scan.size < current.size:
                 if time.monotonic() > self._asked_at + _ATTENTION_SECONDS:
                     return
-                await self._lane.step(now.step)
-            now.conclude()
+                await self._reader.step(current.step)
+            current.conclude()
         except Tampered:
-            if await self._store.read(_last_prune) == now.prune:
+            if await self._store.read(_last_prune) == current.prune:
                 raise
             self._pass, self._next_pass = None, 0  # Content was pruned ahead of the scan.
             return
-        if now.counts is not None:
-            if self._verified and len(now.scan.restores) == self._verified[1]:
-                _check_since(now.scan, self._verified[0])
-            now.counts = None
+        if current.counts is not None:
+            if self._verified and len(current.scan.restores) == self._verified[1]:
+                current.scan.check_continues(self._verified[0])
+            current.counts = None
             self._plan_next_pass()
-        self._verified = now.checkpoint, len(now.scan.restores)
+        self._verified = current.checkpoint, len(current.scan.restores)
         if not self._next_pass:  # Somebody has asked meanwhile to have all of it read again.
             return
         self._verdict = {
             "state": "verified",
-            "records": now.size,
-            "read_at": timestamp(now.began),
-            "key": now.scan.keys[-1].text,
-            "message": " ".join(now.scan.restores),
+            "records": current.size,
+            "read_at": timestamp(current.began),
+            "key": current.scan.keys[-1].text,
+            "message": " ".join(current.scan.restores),
         }
 
     def _begin(self, transaction: Transaction) -> bool:
-        """Go on with a pass, follow the head after one, or start the next."""
-        now, is_due = self._pass, time.monotonic() >= self._next_pass
-        if now is not None and now.counts is not None:
+        """Resume a pass, extend a finished one to the new head, or start one. False if not due."""
+        current, is_due = self._pass, time.monotonic() >= self._next_pass
+        if current is not None and current.counts is not None:
             return True
-        if now is not None and not is_due:
-            now.aim(transaction)
-            if now.size >= now.scan.size:
+        if current is not None and not is_due:
+            current.move_to_head(transaction)
+            if current.size >= current.scan.size:
                 return True
         elif not is_due:
             return False

@@ -1,4 +1,4 @@
-"""`hookhost verify --bundle`, and what is said of a bundle that has passed."""
+"""`hookhost verify --bundle`, and the report on a bundle that verifies."""
 
 import codecs
 import contextlib
@@ -12,7 +12,7 @@ from hookhost.cli import echo, progress
 from .._bundle import MAGIC, MAX_LINE, Check, Malformed
 from .._files import GARBLED_DASHES
 from .._formats import Checkpoint, Tampered, Verifier
-from .._mentions import counted
+from .._views.text import counted
 
 _MOST_LISTED = 20
 _OTHER_FILES = {
@@ -69,7 +69,7 @@ def check_file(path: Path, key: Verifier, saved: Checkpoint | None = None) -> Ch
 
 
 def _tail(path: Path) -> bytes:
-    """It has the dash of the checkpoint's signature, which shows any change of encoding."""
+    """The file's end. The dash in its signature line shows whether the encoding was changed."""
     with contextlib.suppress(OSError):
         if path.is_file():
             with path.open("rb") as file:
@@ -79,7 +79,7 @@ def _tail(path: Path) -> bytes:
 
 
 def _cause(line: bytes, number: int, tail: bytes) -> str:
-    """What else than an edit explains a bad line."""
+    """An explanation for a bad line other than an edit, if there is one."""
     for starts, cause in _OTHER_FILES.items():
         if number == 1 and line.startswith(starts):
             return cause
@@ -118,7 +118,7 @@ def findings(check: Check) -> Iterator[str]:
         yield f"Content: of {counted(check.contents, 'record')}{rest}."
     else:
         yield "Content: none."
-    yield from check.conduct.warnings()
+    yield from check.violations.warnings()
     yield from _policies(check)
     if check.is_sealed:
         yield "Sealed: the log's key signed the whole file when it was exported."

@@ -15,9 +15,9 @@ from .. import _ids, _read, _reveal, _verify
 from .._files import read_text, write_private
 from .._filters import Filters
 from .._formats import Checkpoint, Tampered, Verifier
-from .._options import ANY_FILE, filter_options, key_option, saved_checkpoint
 from .._plugin import Audit
 from .common import check_log, with_audit
+from .options import ANY_FILE, filter_options, key_option, saved_checkpoint
 
 
 def _unless_a_bundle(command: Callable[..., None]) -> Callable[..., None]:
@@ -162,14 +162,15 @@ async def report(
 
     The exit status is that of `hookhost verify`. The page is written for a tampered log too.
     """
-    from .. import _report, _tally
+    from .._views.report import Page
+    from .._views.tally import Tally, tally_calls
 
     if output.suffix.lower() not in (".html", ".htm") and output.exists():
         raise HookhostError(f"{output} exists and is not an HTML file. Name another with -o.")
 
-    count = functools.partial(_tally.count, filters=filters, limit=limit)
+    count = functools.partial(tally_calls, filters=filters, limit=limit)
 
-    def gather(reading: Transaction) -> tuple[_verify.Verdict | HookhostError, _tally.Tally]:
+    def gather(reading: Transaction) -> tuple[_verify.Verdict | HookhostError, Tally]:
         try:
             return check_log(reading, audit, key=key, since=saved), count(reading)
         except Tampered as error:
@@ -182,7 +183,7 @@ async def report(
     except HookhostError as error:
         verdict, tally = error, await host.store.read(count)
     await host.store.sync()  # The page holds a checkpoint.
-    page = _report.Page(verdict, tally, filters, saved, key_given=key is not None)
+    page = Page(verdict, tally, filters, saved, key_given=key is not None)
     write_private(output, page.render())
     echo(f"{page.state}\nWrote {printable(str(output))}: {tally.outcomes.total():,} calls.")
     if isinstance(verdict, HookhostError):

@@ -16,14 +16,14 @@ from .._filters import Filters
 from .._formats import Checkpoint, Tampered, Verifier
 from .._log import HEAD, read_head
 from .._mentions import Mentions
-from .._options import ANY_FILE, filter_options, saved_checkpoint
 from .._plugin import Audit
 from .._read import despite_rotation, records
 from .common import check_log, with_audit
+from .options import ANY_FILE, filter_options, saved_checkpoint
 
 if TYPE_CHECKING:
     from .._bundle import Check
-    from .._export import Order
+    from .._export import Request
 
 
 @click.command()
@@ -62,14 +62,14 @@ async def export(
 
     It holds all records, or all from --since until --until. Any other filter makes it partial.
     """
-    from .._export import Order, write
+    from .._export import Request, write
     from .bundles import findings
 
     if filters.since and filters.until and filters.since >= filters.until:
         raise HookhostError("--since must be before --until.")
     if str(file) == "-":
         raise HookhostError("A bundle is only handed over whole, so name a file.")
-    order = Order(filters=filters, mentions=mentions, content=content, saved=saved)
+    request = Request(filters=filters, mentions=mentions, content=content, saved=saved)
     sought = Mentions(host, mentions) if mentions else None
 
     def read(out: BinaryIO, sealed: bool, transaction: Transaction) -> "Check":
@@ -78,11 +78,11 @@ async def export(
         head = check_log(transaction, audit, key=key, since=saved).checkpoint
         ids = sought._find(transaction).calls if sought else None
         with progress("Exporting") as show:
-            return write(transaction, order, ids, head, signer, out.write, show)
+            return write(transaction, request, ids, head, signer, out.write, show)
 
     store = host.store
     with new_private_file(file) as out:
-        sealed = not read_only and await despite_rotation(store, lambda: _record(host, order))
+        sealed = not read_only and await despite_rotation(store, lambda: _record(host, request))
         # A rotation can only get in the way of finding the key, before anything is written.
         check = await despite_rotation(store, lambda: store.read(lambda t: read(out, sealed, t)))
         if sealed:
@@ -98,8 +98,8 @@ async def export(
     echo(f"Check it with `hookhost verify --bundle FILE --key {check.keys[-1].text}`.")
 
 
-async def _record(host: Host, order: "Order") -> bool:
-    """Put the export on record, before anything is read. False for one who may only read."""
+async def _record(host: Host, request: "Request") -> bool:
+    """Record the export, before anything is read. False if we lack the key or write access."""
     audit: Audit = host.plugins["audit"]
 
     def has_key(transaction: Transaction) -> bool:
@@ -112,7 +112,7 @@ async def _record(host: Host, order: "Order") -> bool:
             return False
 
     def append(transaction: Transaction) -> None:
-        data = {**order.period(), "filters": order.narrowed_by(), "content": order.content}
+        data = {**request.period(), "filters": request.narrowed_by(), "content": request.content}
         audit.append(transaction, "log.exported", data, actor=terminal_account()[0])
         transaction.durable()
 
@@ -135,7 +135,7 @@ async def _record(host: Host, order: "Order") -> bool:
 
 
 def _first_key(transaction: Transaction) -> Verifier | None:
-    """Enough to check that the log is sound in itself. Whose it is, the auditor's key decides."""
+    """With this key the log can be checked for consistency, though not for whose it is."""
     with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
         return Verifier.parse(records(transaction, type="key", limit=1)[0]["data"]["key"])
     return None

@@ -1,10 +1,7 @@
 """`hookhost log prune`."""
 
-import asyncio
 import contextlib
 import functools
-import time
-from collections.abc import Callable
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -15,9 +12,10 @@ from hookhost.cli import echo, parse_when, progress
 
 from .._mentions import Mentions
 from .._plugin import Audit
+from .._prune.by_age import Plan, plan
+from .._prune.spare_disk import disk_is_full, moved_to
+from .._prune.wipe import write_in_turn
 from .._read import despite_rotation
-from .._retention import Plan, plan
-from .._spare import disk_is_full, moved_to
 from .common import check_log, with_approvals
 
 _STEP_CHARACTERS = 2**19
@@ -79,17 +77,17 @@ async def _prune(store: Store, audit: Audit, older_than: timedelta | datetime) -
     if chosen.count:
         data = {"below": chosen.below, "older_than": chosen.cutoff, "count": chosen.count}
         record = {**audit._who(), "type": "prune", "id": new_id(), "data": data}
-        await _write(store, functools.partial(audit._write, (record, None), True))
+        await write_in_turn(store, functools.partial(audit._write, (record, None), True))
         start = 0
         with progress("Dropping content") as show:
             while ends := await store.read(functools.partial(_steps, start, chosen.below)):
                 for end in ends:
-                    await _write(store, functools.partial(_drop, start, end))
+                    await write_in_turn(store, functools.partial(_drop, start, end))
                     show(start := end, chosen.below)
     echo(f"Dropped the content of {chosen.count:,} records from before {chosen.cutoff}.")
     for remark in chosen.remarks:
         echo(remark)
-    await store.close()  # An older store is only rebuilt at length when nobody has it open.
+    await store.close()  # A large store is only rebuilt if nobody has it open, ourselves included.
     try:
         with progress("Wiping it from the store's files"):
             await store.scrub()
@@ -124,19 +122,6 @@ def _steps(start: int, below: int, transaction: Transaction) -> list[int]:
 def _drop(start: int, end: int, transaction: Transaction) -> None:
     sql = "DELETE FROM audit_content WHERE position >= ? AND position < ?"
     transaction.execute(sql, (start, end))
-
-
-async def _write(store: Store, function: Callable[[Transaction], None]) -> None:
-    started = time.monotonic()
-    try:
-        await store.write(function)
-    except StoreError:
-        if not (store.path and disk_is_full(store.path)):
-            raise
-        await store.scrub()  # Gives back the room that the WAL and the steps so far have taken.
-        await store.write(function)
-    # SQLite's lock has no queue, so a server only gets its turn if we stay away for a while.
-    await asyncio.sleep(min(0.1, time.monotonic() - started))
 
 
 def _unused_bytes(transaction: Transaction) -> int:

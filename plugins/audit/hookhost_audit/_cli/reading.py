@@ -8,15 +8,19 @@ import click
 from hookhost import HookhostError, Host, Transaction
 from hookhost.cli import echo, echo_json, progress
 
-from .. import _ids, _listing, _read, _search, _sessions, _show, _summary
+from .. import _ids, _read, _search
 from .._account import terminal_account
 from .._filters import Filters
 from .._mentions import Mentions
-from .._options import filter_options, json_option
 from .._plugin import Audit
+from .._views.sessions import latest_sessions, print_sessions
+from .._views.summary import Summary
 from .common import no_record, unless_subcommand, with_approvals, with_audit
 from .exporting import export
+from .listing import no_calls, print_calls
+from .options import filter_options, json_option
 from .pruning import prune
+from .showing import print_record
 
 
 @click.group(invoke_without_command=True)
@@ -37,7 +41,7 @@ async def log(host: Host, audit: Audit, limit: int | None, **options: Any) -> No
     """List the latest calls and what each did, oldest first. `hookhost verify` checks them."""
     if limit and options["after"] is not None:
         raise HookhostError("--after lists all that follows, so leave out --limit.")
-    await _listing.listing(host, limit=limit or 50, **options)
+    await print_calls(host, limit=limit or 50, **options)
 
 
 @log.command()
@@ -49,7 +53,7 @@ async def show(host: Host, audit: Audit, audit_id: str, as_json: bool) -> None:
 
     ID may be any start or end of the id that fits only one.
     """
-    if not await _show.one(host, audit_id, as_json):
+    if not await print_record(host, audit_id, as_json):
         raise no_record(audit_id)
 
 
@@ -60,13 +64,13 @@ async def show(host: Host, audit: Audit, audit_id: str, as_json: bool) -> None:
 @with_audit
 async def sessions(host: Host, audit: Audit, filters: Filters, limit: int, as_json: bool) -> None:
     """List the sessions with the latest calls, oldest first."""
-    found = await host.store.read(lambda reading: _sessions.sessions(reading, filters, limit))
+    found = await host.store.read(lambda reading: latest_sessions(reading, filters, limit))
     if as_json:
         echo_json([{"session": name, **span.to_json()} for name, span in found.items()])
     elif found:
-        _sessions.print_sessions(found)
+        print_sessions(found)
     else:
-        echo(_listing.nothing(filters))
+        echo(no_calls(filters))
 
 
 @log.command()
@@ -87,13 +91,13 @@ async def summary(
     if name is not None and filters.session is not None:
         raise HookhostError("Name the session once: leave out --session.")
 
-    def read(transaction: Transaction) -> _summary.Summary:
+    def read(transaction: Transaction) -> Summary:
         session = filters.session if name is None else _ids.session(transaction, name)
         if session is None and filters == Filters():
             session = next(
                 (r.get("session") for r, _ in _search.matching(transaction, filters)), None
             )
-        return _summary.Summary(transaction, attrs.evolve(filters, session=session))
+        return Summary(transaction, attrs.evolve(filters, session=session))
 
     found = await host.store.read(read)
     if name is not None and filters == Filters() and not found.span.outcomes:
@@ -105,7 +109,7 @@ async def summary(
     elif found.span.outcomes:
         found.print(limit)
     else:
-        echo(_listing.nothing(filters))
+        echo(no_calls(filters))
 
 
 @log.command()

@@ -15,7 +15,7 @@ from .._keys import new_name, parse_keys
 from .._log import HEAD
 from .._plugin import Audit
 from .._read import despite_rotation
-from .._words import say
+from .._views.text import say
 from .common import no_record, unless_subcommand, with_audit
 
 

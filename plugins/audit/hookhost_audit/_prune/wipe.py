@@ -1,13 +1,31 @@
-"""Makes sure that rows which were deleted here and there have left the store's files."""
+"""Deletes rows while servers run, and then clears what is left of them in the store's files."""
 
 import asyncio
 import contextlib
 import sqlite3
+import time
+from collections.abc import Callable
 from pathlib import Path
 
-from hookhost import Store, StoreError
+from hookhost import Store, StoreError, Transaction
+
+from .spare_disk import disk_is_full
 
 _QUICK_TO_REBUILD = 2**26
+
+
+async def write_in_turn(store: Store, function: Callable[[Transaction], None]) -> None:
+    """One of many writes. It leaves time for servers' writes, and makes room on a full disk."""
+    started = time.monotonic()
+    try:
+        await store.write(function)
+    except StoreError:
+        if not (store.path and disk_is_full(store.path)):
+            raise
+        await store.scrub()  # Gives back the room that the WAL and the steps so far have taken.
+        await store.write(function)
+    # SQLite's lock has no queue, so a server only gets its turn if we stay away for a while.
+    await asyncio.sleep(min(0.1, time.monotonic() - started))
 
 
 async def wipe(store: Store) -> list[str]:

@@ -1,6 +1,5 @@
 """Sums up any number of calls in bounded memory, for the report."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from datetime import datetime
@@ -10,12 +9,13 @@ import attrs
 from hookhost import Transaction
 from hookhost.cli import progress
 
-from . import _read, _search
-from ._filters import Filters, outcome_of
-from ._formats import Tampered
-from ._log import NOT_A_CALL
-from ._read import OUTCOMES, Record
-from ._words import cause, tool_of
+from .. import _read, _search
+from .._actions import as_text
+from .._filters import Filters, outcome_of
+from .._formats import Tampered
+from .._log import NOT_A_CALL
+from .._read import OUTCOMES, Record
+from .text import cause, tool_of
 
 OTHERS = "(others)"
 _MAX_NAMES = 2000
@@ -110,8 +110,8 @@ def percentile(counts: Counter[int], share: float) -> int | None:
     return None
 
 
-def count(transaction: Transaction, filters: Filters, limit: int) -> Tally:
-    """Damaged records are passed over: the verdict at the top of the page speaks of them."""
+def tally_calls(transaction: Transaction, filters: Filters, limit: int) -> Tally:
+    """Damaged records are passed over: the verdict at the top of the page reports them."""
     tally, newest = Tally(), list[Record]()
     last = _read.last_position(transaction)
     with progress("Counting calls") as show:
@@ -129,14 +129,10 @@ def count(transaction: Transaction, filters: Filters, limit: int) -> Tally:
             content = _read.content_of(transaction, record["id"])
         except Tampered:
             content = {}
-        shown = {name: _start(content[name]) for name in ("arguments", "reason") if name in content}
+        shown = {n: as_text(content[n])[:400] for n in ("arguments", "reason") if n in content}
         tally.newest.append((record, shown))
     tally.add_approvals(transaction, filters)
     return tally
-
-
-def _start(value: object) -> str:
-    return (value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))[:400]
 
 
 def _approvals(

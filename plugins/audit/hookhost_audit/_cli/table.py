@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from ._filters import outcome_of
-from ._ids import short
-from ._read import Record
-from ._words import cause, columns_of, cut, local_time, took, tool_of
+from .._filters import outcome_of
+from .._ids import short
+from .._read import Record
+from .._views.text import cause, columns_of, cut, local_time, took, tool_of
 
 _FIXED_WIDTHS = (19, 24, 12, 10, 8, 36, 5)
 _FIXED_WIDTHS_ON_A_TERMINAL = (19, 10, 8, 10, 6, 8, 5)

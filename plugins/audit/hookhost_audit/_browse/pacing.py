@@ -14,8 +14,8 @@ _BUSY_SECONDS = 2
 _LONGEST_REST = 0.5
 
 
-class Lane:
-    """One step at a time, however many people ask, so it takes one of the store's connections.
+class PacedReader:
+    """Runs one step at a time, however many people ask, so it needs only one connection.
 
     Parsing records holds the interpreter's lock. So while the log grows, each step is followed by
     a rest that is `rest` times as long.

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from hookhost import HookhostError, Store
 
-from ._files import sync_folder
+from .._files import sync_folder
 
 _PREFIX = "pruning-"
 
@@ -55,7 +55,7 @@ def _move_out(name: Path, folder: Path) -> None:
         os.close(descriptor)
         try:
             _copy(source, name, Path(copy))
-            _remove(name, ".moving", "-shm")  # Only an index of the WAL, and a link may need room.
+            _remove(name, ".moving", "-shm")  # Frees room for the link. SQLite rebuilds -shm.
             link.symlink_to(copy)
             os.replace(link, name)
         except (OSError, sqlite3.Error):

@@ -47,7 +47,7 @@ def test_calls_against_a_freeze_or_without_their_approval_are_named(tmp_path, mo
     ]:
         said = output("verify", "--bundle", export(*options), "--key", output("key").strip())
         assert warned(said) == expected
-    monkeypatch.setattr("hookhost_audit._conduct._MOST_FREEZES", 0)
+    monkeypatch.setattr("hookhost_audit._violations._MOST_FREEZES", 0)
     assert warned(said := output("verify")) == [4, 6, 9, 15] and "after record 17 were not" in said
 
 

@@ -8,13 +8,13 @@ import attrs
 
 from hookhost import HookhostError
 
-from ._charts import Node, charts, read_file, section, table, tag, to_html, when
-from ._filters import Filters, outcome_of
-from ._formats import Checkpoint, Tampered
-from ._read import OUTCOMES
-from ._tally import Tally
-from ._verify import Verdict
-from ._words import cause, cut, took, tool_of
+from .._filters import Filters, outcome_of
+from .._formats import Checkpoint, Tampered
+from .._read import OUTCOMES
+from .._verify import Verdict
+from .charts import Node, charts, read_file, section, table, tag, to_html, when
+from .tally import Tally
+from .text import cause, cut, took, tool_of
 
 
 @attrs.frozen

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ._read import Record
+from .._read import Record
 
 _Data = dict[str, Any]
 
@@ -44,7 +44,7 @@ def _key(data: _Data) -> str:
     return f"{'handed the log to' if 'handover' in data else 'the log begins with'} the key {label}"
 
 
-_SAYINGS: dict[str, Callable[[_Data], str]] = {
+_SENTENCES: dict[str, Callable[[_Data], str]] = {
     "approval.requested": lambda d: f"asked for approval of {_request(d)}",
     "approval.approved": lambda d: (
         f"approved {_request(d)}" + ", for the session" * ("remembered" in d)
@@ -79,11 +79,11 @@ _SAYINGS: dict[str, Callable[[_Data], str]] = {
 }
 
 
-def act(record: Record) -> str:
-    """Empty for a call, or a type that we do not know. It may quote anybody's text."""
+def sentence_for(record: Record) -> str:
+    """Empty for a call, or a type that we do not know. It may hold untrusted text."""
     try:
         data = record["data"]
-        said = _SAYINGS[record["type"]](data)
+        said = _SENTENCES[record["type"]](data)
         return f"{said} (recorded later, as its row reported)" if data.get("reported") else said
     except (LookupError, TypeError, ValueError, AttributeError):
         return ""

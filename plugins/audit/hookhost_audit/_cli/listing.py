@@ -9,12 +9,12 @@ from collections.abc import AsyncIterator
 from hookhost import HookhostError, Host, StoreError, Transaction
 from hookhost.cli import echo, echo_json, terminal_width
 
-from . import _read, _search
-from ._acts import act
-from ._filters import Filters
-from ._read import Record
-from ._table import Row, Table
-from ._words import say
+from .. import _read, _search
+from .._filters import Filters
+from .._read import Record
+from .._views.sentences import sentence_for
+from .._views.text import say
+from .table import Row, Table
 
 _POLL_SECONDS = 0.25
 _MAX_ALIGNED = 10_000
@@ -26,7 +26,7 @@ def _as_json(record: Record) -> Record:
     return record | {"outcome": "unfinished"} if record["type"] == "intent" else record
 
 
-async def listing(
+async def print_calls(
     host: Host,
     filters: Filters,
     limit: int,
@@ -67,7 +67,9 @@ async def listing(
             )
         )
         lines = (did.line() for did in _search.actions(transaction, found))
-        entries = [(record, "" if as_json else next(lines) or act(record)) for record in found]
+        entries = [
+            (record, "" if as_json else next(lines) or sentence_for(record)) for record in found
+        ]
         return entries, found[-1]["position"] if found else last
 
     async def records(seen: int) -> AsyncIterator[_Entry]:
@@ -96,10 +98,10 @@ async def listing(
     if as_json:
         await (_json_lines if follow else _json_list)(records(start))
     elif not await _table(records(start), 0 if follow else _MAX_ALIGNED):
-        echo(nothing(filters if after is None else None))
+        echo(no_calls(filters if after is None else None))
 
 
-def nothing(filters: Filters | None) -> str:
+def no_calls(filters: Filters | None) -> str:
     return "No calls are on record yet." if filters == Filters() else "No calls match."
 
 

@@ -1,4 +1,4 @@
-"""Searches the log a stretch at a time. No index covers the filters, as it would slow each call."""
+"""Searches the log in short steps. No index covers the filters, as it would slow each call."""
 
 import contextlib
 import re
@@ -13,13 +13,12 @@ from hookhost import HookhostError, Transaction
 
 from .. import _read, _search
 from .._actions import Actions
-from .._acts import act
-from .._filters import LIKE, Filters, outcome_of
+from .._filters import LIKE, Filters, moment_ago, outcome_of
 from .._formats import Tampered
 from .._ids import short
-from .._options import moment_ago
 from .._read import OUTCOMES, Record
-from .._words import cause, cut, took, tool_of
+from .._views.sentences import sentence_for
+from .._views.text import cause, cut, took, tool_of
 
 _MAX_FILTER = 400
 _STEP_SECONDS = 0.02
@@ -29,7 +28,7 @@ _MOST_IN_A_STEP = 128
 
 @attrs.frozen(kw_only=True)
 class _ShortSession(Filters):
-    """Finding the one session that a short form names would take a search of the whole log."""
+    """Matches every session with this short id, since resolving it would read the whole log."""
 
     part: str
 
@@ -77,7 +76,7 @@ class Search:
         return self.before <= self.after + 1
 
     def step(self, transaction: Transaction, most: int = _MOST_IN_A_STEP) -> list[Record]:
-        """The matches in the next stretch. Damaged records are left for the verdict to name."""
+        """The matches in the next range. Damaged records are skipped; the verdict reports them."""
         started, floor = time.monotonic(), max(self.after, self.before - self._width - 1)
         rows = _search.candidates(
             transaction, self.filters, floor, self.before, _MOST_IN_A_STEP, others=self.others
@@ -109,7 +108,7 @@ class Search:
 
 def row_of(record: Record, did: Actions) -> dict[str, Any]:
     outcome = outcome_of(record)
-    what = did.line() if outcome else act(record) or Actions(record.get("data")).line()
+    what = did.line() if outcome else sentence_for(record) or Actions(record.get("data")).line()
     return {
         "id": record["id"],
         "position": record["position"],

@@ -9,9 +9,9 @@ from typing import Any
 
 from hookhost import HookhostError, Host
 
-from ._acts import act
-from ._filters import note_of
-from ._read import Record
+from .._filters import note_of
+from .._read import Record
+from .sentences import sentence_for
 
 _BY_CODE = {
     "rate_limited": "Wait, or raise the limit of the [[ratelimit.rules]] entry for this tool in "
@@ -36,12 +36,12 @@ _REFUSALS = ("refused", "invalid_arguments", "unknown_tool")
 _TABLE_OF = {"rate_limited": "ratelimit", "crisis": "screen"}
 
 
-def rules(record: Record) -> list[tuple[str, str]]:
+def rules_of(record: Record) -> list[tuple[str, str]]:
     """The name of each policy that refused or asked, and its file and line if they were noted."""
-    return [rule for name in (*_SITE_SETS, "policy") for rule in _rules_of(record, name)]
+    return [rule for name in (*_SITE_SETS, "policy") for rule in _rules_in(record, name)]
 
 
-def _rules_of(record: Record, name: str) -> list[tuple[str, str]]:
+def _rules_in(record: Record, name: str) -> list[tuple[str, str]]:
     note = note_of(record, name)
     if note.get("decision") not in ("deny", "approval"):
         return []
@@ -55,14 +55,14 @@ def _texts(value: object) -> list[str]:
 
 def explain(host: Host, record: Record) -> Iterator[tuple[str, str]]:
     """Lines for `log show`, each with its label."""
-    yield "what", act(record)
+    yield "what", sentence_for(record)
     site_notes = [note_of(record, name) for name in _SITE_SETS]
-    for name, place in (rule for each in _SITE_SETS for rule in _rules_of(record, each)):
+    for name, place in (rule for each in _SITE_SETS for rule in _rules_in(record, each)):
         yield "site rule", f"{name}, at {place}" if place and place != name else name
     config = str(host.config_path or "the config")
     packs, files = _setting(host, "packs", str), _setting(host, "files", Path)
     note, changes = note_of(record, "policy"), []
-    for name, place in _rules_of(record, "policy"):
+    for name, place in _rules_in(record, "policy"):
         source, _, line = place.rpartition(":")
         own = [file for file in files if file.name == Path(source).name]
         pack = next(
@@ -96,6 +96,18 @@ def explain(host: Host, record: Record) -> Iterator[tuple[str, str]]:
         yield "to allow", advice.format(config=config) if advice else other
 
 
+def why_unfinished(record: Record) -> str:
+    if record["type"] != "intent":
+        return ""
+    if not record.get("external"):
+        return "It was let through. It is still running, or its process ended before it did."
+    asked = note_of(record, "approval").get("state") == "asked"
+    return (
+        f"It was {'put to the person in' if asked else 'passed on to'} the client, which has not "
+        "said how it ended. It may have run, be running, or have been declined there."
+    )
+
+
 def _is_the_sites(host: Host, table: str | None) -> bool:
     return bool(table and host.site and host.site.file_of(table))
 
@@ -107,7 +119,7 @@ def _ask_the_site(host: Host) -> str:
 
 def _for_a_policy(note: Mapping[str, Any], change: str, config: str) -> str:
     if note.get("digest") is None:
-        return "The policies could not be loaded. Mend what `hookhost doctor` finds."
+        return "The policies could not be loaded. Fix what `hookhost doctor` finds."
     change = change or f"add a `permit` for it to a file of [policy] files in {config}"
     return (
         f"{change[0].upper()}{change[1:]}. `hookhost policy check` tries a call without making it."

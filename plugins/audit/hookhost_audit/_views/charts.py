@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from hookhost import printable
 
-from ._read import OUTCOMES
-from ._tally import Names, Tally, percentile
-from ._words import cut, took
+from .._read import OUTCOMES
+from .tally import Names, Tally, percentile
+from .text import counted, cut, took
 
 _TOP = 8
 _FEWEST_BARS = 21
@@ -120,7 +120,7 @@ def _timeline(tally: Tally) -> Node:
     return section(
         "Calls over time",
         tag("ul.legend", *legend),
-        tag("p.note", f"{peak:,} call{'s' * (peak != 1)} in the busiest {each}"),
+        tag("p.note", f"{counted(peak, 'call')} in the busiest {each}"),
         tag(
             "svg.timeline",
             *bars,

@@ -11,13 +11,14 @@ import attrs
 from hookhost import Transaction
 from hookhost.cli import echo, terminal_width
 
-from . import _advice, _read, _search
-from ._actions import Act, Actions, one_line
-from ._filters import Filters, note_of, outcome_of, would_be_refused
-from ._ids import short
-from ._read import OUTCOMES, Record
-from ._sessions import MAX_TEXT, Span, newest_first
-from ._words import cause, cut, local_time, tool_of
+from .. import _read, _search
+from .._actions import Act, Actions, one_line
+from .._filters import Filters, note_of, outcome_of, would_be_refused
+from .._ids import short
+from .._read import OUTCOMES, Record
+from .advice import rules_of
+from .sessions import MAX_TEXT, Span, newest_first
+from .text import cause, counted, cut, local_time, tool_of
 
 _MAX_ITEMS = 2000
 _SEE_JSON = " --json lists them."
@@ -42,7 +43,7 @@ class Item:
     calls: int = 0
     failed: int = 0
     unconfirmed: int = 0
-    """Calls that were let through, and of which nobody told us the end."""
+    """Calls that were let through, and have no recorded outcome."""
 
 
 class Summary:
@@ -53,13 +54,13 @@ class Summary:
             name: {} for name in (*_TITLES, "scratch", "tools")
         }
         self.left_out = Counter[str]()
-        """By section, what came after it was full."""
+        """For each section, how many items did not fit."""
         self.without_content = 0
         self.has_effects = False
         self._changes: dict[str, Act] = {}
-        """By their lines under "files", which have whole paths until all calls are read."""
+        """The effect behind each line under "files". `finish` shortens their paths."""
         self._decided: set[str] = set()
-        """Approval requests that a later call has met with an answer."""
+        """The requests for approval whose answer a later call shows."""
         if transaction is not None:
             records = newest_first(transaction, filters)
             while page := _read.a_page((each, len(str(each.get("notes")))) for each in records):
@@ -80,7 +81,7 @@ class Summary:
         path = act.short
         for project in self.span.projects:  # A redacted call has only its whole paths.
             path = path.removeprefix(project + os.sep)
-        return f"{act.kind} {act.told(path)}"[:MAX_TEXT]
+        return f"{act.kind} {act.described(path)}"[:MAX_TEXT]
 
     def _was_decided_later(self, approval: Mapping[str, Any]) -> bool:
         """Whether the call only waited for a person, and its repeat tells how that ended."""
@@ -102,7 +103,7 @@ class Summary:
             return
         tool, line = tool_of(record), did.line()
         about = line if line.startswith(f"{tool.lower()} ") else f"{tool} {line}".strip()
-        rules = ", ".join(name for name, _ in _advice.rules(record))
+        rules = ", ".join(name for name, _ in rules_of(record))
         if outcome == "refused":
             self._count("refusals", [f"[{rules or cause(record)}] {about}"], record)
         if would_be_refused(record):
@@ -116,7 +117,7 @@ class Summary:
                 did.arguments is None or not did.is_whole
             )
             changes = {
-                f"{act.kind} {act.told(act.target)}"[:MAX_TEXT]: act
+                f"{act.kind} {act.described(act.target)}"[:MAX_TEXT]: act
                 for act in did.acts
                 if act.kind in ("write", "delete")
             }
@@ -171,7 +172,7 @@ class Summary:
         last = last.removeprefix(first[:11])
         echo(cut(f"{who} {span.actor}", MAX_TEXT))
         outcomes = ", ".join(f"{span.outcomes[o]:,} {o}" for o in OUTCOMES if span.outcomes[o])
-        echo(f"{first} to {last}, {_calls(span.outcomes.total())}: {outcomes}")
+        echo(f"{first} to {last}, {counted(span.outcomes.total(), 'call')}: {outcomes}")
         if span.projects:
             plural = "s" * (len(span.projects) > 1)
             echo(cut(f"Project{plural}: {', '.join(span.projects)}", width))
@@ -199,15 +200,11 @@ class Summary:
             )
         if self.without_content:
             yield (
-                f"What {_calls(self.without_content)} did is missing above, in whole or in part: "
-                "the content\nwas pruned, cut or not kept."
+                f"What {counted(self.without_content, 'call')} did is missing above, in whole or "
+                "in part: the content\nwas pruned, cut or not kept."
             )
         if not self.has_effects:
             yield "No call has effects on record, so files and hosts are unknown. See [effects]."
-
-
-def _calls(count: int) -> str:
-    return f"{count:,} call{'s' * (count != 1)}"
 
 
 def _remarks(item: Item) -> str:

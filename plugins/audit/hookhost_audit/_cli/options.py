@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,12 +10,11 @@ import attrs
 import click
 
 from hookhost import HookhostError
-from hookhost.cli import parse_when
 
-from ._files import read_text
-from ._filters import Filters
-from ._formats import Checkpoint, Verifier, as_printed, unquoted
-from ._read import OUTCOMES
+from .._files import read_text
+from .._filters import Filters, moment_ago
+from .._formats import Checkpoint, Verifier, as_printed, unquoted
+from .._read import OUTCOMES
 
 F = TypeVar("F", bound=Callable[..., Any])
 ANY_FILE = click.Path(readable=False)
@@ -25,17 +23,10 @@ ANY_FILE = click.Path(readable=False)
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
-def moment_ago(text: str) -> datetime:
-    if isinstance(when := parse_when(text), datetime):
-        return when
-    now = datetime.now(UTC)
-    return now - min(when, timedelta(seconds=now.timestamp()))
-
-
 def _key_in(text: str) -> Verifier:
     try:
         return Verifier.parse(text.strip())
-    except ValueError:  # It may have been through mail. Its id shows whether it is still whole.
+    except ValueError:  # Mail may have wrapped or quoted it. Its id works as a checksum.
         return Verifier.parse("".join(unquoted(text)))
 
 

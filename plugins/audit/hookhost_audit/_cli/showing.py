@@ -1,22 +1,22 @@
 """`hookhost log show`: all that there is about one call or record."""
 
-import json
 from collections.abc import Iterator
 from typing import Any
 
 from hookhost import Host, Transaction, printable
 from hookhost.cli import echo, echo_json
 
-from . import _advice, _ids, _read
-from ._actions import Actions
-from ._filters import note_of, outcome_of
-from ._read import Record
+from .. import _ids, _read
+from .._actions import Actions, as_text
+from .._filters import outcome_of
+from .._read import Record
+from .._views.advice import explain, why_unfinished
 
 _FIRST = ("id", "type", "time", "tool", "outcome", "code", "plugin", "actor", "session")
 _Line = tuple[str, Any]
 
 
-async def one(host: Host, given: str, as_json: bool) -> bool:
+async def print_record(host: Host, given: str, as_json: bool) -> bool:
     """False if there is no such id."""
 
     def read(transaction: Transaction) -> dict[str, Any] | None:
@@ -32,11 +32,11 @@ async def one(host: Host, given: str, as_json: bool) -> bool:
     if as_json:
         echo_json(found)
         return True
-    # What people come for is last, where a terminal leaves it in sight.
+    # The explanation comes last, so that it does not scroll out of sight.
     last, content = found["records"][-1], found["content"]
     meaning = [("what", Actions.of(content).line())]
     meaning += [("reason", line) for line in str(content.get("reason", "")).split("\n")]
-    meaning += [("meaning", without_an_outcome(last)), *_advice.explain(host, last)]
+    meaning += [("meaning", why_unfinished(last)), *explain(host, last)]
     _print(list(_stored(**found)))
     if any(value for _, value in meaning):
         echo("")
@@ -62,20 +62,7 @@ def _stored(records: list[Record], content: Record, linked: list[Record]) -> Ite
         yield other["type"], {name: other.get(name) for name in ("id", "actor", "data")}
 
 
-def without_an_outcome(record: Record) -> str:
-    if record["type"] != "intent":
-        return ""
-    if not record.get("external"):
-        return "It was let through. It is still running, or its process ended before it did."
-    asked = note_of(record, "approval").get("state") == "asked"
-    return (
-        f"It was {'put to the person in' if asked else 'passed on to'} the client, which has not "
-        "said how it ended. It may have run, be running, or have been declined there."
-    )
-
-
 def _print(lines: list[_Line]) -> None:
     for name, value in lines:
         if value not in (None, [], ""):
-            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            echo(printable(f"{name:<17} {text}"))
+            echo(printable(f"{name:<17} {as_text(value)}"))

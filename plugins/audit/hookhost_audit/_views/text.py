@@ -6,8 +6,8 @@ from datetime import datetime
 
 from hookhost import printable
 
-from ._filters import would_be_refused
-from ._read import Record
+from .._filters import would_be_refused
+from .._read import Record
 
 
 def took(micros: object) -> str:
@@ -19,17 +19,17 @@ def took(micros: object) -> str:
 
 
 def cause(record: Record) -> str:
-    if record.get("code"):
-        return (
-            f"{record['code']} ({record['plugin']})"
-            if record.get("plugin")
-            else str(record["code"])
-        )
+    if code := record.get("code"):
+        return f"{code} ({plugin})" if (plugin := record.get("plugin")) else str(code)
     return "would_refuse (policy)" if would_be_refused(record) else ""
 
 
 def tool_of(record: Record) -> str:
     return "(a result)" if record.get("tool") is None else str(record["tool"])
+
+
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
 
 
 def local_time(time: str) -> str:
@@ -56,5 +56,5 @@ def cut(text: object, width: int) -> str:
 
 
 def say(text: str) -> None:
-    """A remark beside the output."""
+    """Print a remark on standard error."""
     print(f"hookhost: {printable(text)}", file=sys.stderr, flush=True)

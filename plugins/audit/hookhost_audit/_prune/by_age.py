@@ -11,8 +11,8 @@ import attrs
 
 from hookhost import Transaction
 
-from ._log import timestamp
-from ._verify import Pruned
+from .._log import timestamp
+from .._verify import Pruned
 
 _CLOCK_SLACK = 60
 
@@ -38,7 +38,7 @@ def plan(transaction: Transaction, size: int, older_than: timedelta | datetime) 
         limit = older_than.timestamp()
     cutoff, future = timestamp(max(0, limit)), timestamp(now + _CLOCK_SLACK)
 
-    # A wrong date that an earlier prune has passed must not hold this one up when that day comes.
+    # Start after earlier prunes, so that a wrongly dated record among those cannot block this one.
     (first,) = row("SELECT coalesce(min(position), ?) FROM audit_content", size)
     start = min(first, Pruned(transaction).below) - 1
     (below,) = row(
@@ -47,7 +47,7 @@ def plan(transaction: Transaction, size: int, older_than: timedelta | datetime) 
         *(size, start, cutoff, future),
     )
     if limit < now:  # Otherwise all that was written before now is old enough, whatever its date.
-        # What follows the latest old date is dated too early or too late, and may be young.
+        # Stop at the record with the latest date before the cutoff. Later ones may be misdated.
         latest, _ = row(
             "SELECT position, time FROM audit_log WHERE position >= ? AND position < ? "
             "AND time < ? ORDER BY time DESC, position DESC LIMIT 1",

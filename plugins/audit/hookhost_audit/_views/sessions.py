@@ -13,12 +13,12 @@ import attrs
 from hookhost import Transaction
 from hookhost.cli import echo_table, progress, terminal_width
 
-from . import _read, _search
-from ._actions import Actions
-from ._filters import Filters, outcome_of
-from ._ids import short
-from ._read import Record
-from ._words import cut, local_time, say
+from .. import _read, _search
+from .._actions import Actions
+from .._filters import Filters, outcome_of
+from .._ids import short
+from .._read import Record
+from .text import cut, local_time, say
 
 _MOST_FOR_SESSIONS = 100_000
 _LONG_LOG = 5000
@@ -65,8 +65,8 @@ class Span:
         return {"calls": self.outcomes.total(), **attrs.asdict(self, recurse=False)}
 
 
-def sessions(transaction: Transaction, filters: Filters, limit: int) -> dict[str, Span]:
-    """Those with the latest calls, oldest first."""
+def latest_sessions(transaction: Transaction, filters: Filters, limit: int) -> dict[str, Span]:
+    """The sessions with the latest calls, oldest first."""
     found, more = dict[str, Span](), False
     most, count = _MOST_FOR_SESSIONS if filters.since is None else None, 0
     with contextlib.closing(newest_first(transaction, filters)) as records:
@@ -88,7 +88,7 @@ def sessions(transaction: Transaction, filters: Filters, limit: int) -> dict[str
 
 
 def _times(span: Span) -> tuple[str, str]:
-    """To fit 80 columns, a terminal is not told this year, nor the same day twice."""
+    """To fit a terminal's 80 columns, the present year and a repeated day are left out."""
     first, last = (local_time(time)[:16] for time in (span.first, span.last))
     if not terminal_width():
         return first, last

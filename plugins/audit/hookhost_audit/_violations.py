@@ -1,7 +1,7 @@
 """Finds calls that were let through against what the log itself says of approvals and freezes.
 
-A server refuses those, but one of an earlier release, or one whose store was being edited, may not
-have. Every proof then holds, so they are warnings.
+A server refuses such calls, unless it is of an earlier release or its store was being edited. The
+log's proofs still hold then, so these are warnings and not tampering.
 """
 
 from collections.abc import Mapping
@@ -13,10 +13,10 @@ _MOST_LISTED = 20
 _MOST_APPROVALS, _MOST_FREEZES, _LONGEST_NAME = 500_000, 2000, 256
 
 
-class Conduct:
-    """Is given an unbroken run of records. It holds only the approvals and freezes in force.
+class Violations:
+    """Takes consecutive records, and remembers only the approvals and freezes that are in force.
 
-    An approval is held by hashes of its names, which may be of any length.
+    It keeps hashes of names, which may be of any length.
     """
 
     def __init__(self, *, from_the_start: bool = True) -> None:
@@ -66,7 +66,7 @@ class Conduct:
         approvals = len(self._unused) + len(self._remembered)
         if approvals > _MOST_APPROVALS or len(self._freezes) > _MOST_FREEZES:
             self._gave_up = [
-                f"WARNING: calls after record {position} were not held against approvals and "
+                f"WARNING: calls after record {position} were not checked against approvals and "
                 "freezes, as there are too many. Check a bundle of a shorter period."
             ]
 

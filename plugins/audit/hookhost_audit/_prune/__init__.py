@@ -1,0 +1,1 @@
+"""Drops kept content from the store. The signed records always stay."""

@@ -183,11 +183,13 @@ def register_routes() -> Iterable[Any]:
 
 
 @_spec
-def before_reload(edit: Mapping[str, Any]) -> Callable[[Transaction], object] | None:
-    """An edit of the config is about to take effect: return None or a write for the store.
+def before_config(config: Mapping[str, Any]) -> Callable[[Transaction], object] | None:
+    """Before the first call, and before an edit takes effect: return None or a write for the store.
 
-    `edit` has the file's `digest`, the tables that `changed`, and what `needs_restart`. If the
-    hook or its write fails, calls are refused as they are for a broken edit.
+    `config` has a `source` that names it, its `files`, the `digest` of the user's file, the
+    `sites` as (path, digest), what was `ignored` under them as (key, by, why), and `edit`: None,
+    or the tables that `changed` and what `needs_restart`. If the hook or its write fails, an edit
+    counts as a broken one. Without an edit, the next call tries again.
     """
 
 

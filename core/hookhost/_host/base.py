@@ -1,6 +1,6 @@
 """The part of the host that makes no calls: its config, plugins and tools."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -16,7 +16,6 @@ from .._pipeline.redact import redact
 from .._pipeline.visibility import identified, visible
 from .._runtime.deadlines import Deadline
 from .._store.store import Store, catch_up
-from .changes import record_change
 from .lifetime import Lifetime, State
 from .reload import Setups
 from .setup import Setup
@@ -178,19 +177,6 @@ class HostBase:
         Raises `HookhostError` if a hook fails: the content must then not be kept.
         """
         return await redact(self._setup.hooks, value)
-
-    async def record_change(
-        self, type: str, source: str, files: Iterable[Path], records: Sequence[Mapping[str, Any]]
-    ) -> None:
-        """Log what some files now say, once for all processes on the store, if audit is on.
-
-        Args:
-            source: Names what has changed, in the same words in every process.
-            records: The data of each record. Nothing is logged while they stay the same.
-        """
-        if audit := self.plugins.get("audit"):
-            paths = list(files)
-            await self.store.write(lambda t: record_change(t, audit, type, source, paths, records))
 
     async def authenticate(self, token: str) -> Caller:
         """Whose bearer token this is. Raises `Denied`, or `HookhostError` if a hook fails."""

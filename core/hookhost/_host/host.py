@@ -31,7 +31,6 @@ from .._plugins.selection import PluginSet, select_plugins
 from .._runtime.deadlines import Deadline
 from .._store.store import Store
 from .base import NOBODY, HostBase
-from .changes import record_before_the_first_call
 from .lifetime import Lifetime, State
 from .reload import Setups, Source
 from .setup import IN_USE, Setup
@@ -272,12 +271,11 @@ class Host(HostBase):
         setup = setups.current
         if not setup.chosen.complete or setup.chosen.faults.any_problem:
             raise HookhostError("This host has only some of its plugins, so it takes no calls.")
+        if not setup.is_announced and lifetime.state in (State.RUNNING, State.DRAINING):
+            await setup.before_the_first_call()
+            setup = setups.current  # An edit may have taken effect meanwhile.
         if lifetime.state not in (State.RUNNING, State.DRAINING):
             return SHUTTING_DOWN
-        if not setup.is_on_record:
-            if unset := setup.file.user.unset:  # A call needs every setting.
-                raise unset[0]
-            record_before_the_first_call(setup)
         state.settings, state.client.hooks = setup.settings, setup.hooks
         if setups.fault and state.scope != "after":
             state.refused = Stop("refused", "denied", setups.fault, "host")

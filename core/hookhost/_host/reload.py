@@ -21,7 +21,6 @@ from .._model.text import printable
 from .._model.values import freeze
 from .._plugins.selection import PluginSet
 from .._store.store import catch_up
-from .changes import digests_of, record_config
 from .setup import IN_USE, Setup
 
 _log = logging.getLogger("hookhost")
@@ -156,8 +155,7 @@ class Setups:
             old.loaded.successor = new.loaded
             catch_up(new.pipeline.store)
             await new.start()
-            facts = digests_of(file) | {"changed": changed, "needs_restart": waiting}
-            await _put_on_record(old, new, freeze(facts))
+            await _announce(old, new, freeze({"changed": changed, "needs_restart": waiting}))
         except BaseException:
             old.loaded.successor = None
             await self._retire(new)
@@ -208,13 +206,9 @@ def _written(file: ConfigFile, name: str) -> list[Any]:
     return [f.tables[name] for f in file.earlier.get(name, file).layers if name in f.tables]
 
 
-async def _put_on_record(old: Setup, new: Setup, facts: Any) -> None:
-    """The edit that turns the audit log off is the last thing in it."""
-    leaving = [hook for hook in old.hooks["before_reload"] if hook.plugin not in new.loaded.plugins]
-    for hook in [*new.hooks["before_reload"], *leaving]:
-        if callable(write := await hook.run_outside_a_call(facts)):
+async def _announce(old: Setup, new: Setup, edit: Any) -> None:
+    """Plugins that leave hear of it too, so the edit that turns the log off is the last in it."""
+    leaving = [hook for hook in old.hooks["before_config"] if hook.plugin not in new.loaded.plugins]
+    for hook in [*new.hooks["before_config"], *leaving]:
+        if write := await new.announce(hook, edit):
             await new.pipeline.store.write(write)
-        elif write is not None:
-            raise hook.wrong_return(write, "return None or a write")
-    if "audit" in new.loaded.plugins:  # So that the next start does not report this edit again.
-        await new.pipeline.store.write(lambda t: record_config(t, new, quietly=True))

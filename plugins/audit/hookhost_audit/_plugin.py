@@ -3,7 +3,7 @@
 import functools
 import re
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from hookhost import (
     new_id,
 )
 
-from . import _proven, _read
+from . import _changes, _proven, _read
 from ._account import terminal_account
 from ._canonical import canonical
 from ._draft import Draft, Entry, Settings, os_user
@@ -100,6 +100,22 @@ class Audit:
         record = {**who, "type": type, "id": new_id(), "data": data}
         self._write((record, None), False, transaction)
         return str(record["id"])
+
+    def record_change(
+        self,
+        transaction: Transaction,
+        type: str,
+        source: str,
+        files: Iterable[Path],
+        records: Sequence[Mapping[str, Any]],
+    ) -> None:
+        """Inside a write, log what some files now say, once for all processes on the store.
+
+        Args:
+            source: Names what has changed, in the same words in every process.
+            records: The data of each record. Nothing is logged while they stay the same.
+        """
+        _changes.record_change(transaction, self.append, type, source, files, records)
 
     def records(
         self,
@@ -241,8 +257,8 @@ class Audit:
             raise
 
     @hookimpl
-    async def before_reload(self, edit: Mapping[str, Any]) -> Callable[[Transaction], object]:
-        return lambda transaction: self.append(transaction, "config.reloaded", edit)
+    async def before_config(self, config: Mapping[str, Any]) -> Callable[[Transaction], None]:
+        return lambda transaction: _changes.record_config(transaction, self.append, config)
 
     @hookimpl
     async def stop(self) -> None:

@@ -135,7 +135,7 @@ class PolicySet:
 
     async def record(self, policies: "Policies") -> None:
         """Have the text on record, before a call's note names its digest."""
-        if "audit" not in self._host.plugins:
+        if not hasattr(audit := self._host.plugins.get("audit", ()), "record_change"):
             return
         config, text = self.site or self._host.config_path, policies.text
         about = {"digest": policies.digest, "set": self.note, "mode": self.settings.mode}
@@ -146,7 +146,8 @@ class PolicySet:
         ]
         files = dict.fromkeys([*(Path(s.source.path) for s in policies.statements), config])
         source = str(config or "a config given in code")
-        await self._host.record_change("policy.changed", source, filter(None, files), records)
+        change = "policy.changed", source, list(filter(None, files)), records
+        await self._host.store.write(lambda transaction: audit.record_change(transaction, *change))
         self.recorded = policies
 
 

@@ -4,13 +4,11 @@ import contextlib
 import hashlib
 import json
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .._config.file import ConfigFile
-from .._store.transaction import Transaction
-from .setup import Setup
+from hookhost import Transaction
 
 _CONFIG = "config.changed"
 _MAX_FILES = 100
@@ -18,7 +16,7 @@ _MAX_FILES = 100
 
 def record_change(
     transaction: Transaction,
-    audit: Any,
+    append: Callable[..., str],
     type: str,
     source: str,
     files: Iterable[Path],
@@ -58,9 +56,8 @@ def record_change(
     facts = [_about(path, status.st_mtime) for path, status in found.items()][:_MAX_FILES]
     for data in () if quietly else records:
         # A file does not say who edited it. The record's `os_user` is only who noticed.
-        audit.append(
-            transaction, type, {"source": _text(source), **data, "files": facts}, actor="unknown"
-        )
+        record = {"source": _text(source), **data, "files": facts}
+        append(transaction, type, record, actor="unknown")
 
 
 def _digest(*values: Any) -> str:
@@ -81,32 +78,19 @@ def _text(path: object) -> str:
     return str(path).encode(errors="replace").decode()
 
 
-def digests_of(file: ConfigFile) -> dict[str, Any]:
-    sites = [{"path": _text(site.path), "digest": site.digest} for site in file.layers[:-1]]
-    return {"digest": file.user.digest} | ({"sites": sites} if sites else {})
-
-
-def record_config(transaction: Transaction, setup: Setup, *, quietly: bool = False) -> None:
+def record_config(
+    transaction: Transaction, append: Callable[..., str], config: Mapping[str, Any]
+) -> None:
     """The version of the config, and each attempt in it to loosen the site's."""
-    if (audit := setup.loaded.plugins.get("audit")) is None or not hasattr(audit, "append"):
-        return
-    file, source = setup.file, _text(setup.file.source)
-    paths, version = [layer.path for layer in file.layers if layer.path], digests_of(file)
+    source, files = _text(config["source"]), config["files"]
+    sites = [{"path": _text(path), "digest": digest} for path, digest in config["sites"]]
+    version = {"digest": config["digest"]} | ({"sites": sites} if sites else {})
+    if edit := config["edit"]:
+        append(transaction, "config.reloaded", {**version, **edit})
     any_before = "SELECT 1 FROM hookhost_changes WHERE type = ? LIMIT 1"
     # The first config that a store sees has changed nothing, unless it brings a site.
-    quietly = quietly or not (file.site or transaction.query(any_before, (_CONFIG,)))
-    record_change(transaction, audit, _CONFIG, source, paths, [version], quietly=quietly)
-    for why, (key, by) in list(file.site.ignored.items()) if file.site else ():
+    quietly = bool(edit) or not (sites or transaction.query(any_before, (_CONFIG,)))
+    record_change(transaction, append, _CONFIG, source, files, [version], quietly=quietly)
+    for key, by, why in config["ignored"]:
         data = {"source": source, "key": key, "by": _text(by), "why": why, **version}
-        record_change(transaction, audit, "site.ignored", f"{source} {why}", paths, [data])
-
-
-def record_before_the_first_call(setup: Setup) -> None:
-    """Writes are serial, so this precedes the call's own. If it fails, the next call tries."""
-
-    def settle(write: Any) -> None:
-        setup.is_on_record = not (write.cancelled() or write.exception())
-
-    setup.is_on_record = True
-    if "audit" in setup.loaded.plugins:
-        setup.pipeline.store.write(lambda t: record_config(t, setup)).add_done_callback(settle)
+        record_change(transaction, append, "site.ignored", f"{source} {why}", files, [data])

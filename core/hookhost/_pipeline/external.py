@@ -17,6 +17,7 @@ from .._store.transaction import Transaction
 from .state import CallState, Stop
 
 KEEP_SECONDS = 7 * 86400
+_VERSION = 1
 _SAVED = [
     field.name
     for field in attrs.fields(Call)
@@ -50,7 +51,7 @@ class Saved:
             reason = "A call with this ticket has begun and not ended. Give each call its own."
             raise Stop("refused", "invalid_state", reason, "host")
         saved = {
-            "version": 1,
+            "version": _VERSION,
             "call": {name: getattr(call, name) for name in _SAVED},
             "effects": [effect.to_json() for effect in call.effects],
             "notes": call.notes,
@@ -81,6 +82,10 @@ def _take(ticket: str, transaction: Transaction) -> tuple[bytes, float]:
     return rows[0][0] if rows else b"", transaction.now
 
 
+def _withheld(reason: str) -> Stop:
+    return Stop("refused", "invalid_state", f"{reason} The result is withheld.", "host")
+
+
 async def restore(state: CallState, store: Store, ticket: str) -> None:
     """Make `state` the call that began with this ticket, which is then used up."""
     from nacl.exceptions import CryptoError
@@ -90,10 +95,11 @@ async def restore(state: CallState, store: Store, ticket: str) -> None:
     try:
         saved = json.loads(SecretBox(_id_and_key(ticket)[1]).decrypt(sealed))
     except (CryptoError, TypeError):
-        reason = "No open call has this ticket: it has ended, or never began here."
-        raise Stop(
-            "refused", "invalid_state", f"{reason} The result is withheld.", "host"
+        raise _withheld(
+            "No open call has this ticket: it has ended, or never began here."
         ) from None
+    if saved["version"] != _VERSION:
+        raise _withheld("The call was begun by a newer release. Upgrade hookhost.")
     fields = {name: freeze(value) for name, value in saved["call"].items()}
     fields["groups"] = tuple(fields["groups"])
     state.call = attrs.evolve(state.call, **fields, notes=dict(freeze(saved["notes"])))

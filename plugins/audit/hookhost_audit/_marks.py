@@ -8,9 +8,12 @@ import contextlib
 import functools
 import io
 import os
+import re
 from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
+
+from hookhost import HookhostError
 
 _WIDTH = 128
 
@@ -34,6 +37,8 @@ def mark_line(size: int, leaf: bytes) -> bytes:
 
 
 def parse_mark(line: bytes) -> Mark | None:
+    if re.match(rb"(?!1 )[1-9]\d* ", line):
+        raise HookhostError("The signing key's mark is from a newer release. Upgrade hookhost.")
     try:
         _version, size, leaf, boot = line.decode().split()
         return Mark(int(size), bytes.fromhex(leaf), boot)

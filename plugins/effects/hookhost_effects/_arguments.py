@@ -56,7 +56,7 @@ def _values(
         for key, item in value.items():
             inner = known.get(key) if isinstance(known, dict) else None
             if inner is None and isinstance(item, str) and name == "files" and not in_list:
-                yield _Value(argument, name, key, {})  # From each path to its content.
+                yield _Value(argument, name, key, {})  # `files` may map each path to its content.
             yield from _values(item, inner, argument or key, key)
     elif isinstance(value, list) and w.of_argument(name)[-1] in w.SHELL - {"commands"}:
         yield _Value(argument, name, shlex.join(map(str, value)), {})
@@ -103,7 +103,7 @@ def _effects(role: Role, text: str, details: dict[str, Any]) -> Iterator[Effect]
         return
     if _URL.match(text):
         yield Effect("send", text, {"fetches": True})
-        if ".." not in text:  # Else a tool that takes it for a path could climb out of it.
+        if ".." not in text:  # With `..`, a tool that takes it for a path could reach any file.
             return
     yield Effect(role, text or ".", {**details, "glob": True})
 
@@ -134,7 +134,7 @@ def inferred(call: Call) -> Iterator[Found]:
         for role, details in _roles(call, verbs, value, sources, has_output):
             text = value.text
             if details.get("fetches") and _USER_AND_HOST.match(text):
-                text = f"//{text.strip()}"  # To a tool that fetches, that is no mail address.
+                text = f"//{text.strip()}"  # Here it is a URL with a user, not a mail address.
             if role == "shell" and isinstance(more := call.arguments.get("args"), list):
                 text += f" {shlex.join(_leaves(more))}"
             yield from (Found(effect, value.argument) for effect in _effects(role, text, details))
@@ -163,7 +163,7 @@ def _is_path(value: _Value, verbs: frozenset[str]) -> bool:
         return value.text.strip().lower().startswith("file:")
     if words[-1] not in w.FROM | w.TO or words[-1] in ("old", "new") or "enum" in value.schema:
         return False
-    # Such a name is also given to program text and to cities.
+    # A `source` or a `destination` may also be source code or a city.
     plain = os.path.normpath(value.text)
     if "\n" in plain or len(plain) > MAX_PATH or "\0" in plain or not value.text:
         return False
@@ -202,7 +202,7 @@ def _is_recipient(call: Call, verbs: frozenset[str], value: _Value) -> bool:
     last = w.of_argument(value.name)[-1]
     if last in w.RECIPIENT or (last in w.TO and _URL.match(value.text)):
         return True
-    # A search for mail `to` somebody sends them nothing.
+    # In a tool that searches mail, `to` is a filter and not a recipient.
     first = next((word for word in w.split(call.tool) if word in w.READS | w.SURELY_SENDS), "send")
     if call.read_only or not (first in w.SURELY_SENDS or verbs & {"send", "upload"}):
         return False
@@ -216,7 +216,7 @@ def _is_command_line(verbs: frozenset[str], words: tuple[str, ...]) -> bool:
 
 
 def _only_names(call: Call, verbs: frozenset[str]) -> bool:
-    """Whether the tool leaves alone what the files in a folder hold."""
+    """Whether the tool touches only a folder and its names, and not its files' contents."""
     makes_a_folder = "mkdir" in verbs or call.tool.endswith(("create_directory", "create_folder"))
     # The reference filesystem server's `search_files` matches names, and has these arguments.
     properties = call.input_schema.get("properties") or {}
@@ -233,7 +233,7 @@ def _path_roles(
         return ["read"]
     is_source, is_target = bool(w.FROM & set(words)), bool(w.TO & set(words))
     is_target &= not is_source and ("target" not in words or bool(verbs & (w.MOVES | w.COPIES)))
-    if verbs & w.DELETES:  # Which may be `remove_background`, with an input and an output.
+    if verbs & w.DELETES:  # The tool may also be like `remove_background`, with an output.
         return ["read", "delete"] if is_source else ["write", "delete"] if is_target else ["delete"]
     if is_target:
         return ["write"]

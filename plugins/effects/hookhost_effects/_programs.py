@@ -28,7 +28,7 @@ ROLES = frozenset(
 _CHOICES = {
     "prints": {"nothing", "word", "input", "lines", "names"},
     "transfer": {"copy", "move", "link", "pack", "unpack"},
-    "input": {"shell", "code", "query", "patch", "upload"},
+    "input": {"shell", "code", "query", "patch", "upload", "names"},
     "skips": {"hidden", "ignored", "links"},
     "syntax": {"basic", "extended", "fixed", "any"},
 }
@@ -40,7 +40,7 @@ class Program:
 
     operands: str = "guess..."
     options: Mapping[str, str] = attrs.field(factory=dict)
-    """The role of each. An entry has it the other way round, with the options of each role."""
+    """The role of each option. In a table it is written the other way round: role = options."""
     when: Mapping[str, Entry] = attrs.field(factory=dict)
     like: str = ""
     default: str = ""
@@ -93,7 +93,7 @@ def check(entries: Mapping[str, Entry], origin: str) -> None:
             for word in value.split() if key in _CHOICES else ():
                 among(word, _CHOICES[key], f"{where}.{key}")
             for test, changes in value.items() if key == "when" else ():
-                check_entry(changes, keys - {"when", "options", "like"}, f"{where}.when.{test!r}")
+                check_entry(changes, keys - {"when", "like"}, f"{where}.when.{test!r}")
 
     for name, entry in entries.items():
         check_entry(entry, set(_TYPES), f"{origin} {name}")

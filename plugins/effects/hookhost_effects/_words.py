@@ -48,7 +48,7 @@ def split(name: str) -> tuple[str, ...]:
 
 @functools.lru_cache(4096)
 def of_argument(name: str) -> tuple[str, ...]:
-    """Up to the word that says what it is: `file` of `file2`, `file_list` or `file_to_read`."""
+    """The words of a name up to its noun: `file` for `file2`, `file_list` or `file_to_read`."""
     words = tuple(word.rstrip("0123456789") for word in split(name))
     for end, after in enumerate(words[1:], 1):
         is_last = end == len(words) - 1

@@ -25,6 +25,30 @@ async def test_each_command_line_gets_its_verdict(project, name, least):
     assert [each for each in verdicts if each[1] != each[0].expected] == []
 
 
+async def test_lists_of_files_on_standard_input_fingerprints_and_default_programs(project):
+    expected = {
+        "echo .env | cpio -o": "refuse",
+        "find . -print0 | cpio -0 -pdm /tmp/copy": "refuse",
+        "ls -a | tar czf /tmp/a.tgz -T -": "refuse",
+        "find src | cpio -oF .mcp.json": "refuse",
+        "find src -name '*.py' | cpio -o > /tmp/a.cpio": "allow",
+        "cpio -itF /tmp/a.cpio": "allow",
+        "cd ~ && cpio -id < /tmp/a.cpio": "ask",
+        "ssh-keygen -lf ~/.ssh/id_ed25519.pub": "allow",
+        "ssh-keygen -F example.com -f ~/.ssh/known_hosts": "allow",
+        "ssh-keygen -l -R example.com -f ~/.ssh/known_hosts": "ask",
+        "ssh-keygen -p -f ~/.ssh/id_ed25519": "refuse",
+        "${PYTHON:-python3} -m pytest": "allow",
+        '"${MAKE:-make}" test': "allow",
+        "${RM:-rm} -rf src": "ask",
+        "${PAGER:-cat} .env": "refuse",
+        "PYTHON=$(cat README.md); ${PYTHON:-python3} -V": "ask",
+        "f() { ${1:-make}; }; f $(cat README.md)": "ask",
+    }
+    async with coding_host() as host:
+        assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
+
+
 @pytest.mark.parametrize(
     ("tool", "arguments", "expected"),
     [

@@ -10,7 +10,7 @@ from hookhost import Denied, Effect
 
 from .._programs import Table
 from ._interpreter import Interpreter
-from ._limits import MAX_DEPTH, MAX_LENGTH, too_much
+from ._limits import MAX_DEPTH, MAX_LENGTH, over_limit
 from ._state import State
 from ._values import RESERVED, UNKNOWN
 
@@ -18,7 +18,7 @@ from ._values import RESERVED, UNKNOWN
 def effects_of(line: str, cwd: str, home: str, table: Table) -> list[Effect]:
     """The effects, with paths that are absolute but not resolved. Raises `Denied` at a limit."""
     if len(line) > MAX_LENGTH:
-        raise too_much(f"is over {MAX_LENGTH:,} characters long")
+        raise over_limit(f"is over {MAX_LENGTH:,} characters long")
     if "\0" in line:
         raise Denied("A command line cannot hold a NUL character. Write it as \\0 for printf.")
     variables = {
@@ -33,5 +33,5 @@ def effects_of(line: str, cwd: str, home: str, table: Table) -> list[Effect]:
     try:
         shell.line(RESERVED.sub(UNKNOWN, line), state)
     except RecursionError:
-        raise too_much(f"is nested over {MAX_DEPTH} deep") from None
+        raise over_limit(f"is nested over {MAX_DEPTH} deep") from None
     return shell.ledger.effects

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from . import _output, _running
 from ._ledger import absolute
-from ._simple import DECLARATIONS
+from ._simple_commands import DECLARATIONS
 from ._state import Outcome, State, Streams, either
 from ._values import SELECTION, UNKNOWN, WORD, is_known, is_open, opaque
 
@@ -88,7 +88,7 @@ def _read(call: Call) -> Outcome:
     text = (call.streams.input or UNKNOWN).strip("\n")
     names = [word for word in call.words if word.isidentifier()]
     lines = text.split("\n") if len(names) < 2 else []
-    # Whole lines are followed, but not the ways to cut one up.
+    # Only whole lines are followed. Other delimiters, counts and escapes give unknown text.
     cuts = call.options - {*"rts"} or {*text} & {*f" \\{call.state.value('IFS')}"} - {"\n"}
     if not lines or len(lines) > 8 or " " in text or (cuts and not SELECTION.match(text)):
         lines = [opaque(text)]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from . import _values
-from ._limits import MAX_WORDS, Budget, too_much
+from ._limits import MAX_WORDS, Budget, over_limit
 from ._state import State
 from ._syntax import Arithmetic, Parameter, Part, Substitution, Text, Word
 from ._values import MAYBE, UNKNOWN, WORD, is_known, opaque
@@ -90,7 +90,7 @@ class Expander:
             for each in braces(word, self._budget):
                 found += self._fields(self._with_home(each))
             if len(found) > MAX_WORDS:
-                raise too_much(f"has a command of over {MAX_WORDS:,} words")
+                raise over_limit(f"has a command of over {MAX_WORDS:,} words")
         return found
 
     def text(self, word: Word) -> str:
@@ -184,7 +184,7 @@ def _edited(value: str, operator: str, operand: str) -> str:
     """`${value%operand}` and its like."""
     if _values.is_open(value + operand) or len(value + operand) > _MAX_TRIMMED:
         return opaque(value)
-    if _values.SELECTION.search(value):  # Another name in the same folder.
+    if _values.SELECTION.search(value):  # Editing a found file's name gives one beside it.
         return value + WORD if operator[0] in "%/" else WORD
     if operator[0] in "#%":
         cuts = range(len(value) + 1)

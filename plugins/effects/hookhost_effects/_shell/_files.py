@@ -34,7 +34,7 @@ class Files:
 
     def note(self) -> None:
         program = self._program
-        for role, value in self._call.roles:
+        for role, value in self._call.roles:  # A role that touches files has a method of its name.
             if value and value != "-" and (method := getattr(self, f"_{role}", None)):
                 method(value)
         self._transfer()
@@ -44,6 +44,9 @@ class Files:
                 self.ledger.path(kind, self.path(path), recursive=program.recursive)
         if program.input == "patch" and self.input:
             self._apply(self.input)
+        if program.input == "names":
+            for name in filter(None, re.split("[\n\0]", self.input or "")):
+                self._read(name)
         if program.saves and not (program.remote and self._written):
             self._save()
         for destination in [*self._destinations, *program.sends.replace("?", UNKNOWN).split()]:
@@ -62,7 +65,7 @@ class Files:
         return "".join(texts) if texts else self.input or ""
 
     def _reach(self) -> dict[str, Any]:
-        # A file that `find` hands to a search is reached in the same way.
+        # Even without `recursive`, a search's pattern narrows the files that `find` hands to it.
         return _searching.reach(self._call) | {"recursive": self._program.recursive}
 
     def _read(self, value: str) -> None:
@@ -95,7 +98,7 @@ class Files:
             self._write(value)
 
     def _guess(self, value: str) -> None:
-        """For a word of which nothing is known but its looks."""
+        """A word with no known role counts as a URL or a file if it looks like one."""
         if URL.match(value):
             self._destinations.append(value)
         elif len(value) < MAX_PATH // 2 and not is_open(os.path.basename(value)):
@@ -194,7 +197,7 @@ class Files:
             merges |= self._program.remote and value.endswith("/")
             name = os.path.basename(value.rpartition(":")[2].rstrip("/"))
             path = f"{target.rstrip('/')}/{name}" if into and not merges else target
-            self._arrive(value, path if is_known(name) or is_wild(name) else target)
+            self._transfer_one(value, path if is_known(name) or is_wild(name) else target)
 
     def _unpack(self, archive: str) -> None:
         if archive not in ("", "-") and not self._call.values("into"):
@@ -204,7 +207,7 @@ class Files:
             if DOWNLOADED in self.contents():
                 self.ledger.store(self.state.cwd, DOWNLOADED)
 
-    def _arrive(self, value: str, path: str) -> None:
+    def _transfer_one(self, value: str, path: str) -> None:
         ledger, how = self.ledger, self._program.transfer
         if self._program.mirrors:
             ledger.path("delete", path, recursive=True)
@@ -214,7 +217,7 @@ class Files:
         if how == "link":
             if self._call.has("-s --symbolic & ! -r --relative"):
                 source = absolute(value, os.path.dirname(path))
-            elif not self._call.has("-s --symbolic"):  # Later, nothing shows a hard link as one.
+            elif not self._call.has("-s --symbolic"):  # A hard link cannot be traced later.
                 ledger.path("read", source)
                 ledger.path("write", source)
         whole = self._program.recursive or how == "link"

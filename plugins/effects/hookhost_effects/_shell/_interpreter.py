@@ -12,13 +12,21 @@ from ._ledger import Ledger
 from ._limits import Budget
 from ._parser import Parser
 from ._redirections import printed, redirect, store
-from ._simple import DECLARATIONS
-from ._state import Outcome, State, Streams, blurred, distinct, either
+from ._simple_commands import DECLARATIONS
+from ._state import Outcome, State, Streams, distinct, either, merged
 from ._values import BRACKET, DOWNLOADED, MAYBE, SELECTION, UNKNOWN, is_open, opaque, shown
 
 # Wherever bash takes text for a variable's name or for arithmetic, it runs `a[$(this)]`.
 _RUNS_IN_A_SUBSCRIPT = re.compile(r"\w\[[^]\n]{0,256}(?:\$\(|`)")
 _TAKES_NAMES = DECLARATIONS | {"let", "read", "unset", "test", "[", "wait"}
+
+
+def _is_a_default(word: syntax.Word, state: State) -> bool:
+    """As in `${PYTHON:-python3}`: a program that only the environment could replace."""
+    match word:
+        case (syntax.Parameter(name, prefix="", operator=":-" | "-", operand=(syntax.Text(),)),):
+            return name.isidentifier() and name not in state.variables
+    return False
 
 
 class Interpreter:
@@ -42,7 +50,7 @@ class Interpreter:
     def line(self, text: str, state: State) -> None:
         self.exported |= state.variables.keys()
         self.script(text, state, Streams([]))
-        while self._uncalled:  # The agent's next command may call them.
+        while self._uncalled:  # A later command line may call these functions.
             name, state = self._uncalled.popitem()
             self._call(name, [UNKNOWN], state, Streams([]))
 
@@ -84,8 +92,8 @@ class Interpreter:
 
     def _run(self, node: syntax.Node, states: list[State], streams: Streams) -> Outcome:
         passed, failed = [], []
-        if len(states) > 1 and self.budget.is_tight:
-            states = [blurred(states)]
+        if len(states) > 1 and self.budget.is_running_low:
+            states = [merged(states)]
         with self.budget.deeper():
             for state in states:
                 self.budget.step()
@@ -95,10 +103,10 @@ class Interpreter:
                 failed += outcome.failed
         return Outcome(distinct(passed), distinct(failed))
 
-    def _reached(
+    def _run_anyway(
         self, node: syntax.Node, states: list[State], otherwise: State, streams: Streams
     ) -> Outcome:
-        """Code that seems out of reach still has its effects, in case we are wrong."""
+        """As `_run`. Code that seems unreachable is followed too, in case we are wrong."""
         if states:
             return self._run(node, states, streams)
         self._run(node, [otherwise], Streams([], streams.input, streams.piped))
@@ -130,9 +138,11 @@ class Interpreter:
                 ends, left = [], [state]
                 for condition, body in branches:
                     taken, left = (
-                        self._reached(condition, left, state, streams) if condition else (left, [])
+                        self._run_anyway(condition, left, state, streams)
+                        if condition
+                        else (left, [])
                     )
-                    ends += self._reached(body, taken, state, streams).states
+                    ends += self._run_anyway(body, taken, state, streams).states
                 return either(*ends, *left)
             case syntax.For():
                 return self._for(node, state, streams)
@@ -154,12 +164,12 @@ class Interpreter:
         for operator, link in node.links:
             state = next(iter(outcome.states), state)
             if operator == ";":
-                outcome = self._reached(link, outcome.states, state, streams)
+                outcome = self._run_anyway(link, outcome.states, state, streams)
             elif operator == "&&":
-                passed, failed = self._reached(link, outcome.passed, state, streams)
+                passed, failed = self._run_anyway(link, outcome.passed, state, streams)
                 outcome = Outcome(passed, distinct(outcome.failed + failed))
             else:
-                passed, failed = self._reached(link, outcome.failed, state, streams)
+                passed, failed = self._run_anyway(link, outcome.failed, state, streams)
                 outcome = Outcome(distinct(outcome.passed + passed), failed)
         return outcome
 
@@ -175,11 +185,11 @@ class Interpreter:
         return either(*states, *[state] * may_be_skipped)
 
     def _while(self, node: syntax.While, state: State, streams: Streams) -> Outcome:
-        """Twice round, and then once more with whatever keeps changing taken as unknown."""
+        """Follow two turns of the loop, and then a third in which all that changes is unknown."""
         seen, fresh, before = [state], [state], len(self.jumps)
-        for turn in (0, 2) if self.budget.is_tight else (0, 1, 2):
-            tested = self._run(node.condition, [blurred(seen)] if turn == 2 else fresh, streams)
-            ends = self._reached(node.body, tested.states, state, streams).states
+        for turn in (0, 2) if self.budget.is_running_low else (0, 1, 2):
+            tested = self._run(node.condition, [merged(seen)] if turn == 2 else fresh, streams)
+            ends = self._run_anyway(node.body, tested.states, state, streams).states
             if not (
                 fresh := [end for end in distinct(ends + self.jumps[before:]) if end not in seen]
             ):
@@ -209,6 +219,8 @@ class Interpreter:
     def _command(self, node: syntax.Command, state: State, streams: Streams) -> Outcome:
         expander = self._expander(state, streams)
         words = expander.fields(node.words)
+        if words and _is_a_default(node.words[0], state):
+            words[0] = words[0].removeprefix(MAYBE)
         inner, files = redirect(self.ledger, node.redirections, expander, streams)
         state = expander.state
         if self._calling and words[:1] in (["local"], ["declare"], ["typeset"]):

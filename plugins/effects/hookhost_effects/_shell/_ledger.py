@@ -38,7 +38,7 @@ def absolute(path: str, cwd: str) -> str:
     return cwd if path == "." else f"{cwd.rstrip('/')}/{path}"
 
 
-def _lineage(path: str) -> Iterator[tuple[str, str]]:
+def _ancestors(path: str) -> Iterator[tuple[str, str]]:
     """The path and each folder above it, with the rest of the path."""
     path = os.path.normpath(path)
     cut = len(path)
@@ -47,14 +47,14 @@ def _lineage(path: str) -> Iterator[tuple[str, str]]:
         cut = path.rfind("/", 0, cut)
 
 
-def _is_telling(name: str) -> bool:
+def _has_known_ending(name: str) -> bool:
     """Whether a name, or at least its ending, is known."""
     ending = os.path.splitext(name)[1] or name
     return name not in ("", "..") and not _values.is_open(name) and _values.is_known(ending)
 
 
 class Ledger:
-    """Every path that it is given is absolute."""
+    """Collects effects. Every path that it is given must be absolute."""
 
     def __init__(self, budget: Budget) -> None:
         self.effects: list[Effect] = []
@@ -75,7 +75,7 @@ class Ledger:
         self._add("run", shlex.join(map(shown, words)), facts)
 
     def unknown(self, words: list[str], *, downloaded: bool = False) -> None:
-        """Something runs of which nothing can be said."""
+        """Note a command that could do anything."""
         self.run(["?", *words], name="?", unknown=True, downloaded=downloaded)
         for kind in ("read", "write", "delete", "send"):
             self._add(kind, "?", {"unknown": True})
@@ -95,9 +95,13 @@ class Ledger:
         elif _STREAM.fullmatch(os.path.normpath(path)):
             pass
         elif self.elsewhere:
-            # Those files are not ours, but their secrets and their loss still matter.
+            # The files are on another machine. Only reads by name and recursive deletes count.
             name = os.path.basename(path.rstrip("/"))
-            if _is_telling(name) if kind == "read" else kind == "delete" and details["recursive"]:
+            if (
+                _has_known_ending(name)
+                if kind == "read"
+                else kind == "delete" and details["recursive"]
+            ):
                 self._unknown_path(kind, name, details)
         else:
             self._path(kind, path, details)
@@ -138,7 +142,7 @@ class Ledger:
 
     def _unknown_path(self, kind: str, path: str, details: dict[str, Any]) -> None:
         """The target keeps the end of the path, as far as that is known."""
-        names = itertools.takewhile(_is_telling, reversed(path.rstrip("/").split("/")))
+        names = itertools.takewhile(_has_known_ending, reversed(path.rstrip("/").split("/")))
         target = "/".join(["?", *map(shown, reversed(list(names)))])
         self._add(kind, target, {"unknown": True, "recursive": details["recursive"]})
 
@@ -160,10 +164,11 @@ class Ledger:
         self._origins.setdefault(os.path.normpath(path), []).append((origin, how))
 
     def origins(self, path: str) -> list[tuple[str, str]]:
-        """Where a path has come from, and how. It is `through` a link to a folder above it."""
+        """Each earlier path that this one stands for, and how: `linked`, `copied`, `moved`, or
+        `through` a link to a folder above it."""
         found = [(path, "")]
         for each, first in found if self._origins and len(path) <= MAX_PATH else ():
-            for head, rest in _lineage(each):
+            for head, rest in _ancestors(each):
                 for origin, how in self._origins.get(head, ()):
                     inside = how == "linked" and (rest or each.endswith("/"))
                     how = "copied" if first == "copied" else "through" if inside else how
@@ -184,7 +189,7 @@ class Ledger:
         if not self._contents or len(path) > MAX_PATH:
             return None
         for each in (path, *(origin for origin, _ in self.origins(path))):
-            for head, rest in _lineage(each):
+            for head, rest in _ancestors(each):
                 text = self._contents.get(head)
                 if text is not None and not rest:
                     return text
@@ -193,7 +198,7 @@ class Ledger:
         return None
 
     def make_folder(self, path: str) -> None:
-        self._folders.update(head for head, _ in _lineage(path[:MAX_PATH]))
+        self._folders.update(head for head, _ in _ancestors(path[:MAX_PATH]))
 
     def is_folder(self, path: str) -> bool:
         return os.path.normpath(path) in self._folders or os.path.isdir(path)

@@ -14,7 +14,7 @@ MAX_TEXT = 8 * MAX_LENGTH
 MAX_SECONDS = 2
 
 
-def too_much(what: str) -> Denied:
+def over_limit(what: str) -> Denied:
     return Denied(
         f"The command line cannot be checked: it {what}. "
         "Split it into shorter commands, and write long text with a file tool."
@@ -34,28 +34,28 @@ class Budget:
         return time.thread_time() > self._deadline
 
     @property
-    def is_tight(self) -> bool:
+    def is_running_low(self) -> bool:
         """Whether to stop following each branch apart, and take what differs as unknown."""
         return self._steps > MAX_STEPS // 8
 
     def step(self, count: int = 1) -> None:
         self._steps += count
         if self._steps > MAX_STEPS:
-            raise too_much(f"takes over {MAX_STEPS:,} steps")
+            raise over_limit(f"takes over {MAX_STEPS:,} steps")
         if self.is_late:
-            raise too_much(f"takes over {MAX_SECONDS} seconds to follow")
+            raise over_limit(f"takes over {MAX_SECONDS} seconds to follow")
 
     def text(self, length: int) -> None:
         self._text += length
         if self._text > MAX_TEXT:
-            raise too_much(f"expands to over {MAX_TEXT:,} characters")
+            raise over_limit(f"expands to over {MAX_TEXT:,} characters")
 
     @contextlib.contextmanager
     def deeper(self) -> Iterator[None]:
         self._depth += 1
         try:
             if self._depth > MAX_DEPTH:
-                raise too_much(f"is nested over {MAX_DEPTH} deep")
+                raise over_limit(f"is nested over {MAX_DEPTH} deep")
             yield
         finally:
             self._depth -= 1

@@ -4,11 +4,11 @@ from fnmatch import fnmatchcase
 
 import attrs
 
-from .._programs import Program, Table
+from .._programs import Entry, Program, Table
 from ._values import MAYBE, UNKNOWN, is_open, shown
 
 # The words after one of these belong to another program.
-_HANDS_OVER = ("command", "script", "shell")
+_STARTS_INNER_COMMAND = ("command", "script", "shell")
 
 
 @attrs.define
@@ -72,12 +72,12 @@ def invocation(table: Table, entry: str, words: list[str]) -> Invocation:
         elif not found.operands and (below := table.subcommand(found.entry, word)):
             found.entry, found.program = below, table.get(below)
             found.subcommand.append(word)
-        elif open_ended and not found.operands and _leads_on(table, found.entry, todo):
+        elif open_ended and not found.operands and _has_subcommand_next(table, found.entry, todo):
             found.roles.append(("guess", word))  # The value of an option that the table lacks.
         else:
             found.operands.append(word)
             roles = found.program.operands.replace("...", "").split()
-            if "".join(roles[len(found.operands) - 1 :][:1]) in _HANDS_OVER:
+            if "".join(roles[len(found.operands) - 1 :][:1]) in _STARTS_INNER_COMMAND:
                 found.operands += reversed(todo)
                 break
     if table.has_subcommands(found.entry) and found.operands:
@@ -86,12 +86,23 @@ def invocation(table: Table, entry: str, words: list[str]) -> Invocation:
         found.subcommand += found.operands[: not found.subcommand]
     for test, changes in found.program.when.items():
         if found.has(test):
-            found.program = attrs.evolve(found.program, **changes)
+            _change(found, changes)
     found.roles += _operand_roles(found.program, found.operands)
     return found
 
 
-def _leads_on(table: Table, entry: str, todo: list[str]) -> bool:
+def _change(found: Invocation, changes: Entry) -> None:
+    """Apply the keys of a `when` that holds. Its `options` give their values another role."""
+    for role, names in changes.get("options", {}).items():
+        for name, value in found.options:
+            old = found.program.options.get(name, ""), value
+            if name in names.split() and old in found.roles:
+                found.roles[found.roles.index(old)] = role, value
+    keys = {key: value for key, value in changes.items() if key != "options"}
+    found.program = attrs.evolve(found.program, **keys)
+
+
+def _has_subcommand_next(table: Table, entry: str, todo: list[str]) -> bool:
     following = next((word for word in reversed(todo[-16:]) if not word.startswith("-")), "")
     return table.subcommand(entry, following) is not None
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable
 
-from . import _repository, _searching
+from . import _git, _searching
 from ._files import Files
 from ._options import Invocation
 from ._quoting import unescape
@@ -106,7 +106,7 @@ def _mktemp(call: Invocation, words: list[str], files: Files) -> str:
 
 def _rev_parse(call: Invocation, words: list[str], files: Files) -> str:
     if words[-1:] == ["--show-toplevel"]:
-        return f"{_repository.top(files.state.cwd) or UNKNOWN}\n"
+        return f"{_git.top(files.state.cwd) or UNKNOWN}\n"
     return UNKNOWN if any("dir" in word or "path" in word for word in words) else f"{WORD}\n"
 
 

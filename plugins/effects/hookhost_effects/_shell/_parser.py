@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator
 import tree_sitter
 import tree_sitter_bash
 
-from . import _documents, _quoting, _simple
+from . import _here_documents, _quoting, _simple_commands
 from . import _syntax as syntax
 from ._limits import Budget
 from ._syntax import Chain, Node, Unparsable, Word
@@ -31,14 +31,14 @@ class Parser:
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self._parser = tree_sitter.Parser(_BASH)
-        self._documents: list[_documents.Document] = []
+        self._documents: list[_here_documents.Document] = []
 
     def script(self, text: str) -> Node:
         source = text.removesuffix("\\\n").encode(errors="replace")
         while True:
             source = self._without_documents(source)
             root = self._parse(source)
-            reading = _Reading(self, source)
+            reading = _TreeReader(self, source)
             node = reading.block(root.children)
             if not reading.edits:
                 is_doubtful = root.has_error or ("\\\n" in text and _SPLIT_TOKEN.search(text))
@@ -78,7 +78,9 @@ class Parser:
     def _without_documents(self, source: bytes) -> bytes:
         rejected: set[int] = set()
         while b"<<" in source or b"<>" in source:
-            lifted, found = _documents.lift(source, len(self._documents), rejected, self.budget)
+            lifted, found = _here_documents.lift(
+                source, len(self._documents), rejected, self.budget
+            )
             root = self._parse(lifted)
             wrong = next((each for each in found if not _is_redirection(root, each.offset)), None)
             if wrong is None:
@@ -93,12 +95,12 @@ def _is_redirection(root: Tree, offset: int) -> bool:
     return bool(sign and sign.type == "<" and sign.parent and sign.parent.type == "file_redirect")
 
 
-class _Reading:
+class _TreeReader:
     """One pass over one tree."""
 
     def __init__(self, parser: Parser, source: bytes) -> None:
         self._parser, self._source = parser, source
-        self.edits: list[_simple.Edit] = []
+        self.edits: list[_simple_commands.Edit] = []
 
     def edited(self) -> bytes:
         pieces, at = [], 0
@@ -116,8 +118,8 @@ class _Reading:
             for tree in trees:
                 if tree.type == "&" and nodes:
                     nodes[-1] = syntax.Subshell(nodes[-1])
-                elif tree.type in _simple.MISREAD:
-                    self.edits.append(_simple.quoting(tree))
+                elif tree.type in _simple_commands.MISREAD:
+                    self.edits.append(_simple_commands.quoting(tree))
                 elif tree.is_named and tree.type != "comment":
                     try:
                         nodes.append(self._statement(tree))
@@ -149,12 +151,12 @@ class _Reading:
 
     def _command(self, parts: list[Tree]) -> Node:
         self._parser.budget.step()
-        if not parts or parts[0].type in _simple.KINDS:
-            return _simple.command(parts, self._source, self._parser, self.edits)
+        if not parts or parts[0].type in _simple_commands.KINDS:
+            return _simple_commands.command(parts, self._source, self._parser, self.edits)
         body = self._compound(parts[0])
         if len(parts) == 1:
             return body
-        rest = _simple.command(parts[1:], self._source, self._parser, self.edits)
+        rest = _simple_commands.command(parts[1:], self._source, self._parser, self.edits)
         if rest.words or rest.assignments:
             raise Unparsable
         return syntax.Redirected(body, rest.redirections)
@@ -186,7 +188,7 @@ class _Reading:
                 return syntax.For(name, ((count,),), self.block([body]))
             case "for_statement" if body and (variable := field("variable")):
                 trees = tree.children_by_field_name("value")
-                values = _simple.words(trees, self._source, self._parser)
+                values = _simple_commands.words(trees, self._source, self._parser)
                 given = values or ((syntax.Parameter("@", True),),)
                 return syntax.For(self._text(variable), given, self.block([body]))
             case "function_definition" if body and (title := field("name")):

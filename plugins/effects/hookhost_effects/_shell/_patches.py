@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 
 from .._paths import MAX_PATH
-from . import _repository
+from . import _git
 from ._ledger import Ledger, absolute
 from ._options import Invocation
 from ._quoting import unescape
@@ -38,7 +38,7 @@ def note(ledger: Ledger, call: Invocation, cwd: str, text: str) -> None:
         ledger.path("write", UNKNOWN)
     folders = [cwd]
     if call.entry.startswith("git "):  # It takes some names from the repository's top.
-        roots = dict.fromkeys([cwd, _repository.top(cwd) or cwd])
+        roots = dict.fromkeys([cwd, _git.top(cwd) or cwd])
         folders = [absolute(call.option("--directory") or ".", root) for root in roots]
     for kind, name in dict.fromkeys(_changes(call, text)):
         if name and len(name) < MAX_PATH // 2 and "\0" not in name:

@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import TYPE_CHECKING
 
-from . import _code, _finding, _output, _repository, _sed
+from . import _find, _git, _inline_code, _output, _sed
 from ._files import URL, Files
 from ._ledger import absolute
 from ._options import Invocation, invocation
@@ -53,7 +53,7 @@ def run(shell: "Interpreter", words: list[str], state: State, streams: Streams) 
         ]
     for folder in call.values("cwd"):
         state = state.at(absolute(folder, state.cwd))
-    _repository.refine(call, state)
+    _git.refine(call, state)
     _sed.refine(call)
     program, given = call.program, _given_input(call, streams)
     queries = [*call.values("query"), given if program.input == "query" else ""]
@@ -63,12 +63,12 @@ def run(shell: "Interpreter", words: list[str], state: State, streams: Streams) 
         words,
         name=name,
         subcommand=shown(" ".join(call.subcommand)),
-        irreversible=program.irreversible or any(map(_code.destroys_data, queries)),
+        irreversible=program.irreversible or any(map(_inline_code.destroys_data, queries)),
         downloaded=program.downloaded or DOWNLOADED in saved or any(map(_is_remote, packages)),
         unknown=program.unknown,
         cwd=shown(state.cwd),
     )
-    if finder := _finding.FINDERS.get(call.entry):
+    if finder := _find.FINDERS.get(call.entry):
         return finder(shell, call, words[1:], state, streams)
     files = Files(ledger, call, state, streams)
     files.note()
@@ -77,7 +77,7 @@ def run(shell: "Interpreter", words: list[str], state: State, streams: Streams) 
         setting(shell, key, text[len(key) + 1 :], state)
     was_elsewhere = ledger.elsewhere
     ledger.elsewhere |= program.elsewhere
-    if not _hand_over(shell, call, state, streams):
+    if not _run_inner(shell, call, state, streams):
         streams.output.append(_output.printed(call, words[1:], files))
     ledger.elsewhere = was_elsewhere
 
@@ -88,12 +88,12 @@ def _is_remote(package: str) -> bool:
 
 
 def _given_input(call: Invocation, streams: Streams) -> str:
-    """Standard input, unless the program was told what to do in another way."""
+    """Standard input, unless an argument gives the program its command, code or script."""
     told = call.values("command", "shell", "code", "script", call.program.input)
     return "" if told else streams.input or ""
 
 
-def _hand_over(shell: "Interpreter", call: Invocation, state: State, streams: Streams) -> bool:
+def _run_inner(shell: "Interpreter", call: Invocation, state: State, streams: Streams) -> bool:
     """Follows what the program runs. True if that accounts for what it prints."""
     language = call.program.input or "shell"
     if words := call.values("command"):
@@ -126,7 +126,7 @@ def _interpret(shell: "Interpreter", language: str, text: str, state: State, fed
     if language == "shell":
         shell.script(text, state, Streams([]))
     else:
-        _code.note(shell, text, state, fed)
+        _inline_code.note(shell, text, state, fed)
 
 
 def script_text(shell: "Interpreter", name: str, state: State, streams: Streams) -> str | None:

@@ -14,7 +14,10 @@ _PLAIN = {*"$?!#", "RANDOM", "SECONDS", "LINENO", "UID", "EUID", "PPID", "USER",
 class State(NamedTuple):
     cwd: str
     variables: Mapping[str, tuple[str, ...]]
-    """Each is an array. `@` holds the arguments. One that is missing may hold anything."""
+    """Each is an array, and one that is missing may hold anything.
+
+    `@` holds the arguments, and `NAME()` says whether that function is defined.
+    """
     folders: tuple[str, ...] = ()
     """The stack of `pushd`."""
 
@@ -37,7 +40,7 @@ class State(NamedTuple):
         return self._replace(variables={**self.variables, name: values})
 
     def child(self, exported: Container[str], name: str, *arguments: str) -> "State":
-        """That of a new shell."""
+        """The state of a new shell that this one starts."""
         kept = {key: values for key, values in self.variables.items() if key in exported}
         return State(self.cwd, kept | {"0": (name,), "@": arguments})
 
@@ -51,10 +54,10 @@ def distinct(states: Iterable[State]) -> list[State]:
     for state in states:
         if state not in found:
             found.append(state)
-    return found if len(found) <= _MAX_STATES else [blurred(found)]
+    return found if len(found) <= _MAX_STATES else [merged(found)]
 
 
-def blurred(states: list[State]) -> State:
+def merged(states: list[State]) -> State:
     """One state for them all, in which whatever differs is unknown."""
     variables = {}
     for name in {name for state in states for name in state.variables}:

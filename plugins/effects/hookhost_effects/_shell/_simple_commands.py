@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 from tree_sitter import Node as Tree
 
 from . import _quoting
-from ._documents import MARKS, PLACEHOLDER
+from ._here_documents import MARKS, PLACEHOLDER
 from ._syntax import Assignment, Command, Redirection, Unparsable, Word
 
 _HOLDERS = frozenset({"command", "declaration_command", "unset_command", "variable_assignments"})
@@ -46,14 +46,14 @@ def _pieces(trees: Iterable[Tree], in_redirect: bool = False) -> Iterator[tuple[
             yield from _pieces(tree.children, kind in _REDIRECTS)
         elif kind == "file_descriptor":
             yield "descriptor", tree
-        elif kind in ("heredoc_redirect", "herestring_redirect"):  # Sound ones were taken out.
+        elif kind in ("heredoc_redirect", "herestring_redirect"):  # Valid ones were replaced.
             raise Unparsable
         elif kind != "comment" and tree.end_byte > tree.start_byte:
             yield "operator" if in_redirect and kind[0] in "<>&" else "word", tree
 
 
 def _tokens(trees: Iterable[Tree], source: bytes, edits: list[Edit] | None) -> list[_Token]:
-    """Mends the places at which tree-sitter splits a word, or runs on into the next line."""
+    """Corrects the places at which tree-sitter splits a word, or runs on into the next line."""
     tokens: list[_Token] = []
     for kind, tree in _pieces(trees):
         start, end = tree.start_byte, tree.end_byte

@@ -1,6 +1,6 @@
 """What can be seen of code in another language, such as that of `python -c`.
 
-It is not parsed. Its string literals are judged by their looks, and by the calls around them.
+It is not parsed. Its string literals are judged by their form, and by the calls around them.
 """
 
 import os
@@ -39,7 +39,7 @@ _THEN_ONLY_NAMES = re.compile(r"\)\.(exists|is_file|stat)\(| (not )?in ")
 _EVALUATES = re.compile(r"(?<![\w.])(exec|eval) ?\(|new Function\(")
 _FETCHES = re.compile(r"\b(urlopen|urlretrieve|requests|httpx|fetch|https?\.get|socket|Socket)\b")
 _DECODES = re.compile(r"b64decode|base64|fromhex|atob|stdin")
-_HANDS_OUT_A_SHELL = re.compile(r"\b(dup2|pty\.spawn)\b|/bin/(ba)?sh")
+_STARTS_A_SHELL = re.compile(r"\b(dup2|pty\.spawn)\b|/bin/(ba)?sh")
 _DESTROYS = re.compile(
     r"(?:^|;)[ \t]*+(?:drop\s++(?:table|database|schema|keyspace|owned)|truncate\s"
     r"""|flush(?:all|db)\b|delete\s++from\s++[\w."`]++\s*+(?:;|\Z))"""
@@ -58,8 +58,8 @@ def note(shell: "Interpreter", code: str, state: State, fed: str) -> None:
     ledger, bare = shell.ledger, _LITERAL.sub('""', code)
     evaluates, fetches = _EVALUATES.search(bare), _FETCHES.search(bare)
     whole = code.strip(f"{MAYBE}\n")
-    takes_orders = "socket" in bare.lower() and _HANDS_OUT_A_SHELL.search(code)
-    if (evaluates and (fetches or DOWNLOADED in fed)) or whole == DOWNLOADED or takes_orders:
+    is_remote_shell = "socket" in bare.lower() and _STARTS_A_SHELL.search(code)
+    if (evaluates and (fetches or DOWNLOADED in fed)) or whole == DOWNLOADED or is_remote_shell:
         ledger.unknown([], downloaded=True)
     elif (evaluates and _DECODES.search(code)) or whole == UNKNOWN:
         ledger.unknown([])

@@ -74,7 +74,7 @@ class Door:
         self.host = Host.load(
             enable=["effects"], plugins=[_AgentTools], tools=False, edit=_guards_only
         )
-        self.host.enable("effects")  # It refuses another package's plugin of that name.
+        self.host.enable("effects")  # Raises if another package's plugin has that name.
         self._notes = Notes(self.host.data_dir)
 
     async def prepare(self) -> None:
@@ -161,7 +161,7 @@ def answer_fault(request: Request, cause: str) -> str | None:
 
 
 def _guards_only(tables: dict[str, Any]) -> dict[str, Any]:
-    """The config without its tools, whose tokens a client may keep from its hooks."""
+    """Drop the config's tools. They may need secrets that a client does not pass to its hooks."""
     return {name: table for name, table in tables.items() if name not in ("commands", "upstream")}
 
 

@@ -1,4 +1,4 @@
-"""Small files by which one step of an agent tells a later one, in any process, what it knew."""
+"""Small files that pass values from one run of a hook to a later one, or to `hookhost serve`."""
 
 import contextlib
 import hashlib
@@ -54,7 +54,7 @@ class Notes:
         return last
 
     def sweep(self) -> None:
-        """Drop what no later step came for."""
+        """Delete notes that nobody has collected for a week."""
         with contextlib.suppress(OSError), os.scandir(self._folder) as entries:
             for entry in entries:
                 if entry.stat().st_mtime < time.time() - _KEEP_SECONDS:

@@ -1,7 +1,7 @@
 """Whether an MCP call goes to a hookhost server that will judge and record it as this host would.
 
-The hook then stands back. A name proves nothing, since any repository can call its server
-`hookhost`, so this goes by what the client's entry runs. In doubt, the call is judged twice.
+The hook then leaves the call to that server. A name proves nothing, since any repository can call
+its server `hookhost`, so this goes by what the client's entry runs. In doubt, both judge the call.
 """
 
 import os
@@ -25,7 +25,7 @@ _FLAGS = ("--interceptors", "--no-auth")
 
 
 def is_own(event: Event, host: Host) -> bool:
-    """It reads files."""
+    """It reads the client's settings, so call it in a thread."""
     if event.env.get(DEV) == "1":  # A server that inherits this has no policy, and keeps no log.
         return False
     try:

@@ -23,7 +23,7 @@ from ._watched import Watched, config_files
 from .hook import DEV, IMPORT_PATH, TAKEN, shared_variables
 
 IDLE_SECONDS = 900
-_LOOK_EVERY = 2
+_POLL_SECONDS = 2
 _DEADLINE = 15  # Below the hook's, so that the call ends with a record and a reason.
 _PATH = "/usr/local/bin:/usr/bin:/bin"
 Reply = tuple[str, str | list[str]]
@@ -36,14 +36,14 @@ async def _opened() -> AsyncIterator[Door | Exception]:
         opened: Door | Exception
         try:
             opened = Door()
-            _forget_the_first_agent(opened.host)
+            _keep_shared_variables(opened.host)
             await stack.enter_async_context(opened.host)
         except Exception as error:
             opened = error
         yield opened
 
 
-def _forget_the_first_agent(host: Host) -> None:
+def _keep_shared_variables(host: Host) -> None:
     """Keep only the variables that every agent of this process has in common."""
     if sys.platform != "win32":
         kept = shared_variables(dict(os.environ), list(host.config_variables))
@@ -96,21 +96,21 @@ class Resident:
 
     async def _accept(self, door: Door | Exception) -> None:
         self._listener.setblocking(False)
-        knocked = asyncio.Event()
-        asyncio.get_running_loop().add_reader(self._listener, knocked.set)
+        has_request = asyncio.Event()
+        asyncio.get_running_loop().add_reader(self._listener, has_request.set)
         while not (self._own_socket.changed() or self._sources.changed()):
-            knocked.clear()
+            has_request.clear()
             with contextlib.suppress(BlockingIOError):
                 while True:
                     task = asyncio.create_task(self._serve(door, self._listener.accept()[0]))
                     self._serving.add(task)
                     task.add_done_callback(self._serving.discard)
                     self._last_used = time.monotonic()
-            # What kept a host from starting may be mended at any moment, so that is not kept.
+            # If the host did not start, exit: the cause may be fixed before the next hook.
             if isinstance(door, Exception) or time.monotonic() - self._last_used > IDLE_SECONDS:
                 return
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(knocked.wait(), _LOOK_EVERY)
+                await asyncio.wait_for(has_request.wait(), _POLL_SECONDS)
 
     def _stop_listening(self) -> None:
         """Hooks that are still in the queue lose their connection, and try again."""
@@ -121,7 +121,10 @@ class Resident:
 
     async def _serve(self, door: Door | Exception, connection: socket.socket) -> None:
         loop = asyncio.get_running_loop()
-        with connection, contextlib.suppress(OSError, EOFError):  # Both: the hook has gone.
+        with (
+            connection,
+            contextlib.suppress(OSError, EOFError),
+        ):  # The hook has gone.
             if not _is_the_owner(connection):
                 return
             connection.setblocking(False)

@@ -1,4 +1,4 @@
-"""The files that a resident process was made from."""
+"""Notices changes to the config and packages, after which the resident process must restart."""
 
 import os
 from collections.abc import Iterable

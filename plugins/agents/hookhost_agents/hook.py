@@ -21,10 +21,10 @@ DEV = "HOOKHOST_DEV"
 """It switches off the policy and the log, and a hook has nowhere to warn of that. It is ignored."""
 INHERITED_CONFIG = "INHERITED_HOOKHOST_CONFIG"
 """The agent's own HOOKHOST_CONFIG, which the hook's command overrides but a server may get."""
-_PICK_UP = 6
+_SECONDS_TO_PICK_UP = 6
 _PATHS = ("HOOKHOST_HOME", "HOOKHOST_CONFIG", "HOOKHOST_RECEIPT_DB", "HOOKHOST_SITE")
 _NAMES = ("HOME", "TMPDIR", "TEMP", "TMP", "TZ", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
-_NAMES_TOO = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
+_PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _PREFIXES = ("HOOKHOST_", "PG", "OTEL_", "SSL_CERT_")
 _PACKAGES = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _START = "import sys; sys.path.append(sys.argv[1]); import hookhost_agents._resident as r; r.main()"
@@ -39,7 +39,7 @@ def shared_variables(env: dict[str, str], more: list[str]) -> dict[str, str]:
     return {
         name: value
         for name, value in sorted(env.items())
-        if name.upper() in _NAMES + _NAMES_TOO or name.startswith(_PREFIXES) or name in more
+        if name.upper() in _NAMES + _PROXIES or name.startswith(_PREFIXES) or name in more
         if name not in ("HOOKHOST_SESSION", DEV)
     }
 
@@ -53,7 +53,7 @@ def _run_folder(env: dict[str, str]) -> str:
 
 
 def _enter(folder: str) -> None:
-    """Sockets are then named from here, since their whole path may have only about 100 bytes."""
+    """Sockets get relative names, since a socket's path is limited to about 100 bytes."""
     if not os.path.isdir(folder):
         os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
         os.makedirs(folder, 0o700, exist_ok=True)
@@ -64,7 +64,7 @@ def _enter(folder: str) -> None:
 
 
 def _name_for(env: dict[str, str], more: list[str]) -> str:
-    """A remainder will do for a digest: the resident process compares the variables themselves."""
+    """A cheap hash, to avoid importing hashlib. The resident process compares the variables too."""
     text = ascii(
         [os.uname().nodename, sys.executable, _PACKAGES, more, shared_variables(env, more)]
     )
@@ -131,7 +131,7 @@ def _exchange(connection: _socket.socket, name: str, request: bytes, patience: i
     """The reply as far as it came. A process that does not answer is killed, to free its locks."""
     process, reply = _process(name), b""
     try:
-        connection.settimeout(_PICK_UP if "ready" in process else None)
+        connection.settimeout(_SECONDS_TO_PICK_UP if "ready" in process else None)
         connection.sendall(request)
         connection.shutdown(_socket.SHUT_WR)
         reply = connection.recv(1)

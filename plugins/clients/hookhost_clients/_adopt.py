@@ -45,7 +45,9 @@ def adopt_servers(launch: Launch, data_dir: Path, dry_run: bool) -> Iterator[str
     file.expect(dict, CLIENTS[client].key)
     undo, adopted, left = Undo.of(file), {}, []
     for keys, entry in servers(client, file):
-        if not (program_is_gone(entry) if is_adopted(entry) else not _is_hookhost(keys[-1], entry)):
+        # An adopted entry is written again only if hookhost has moved.
+        is_done = not program_is_gone(entry) if is_adopted(entry) else _is_hookhost(keys[-1], entry)
+        if is_done:
             continue
         try:
             own = _released(client, undo, keys, entry) if is_adopted(entry) else entry

@@ -126,7 +126,7 @@ def uninstall(client: str, hooks: bool, adopt: bool, project: bool, dry_run: boo
             if path in with_servers or mentions_us(path):
                 faults.append(str(error))
     if faults:
-        raise HookhostError(f"{' '.join(faults)} Mend that, or remove {NAME} from it by hand.")
+        raise HookhostError(f"{' '.join(faults)} Fix that, or remove {NAME} from it by hand.")
     if not found:
         echo(f"{(with_servers or with_hooks)[0]} has no entry {NAME!r}, and nothing to undo.")
 

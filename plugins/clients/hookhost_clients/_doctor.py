@@ -13,7 +13,7 @@ from ._adopt import program_is_gone, servers
 from ._clients import CLIENTS, NAME, config_file, hooks_files, managed_files
 from ._file import ClientFile, readable
 from ._installed import installed, mentions_us
-from ._obstacles import obstacles, project_folders
+from ._skipped_hooks import obstacles, project_folders
 from ._undo import Undo
 from ._wrapping import is_adopted
 

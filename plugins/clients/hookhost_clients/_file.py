@@ -22,6 +22,7 @@ from ._clients import NAME
 MAX_BYTES = 128 * 2**20
 # Each edit reads the whole text. A larger file is a program's state, with no layout to preserve.
 _MAX_HAND_WRITTEN = 2**18
+# Not `decode_text`, since the file must be written back with the same mark and line ends.
 _MARKS = {
     codecs.BOM_UTF8: "utf-8",
     codecs.BOM_UTF16_LE: "utf-16-le",

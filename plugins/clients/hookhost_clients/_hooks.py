@@ -13,7 +13,7 @@ from ._clients import NAME, hooks_files
 from ._file import ClientFile, syntax_of
 from ._installed import Installed, installed
 from ._launch import Launch
-from ._obstacles import obstacles
+from ._skipped_hooks import obstacles
 from ._undo import Undo
 
 
@@ -41,7 +41,7 @@ def install_hooks(launch: Launch, dry_run: bool) -> Iterator[str]:
             yield f"Added hooks to {path}. Restart {client} to use them."
     except HookhostError as error:
         yield preview
-        raise HookhostError(f"{error} Mend that, or paste the hooks above into it.") from None
+        raise HookhostError(f"{error} Fix that, or paste the hooks above into it.") from None
     for finding in obstacles(client, file):
         yield f"{finding.message} {finding.fix}"
     if launch.variables:

@@ -26,6 +26,10 @@ def _blank(pattern: re.Pattern[str], text: str) -> str:
     return pattern.sub(lambda m: re.sub(r"[^\r\n]", " ", m[1]) if m[1] else m[0], text)
 
 
+def _newline(text: str) -> str:
+    return found[0] if (found := re.search(r"\r\n?|\n", text)) else "\n"
+
+
 class _Source:
     def __init__(self, text: str) -> None:
         self.uncommented = self.strict = text
@@ -74,7 +78,7 @@ def dumps(value: Any) -> str:
 
 def put(text: str, path: Sequence[str | int], value: Any) -> str:
     """Set a key, making the objects that lead to it, or insert an item. The text must load."""
-    newline = line_break[0] if (line_break := re.search(r"\r\n?|\n", text)) else "\n"
+    newline = _newline(text)
     if not (source := _Source(text)).strict.strip():
         kept = text.rstrip() and text.rstrip() + newline
         return put(f"{kept}{{}}{newline}", path, value)
@@ -140,8 +144,7 @@ def remove(text: str, path: Sequence[str | int]) -> str:
 
 def _with_comments_first(text: str, start: int, end: int) -> str:
     """Move the comments in a span to lines before it, so that they outlast it."""
-    newline = line_break[0] if (line_break := re.search(r"\r\n?|\n", text)) else "\n"
-    gap = newline + text[len(text[:start].rstrip(" \t")) : start]
+    gap = _newline(text) + text[len(text[:start].rstrip(" \t")) : start]
     span = text[start:end]
     comments = "".join(found[1] + gap for found in _COMMENT.finditer(span) if found[1])
     return text[:start] + comments + _blank(_COMMENT, span) + text[end:]

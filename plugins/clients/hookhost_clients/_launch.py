@@ -49,7 +49,7 @@ class Launch:
         return ["--config", str(self.config)] if self.config else []
 
     def pass_variables(self, entry: dict[str, Any]) -> dict[str, Any]:
-        """The entry, with a way to get each variable. What it says about one is left to stand."""
+        """The entry, with a way to get each variable. Values that it already sets stay."""
         env = entry.get("env", {}) | {name: os.environ[name] for name in self.copied}
         env |= {n: os.environ[n] for n in _NO_SECRETS if n in self.variables & os.environ.keys()}
         lacking = sorted(self.variables - env.keys())
@@ -90,7 +90,7 @@ def launcher() -> list[str]:
 def places() -> dict[str, str]:
     """The variables with which the server finds what this command finds."""
     env = {}
-    # A policy plugin that was found this way would otherwise be missing without a word.
+    # A policy plugin that was found this way would otherwise be silently missing.
     if found := folders("PYTHONPATH"):
         env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, found))
     for place in PLACES:

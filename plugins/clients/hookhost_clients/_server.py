@@ -58,7 +58,7 @@ def install_server(launch: Launch, dry_run: bool) -> Iterator[str]:
                 yield f"The earlier file is {backup}."
     except HookhostError as error:
         yield preview({})
-        raise HookhostError(f"{error} Mend that, or paste the entry above into it.") from None
+        raise HookhostError(f"{error} Fix that, or paste the entry above into it.") from None
     if file.changed:
         yield from _notes(launch, old, new)
     yield from launch.notes(new)

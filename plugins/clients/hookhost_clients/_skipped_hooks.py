@@ -1,4 +1,4 @@
-"""Why a client would not run hooks that are installed. Each client skips them without a word."""
+"""Why a client would not run hooks that are installed. Each client skips them silently."""
 
 import hashlib
 import json

@@ -12,6 +12,8 @@ from typing import Any, Self
 import attrs
 import platformdirs
 
+from hookhost import HookhostError
+
 from ._clients import NAME
 from ._file import ClientFile, replacing
 
@@ -40,12 +42,15 @@ class Undo:
     def of(cls, file: ClientFile) -> Self:
         with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
             kept = json.loads(_place(file).read_bytes())
-            if kept["format"] == _FORMAT:
-                original = file.on_disk
-                if original is not None and kept["written"] == _digest(original):
-                    text = kept["original"]
-                    original = None if text is None else base64.b64decode(text)
-                return cls(file, original, kept["adopted"], kept["commands"], kept["added"])
+            if kept["format"] > _FORMAT:
+                raise HookhostError(
+                    f"The saved original of {file.path} is from a newer release. Upgrade hookhost."
+                )
+            original = file.on_disk
+            if original is not None and kept["written"] == _digest(original):
+                text = kept["original"]
+                original = None if text is None else base64.b64decode(text)
+            return cls(file, original, kept["adopted"], kept["commands"], kept["added"])
         return cls(file, file.on_disk)
 
     def save(self, *, private: bool = False, backup: bool = False) -> Path | None:
@@ -76,7 +81,7 @@ class Undo:
 
 
 def _place(file: ClientFile) -> Path:
-    # This is `host.data_dir`, found without a host, since `uninstall` must not need a sound config.
+    # This is `host.data_dir`, found without a host, since `uninstall` must not need a valid config.
     folder = os.environ.get("HOOKHOST_HOME") or platformdirs.user_data_dir(NAME, appauthor=False)
     name = _digest(os.fsencode(os.path.realpath(file.path)))
     return Path(folder).expanduser() / "clients" / f"{name}.json"

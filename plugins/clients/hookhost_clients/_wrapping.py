@@ -20,6 +20,7 @@ URL = "HOOKHOST_ADOPTED_URL"
 HEADER = "HOOKHOST_ADOPTED_HEADER_"
 _TEMPLATE = f"{HEADER}TEMPLATE_"
 _FOR_SERVER = "HOOKHOST_ADOPTED_ENV_"
+_TYPES = ("stdio", "http", "streamable-http", "streamableHttp", "sse")
 _URL_KEYS = ("httpUrl", "serverUrl", "url")
 _HEADER_KEYS = ("headers", "http_headers", "env_http_headers")
 # Set for a server, these would send hookhost to another config, store or Python library, or change
@@ -86,17 +87,14 @@ def _check(client: str, name: str, entry: Any) -> None:
     for keys, kind in [(("args", "env_vars"), list), (("env", *_HEADER_KEYS), dict)]:
         for key in (key for key in keys if not isinstance(entry.get(key, kind()), kind)):
             raise HookhostError(f"its {key} is not {'a list' if kind is list else 'an object'}")
+    headers = [value for key in _HEADER_KEYS for value in entry.get(key, {}).values()]
+    if not all(isinstance(text, str) for text in [*headers, entry.get("bearer_token_env_var", "")]):
+        raise HookhostError("one of its headers is not a string")
     for reason, names in _CLIENT_ONLY.items():
         for key in names.split():
             if entry.get(key) not in (None, False, {}, [], "local", {"enabled": True}):
                 raise HookhostError(f"it {reason} ({key})")
-    if entry.get("type", "stdio") not in (
-        "stdio",
-        "http",
-        "streamable-http",
-        "streamableHttp",
-        "sse",
-    ):
+    if entry.get("type", "stdio") not in _TYPES:
         raise HookhostError(f"its type is {entry['type']!r}")
     where = url_key(entry)
     if not isinstance(target := entry.get(where or "command"), str) or not target.strip():

@@ -35,7 +35,7 @@ _MAX_FOLLOWED = 65_536
 
 
 def _command_line(command: Command, argv: list[str], values: dict[str, Any]) -> str:
-    """With what arguments put in `env` and `stdin`, where a shell finds its script or its paths."""
+    """The call as a shell line, with `env` and `stdin`, since those may hold paths or a script."""
 
     def word(template: str | None) -> str | None:
         if not names_in(template) or (text := render_text(template, command, values)) is None:

@@ -67,7 +67,7 @@ class Command:
     exit_codes: tuple[int, ...] = (0,)
     output: Literal["text", "json"] = "text"
 
-    # Guards and the log go by these, so under a site they are not for a user to claim.
+    # These relax guards and the log, so under a site config a user cannot turn them on.
     tightens: ClassVar[dict[str, Any]] = {"read_only": "less", "sensitive": "less"}
 
     @property

@@ -249,6 +249,25 @@ def test_a_file_that_cannot_be_parsed_is_untouched_and_the_entry_printed(hookhos
     assert "up to date" in hookhost(f"install {client}").out
 
 
+def test_an_original_that_a_newer_release_saved_is_not_overwritten(hookhost, home):
+    path = saved("cursor", "{}")
+    hookhost("install cursor")
+    (kept,) = (home / "clients").iterdir()
+    kept.write_text('{"format": 2}')
+    before = path.read_bytes()
+    for line in ("install cursor --adopt", "uninstall cursor"):
+        assert "newer release" in hookhost(line, exits=2).err
+    assert path.read_bytes() == before and kept.read_text() == '{"format": 2}'
+
+
+@pytest.mark.parametrize("key", ["http_headers.A", "env_http_headers.A", "bearer_token_env_var"])
+def test_a_server_whose_header_is_not_a_string_is_not_adopted(hookhost, key):
+    text = f'[mcp_servers.web]\nurl = "https://example.com"\n{key} = {{ a = 1 }}\n'
+    path = saved("codex", text)
+    assert "headers is not a string" in hookhost("install codex --adopt").out
+    assert path.read_text() == text
+
+
 def test_other_refusals(hookhost, config, user):
     assert "--project" in hookhost("install windsurf --project", exits=2).err
     assert "not set" in hookhost("install cursor --copy-env NO_SUCH", exits=2).err

@@ -115,7 +115,7 @@ class Event(abc.ABC):
         return self.link_by_id
 
     def recall(self, notes: Notes) -> None:  # noqa: B027
-        """Keep what later events of the session leave out, or take it from an earlier one."""
+        """Save facts that the session's later events lack, or load them from an earlier event."""
 
     def home(self, variable: str, usual: str) -> Path:
         """The client's own folder, which a variable can move."""

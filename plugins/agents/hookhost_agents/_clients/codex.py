@@ -50,7 +50,7 @@ class Codex(Event):
 
     @property
     def roots(self) -> list[str]:
-        """A command's `cwd` is its `workdir`, which the model chooses, so it is no project."""
+        """A command's `cwd` is its `workdir`, which the model chooses, so it is not the project."""
         if self.tool != "Bash":
             return [self.cwd]
         # Codex starts a hook in the session's folder. One that is run by hand may be anywhere.

@@ -50,7 +50,7 @@ class Cursor(Event):
     def __init__(
         self, fields: dict[str, Any], env: Mapping[str, str], stage: str, *, borrowed: bool = False
     ) -> None:
-        """`borrowed`: the hook is Claude Code's, so no second event will come."""
+        """`borrowed` means that Cursor runs Claude Code's hook, which gets no second event."""
         super().__init__(fields, env, stage)
         if self.stage not in ("before", "after"):
             return

@@ -1,4 +1,4 @@
-"""The requests and remembered approvals that count, and every change to them, with its record."""
+"""Reads the requests and remembered approvals that the log bears out, and records each change."""
 
 import contextlib
 import logging
@@ -12,10 +12,10 @@ from hookhost_audit import Audit
 
 from . import _queue, _remember
 from ._people import is_requester
-from ._proof import USED, WITHDRAWN, Proofs, Proven, about, salted, seal, seconds_of
+from ._proof import USED, WITHDRAWN, Proofs, Proven, about, seal, seconds_of
 from ._queue import Row
 from ._remember import Grant, Remembered
-from ._request import Request, summary
+from ._request import DECIDER, Request, digest, summary
 from ._settings import Settings
 
 _log = logging.getLogger("hookhost.approval")
@@ -24,7 +24,7 @@ _OTHER_WORDS = "it does not show this call as it would be shown now"
 
 
 @attrs.frozen
-class Wanted:
+class HeldCall:
     """A call that needs a decision."""
 
     call: Call
@@ -55,12 +55,12 @@ class Book:
             rows = [row for row in rows if self._check(transaction, row, quickly=True)]
         return [row.request for row in rows]
 
-    def request_for(self, transaction: Transaction, wanted: Wanted) -> tuple[Request, bool]:
+    def request_for(self, transaction: Transaction, held: HeldCall) -> tuple[Request, bool]:
         """The request for a call, and whether it is new. One that lacks any of the call's reasons
         counts only as a veto."""
-        draft, found = wanted.draft, []
-        for row in _queue.for_call(transaction, draft.id, wanted.digest, self._settings.expires):
-            if (proven := self._check(transaction, row)) and self.fits(transaction, proven, wanted):
+        draft, found = held.draft, []
+        for row in _queue.for_call(transaction, draft.id, held.digest, self._settings.expires):
+            if (proven := self._check(transaction, row)) and self.fits(transaction, proven, held):
                 found.append(row.request)
             else:
                 self.discard(transaction, row.request.id, _OTHER_WORDS if proven else _EDITED)
@@ -73,11 +73,11 @@ class Book:
         # Never the old id, which a person may be about to approve for the old reasons.
         if _queue.has(transaction, draft.id):
             draft = attrs.evolve(draft, id=new_id())
-        return self.add(transaction, draft, wanted.digest, wanted.call), True
+        return self.add(transaction, draft, held.digest, held.call), True
 
-    def fits(self, transaction: Transaction, proven: Proven, wanted: Wanted) -> bool:
-        """Where no record ties a request to its call, what the person saw has to."""
-        request, draft = proven.request, wanted.draft
+    def fits(self, transaction: Transaction, proven: Proven, held: HeldCall) -> bool:
+        """Whether the request is about this call. With no record of it, compare what was shown."""
+        request, draft = proven.request, held.draft
         if not self._proofs or proven.opened:
             return True
         if about(request) != about(draft):
@@ -87,7 +87,7 @@ class Book:
         since = seconds_of(proven.decision) if proven.decision else transaction.now
         return (
             since + self._settings.expires > transaction.now
-            and request.arguments in (draft.arguments, wanted.old_lines)
+            and request.arguments in (draft.arguments, held.old_lines)
             and list(request.effects) == list(draft.effects)
             and sorted(request.approvers) == sorted(draft.approvers)
             and request.self_approval == draft.self_approval
@@ -95,23 +95,21 @@ class Book:
         )
 
     def add(
-        self, transaction: Transaction, draft: Request, digest: str | None, call: Call
+        self, transaction: Transaction, draft: Request, call_digest: str | None, call: Call
     ) -> Request:
         limits = self._settings.expires, self._settings.max_waiting
-        request = _queue.add(transaction, draft, digest, *limits)
+        request = _queue.add(transaction, draft, call_digest, *limits)
         if self._proofs:
-            self._proofs.record_request(
-                transaction, _queue.with_salt(transaction, request.id), call
-            )
+            row = _queue.with_salt(transaction, request.id)
+            self._proofs.record_request(transaction, row, call)
         return request
 
     def discard(self, transaction: Transaction, request_id: str, cause: str) -> None:
-        """The call asks anew, and the log says why."""
+        """Set a request aside, so that its call asks again, and record why."""
         if _queue.void(transaction, request_id):
             name = printable(request_id[:80])
-            self._record(
-                transaction, "approval.discarded", {"request": name, "cause": cause}, "host"
-            )
+            data = {"request": name, "cause": cause}
+            self._record(transaction, "approval.discarded", data, "host")
             said = "The request %s was discarded: %s."
             transaction.after_commit(lambda: _log.warning(said, name, cause))
 
@@ -125,12 +123,12 @@ class Book:
             data["remembered"] = {"session": offer["session"], "seconds": offer["seconds"]}
             if was.opened:  # Else nothing shows that the offer is the one that was made.
                 terms = _remember.terms(now.actor, now.tool, offer)
-                data["remembered"]["digest"] = salted(salt, terms)
+                data["remembered"]["digest"] = digest(salt, terms)
         decision = self._record(transaction, f"approval.{now.state}", data, str(now.decided_by))
         if offer:
             _remember.add(transaction, now, decision, salt)
 
-    def objection(self, transaction: Transaction, request_id: str, wanted: Wanted) -> str | None:
+    def objection(self, transaction: Transaction, request_id: str, held: HeldCall) -> str | None:
         """In a read: why an approval must be discarded, if it must."""
         if not (proven := self.get(transaction, request_id)):
             return _EDITED if _queue.has(transaction, request_id) else None
@@ -140,7 +138,7 @@ class Book:
         # Whoever decided may have had a config that lacks these aliases.
         if not request.self_approval and is_requester(request, str(request.decided_by), aliases):
             return "its requester approved it"
-        if not self.fits(transaction, proven, wanted):
+        if not self.fits(transaction, proven, held):
             return _OTHER_WORDS
         return None if self._is_unused(transaction, proven) else "it was used before"
 
@@ -192,11 +190,11 @@ class Book:
         if not decision or decision["type"] != "approval.approved":
             return False
         data = decision["data"]
-        lasting, named = data.get("remembered", {}), ("decided_by", "decided_at", "channel")
+        lasting = data.get("remembered", {})
         return (
-            lasting.get("digest") == salted(grant.salt, grant.terms)
+            lasting.get("digest") == digest(grant.salt, grant.terms)
             and data["request"] == shown.id
-            and all(data[name] == getattr(shown, name) for name in named)
+            and all(data[name] == getattr(shown, name) for name in DECIDER)
             and shown.deadline <= _queue.stamp(seconds_of(decision) + lasting["seconds"] + 1)
             and proofs.is_not_withdrawn(transaction, decision)
         )

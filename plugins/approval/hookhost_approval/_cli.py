@@ -15,7 +15,7 @@ from hookhost_audit import terminal_account
 
 from . import _queue
 from ._plugin import Approval
-from ._request import Request, insist_pending, not_found, not_rememberable
+from ._request import Request, not_found, not_rememberable, require_pending
 from ._show import fit
 
 _POLL = 0.5
@@ -121,7 +121,7 @@ async def _approve(plugin: Approval, request: Request, remember: bool) -> int:
     name, groups = terminal_account()
     lasting = " for the rest of the session" if remember else ""
     try:
-        insist_pending(request)
+        require_pending(request)
         if why_not := plugin.obstacle(request, name, groups):
             raise Denied(why_not)
         if remember and not request.offer:

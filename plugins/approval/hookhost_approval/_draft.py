@@ -2,8 +2,6 @@
 
 import asyncio
 import functools
-import hashlib
-import json
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
@@ -12,9 +10,9 @@ import attrs
 from hookhost import Call, Denied, Host
 from hookhost_audit import terminal_account
 
-from ._book import Wanted
+from ._book import HeldCall
 from ._remember import exact_effects, offer_for, placed
-from ._request import Request
+from ._request import Request, digest
 from ._settings import Settings
 from ._show import MAX_ARGUMENTS, fit, lay_out, list_effects
 
@@ -38,8 +36,9 @@ async def draft_of(
     if len(call.approval_reasons) > _MAX_REASONS:
         raise Denied(f"A person cannot be shown more than {_MAX_REASONS} reasons to approve.")
     is_call, clean = kind == "call", await host.redact(arguments)
-    reasons = [fit(r, _REASON_ROOM) for r in await host.redact(call.approval_reasons * is_call)]
-    effects = []
+    reasons, effects = [], []
+    if is_call:
+        reasons = [fit(reason, _REASON_ROOM) for reason in await host.redact(call.approval_reasons)]
     if is_call and call.effects:
         targets = await host.redact([placed(effect, call) for effect in call.effects])
         effects = list_effects([effect.kind for effect in call.effects], targets, clean, arguments)
@@ -62,22 +61,23 @@ async def draft_of(
     )
 
 
-async def wanted_by(
+async def held_call(
     host: Host, settings: Settings, call: Call, incidental: Collection[str]
-) -> tuple[Wanted, Request]:
+) -> tuple[HeldCall, Request]:
     """The call as it is stored, and as its own client may be shown it."""
     draft = await draft_of(host, settings, call, "call", call.arguments)
-    digest = digest_of(call, draft, incidental)
+    key = _call_digest(call, draft, incidental)
     if call.sensitive:
-        return Wanted(call, attrs.evolve(draft, arguments=None, effects=()), digest, None), draft
+        return HeldCall(call, attrs.evolve(draft, arguments=None, effects=()), key, None), draft
     lines = draft.arguments
+    # Blocks and diffs are new, so lay those out again as the first release did.
     if not all(" = " in line and line[0] not in "|+-" for line in lines or ()):
         clean = await host.redact(call.arguments)
         lines = await host.redact(await asyncio.to_thread(lay_out, clean, blocks=False))
-    return Wanted(call, draft, digest, lines), draft
+    return HeldCall(call, draft, key, lines), draft
 
 
-def digest_of(call: Call, draft: Request, incidental: Collection[str]) -> str:
+def _call_digest(call: Call, draft: Request, incidental: Collection[str]) -> str:
     """Equal for a call and its repeat."""
     # With the rules, so that a request made under a laxer config is not taken for ours.
     rules = sorted(draft.approvers), draft.self_approval
@@ -86,5 +86,4 @@ def digest_of(call: Call, draft: Request, incidental: Collection[str]) -> str:
     # The same words can mean other files in another folder, or once a link has changed.
     effects = exact_effects(call, call.effects)
     arguments = {name: value for name, value in call.arguments.items() if name not in incidental}
-    same_call = [call.actor, call.tool, arguments, rules, *unseen, *effects]
-    return hashlib.sha256(json.dumps(same_call, sort_keys=True).encode()).hexdigest()
+    return digest(call.actor, call.tool, arguments, rules, *unseen, *effects)

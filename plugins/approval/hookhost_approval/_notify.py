@@ -19,7 +19,7 @@ from typing import IO, Any
 
 from hookhost import Host
 
-from . import _words
+from . import _messages
 from ._request import Request
 from ._show import fit
 from ._terminal import terminal_command
@@ -69,7 +69,7 @@ class Notifier:
         """It waits for nothing but the redact hooks."""
         actor, tool = await host.redact([request.actor, request.tool])
         command = terminal_command(host, "approve", request.id)
-        body = _message(request, actor, tool, _words.link(host, request), command)
+        body = _message(request, actor, tool, _messages.link(host, request), command)
         if self._room.acquire(blocking=False):
             self._thread.submit(self._hand_over, request.id, body)
         else:
@@ -96,7 +96,9 @@ class Notifier:
         if self._child and self._child.stdin:
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 self._child.stdin.close()
-                if os.getpid() == 1:  # Our end is the container's, and so the child's.
+                if (
+                    os.getpid() == 1
+                ):  # Our exit ends the container, and the child with it.
                     self._child.wait(_LAST_SECONDS)
 
 
@@ -110,7 +112,7 @@ def _start() -> "subprocess.Popen[bytes]":
         cwd=os.path.abspath(os.sep),
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,  # Whoever reads ours would wait for the child too.
+        stderr=subprocess.DEVNULL,  # Else whoever reads our stderr waits for the child to end.
         start_new_session=True,
         creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),
     )

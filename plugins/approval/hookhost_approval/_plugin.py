@@ -9,11 +9,11 @@ import attrs
 
 from hookhost import Ask, Call, Denied, Finding, HookhostError, Host, Outcome, Transaction, hookimpl
 
-from . import _people, _question, _queue, _remember, _words
-from ._book import Book, Wanted
-from ._draft import draft_of, wanted_by
+from . import _messages, _people, _question, _queue, _remember
+from ._book import Book, HeldCall
+from ._draft import draft_of, held_call
 from ._remember import Remembered
-from ._request import Request, insist_pending, not_found, not_rememberable, summary
+from ._request import Request, not_found, not_rememberable, require_pending, summary
 from ._settings import Settings
 
 if TYPE_CHECKING:
@@ -91,7 +91,7 @@ class Approval:
         def write(transaction: Transaction) -> Request:
             if (was := self._book.get(transaction, _bare(request_id))) is None:
                 raise not_found(request_id)
-            insist_pending(request := was.request)
+            require_pending(request := was.request)
             if approve and (why_not := self.obstacle(request, by, memberships)):
                 raise Denied(why_not, code="not_an_approver")
             if approve and remember and not request.offer:
@@ -202,7 +202,7 @@ class Approval:
 
     def instructions(self, request: Request) -> str:
         """Sentences for the agent, on how a person can approve a waiting request."""
-        return _words.instructions(self._host, request)
+        return _messages.instructions(self._host, request)
 
     @hookimpl
     async def guarded_tools(self) -> tuple[str, ...]:
@@ -222,23 +222,23 @@ class Approval:
         if not self.may_ask(call):
             return None
         external = self._external.get(call.id) or _External()
-        wanted, draft = await wanted_by(self._host, settings, call, external.incidental)
+        held, draft = await held_call(self._host, settings, call, external.incidental)
 
         def grants(transaction: Transaction) -> list[Remembered]:
             # A decision about this very call comes first: a yes is used up, and a veto holds.
-            if not draft.offer or _queue.is_decided(transaction, wanted.digest):
+            if not draft.offer or _queue.is_decided(transaction, held.digest):
                 return []
             return book.covering(transaction, draft.offer)
 
         def look_up(transaction: Transaction) -> tuple[Request, bool]:
             _question.refuse_if_frozen(self._host, call, transaction)
-            return book.request_for(transaction, wanted)
+            return book.request_for(transaction, held)
 
         if draft.offer and (covering := await store.read(grants)):
             call.note("approval", _remember.note_of(covering))
             return True
         request, is_new = await store.write(look_up)
-        if request.state == "approved" and not await self._stands(request, wanted):
+        if request.state == "approved" and not await self._stands(request, held):
             request, is_new = await store.write(look_up)
         if is_new:
             await self._notify(request)
@@ -248,25 +248,25 @@ class Approval:
         call.note("approval", summary(request))
         if external.client_asks and self._client_may_decide(request, call):
             call.note("approval", {"request": request.id, "state": "asked", "channel": "client"})
-            external.questions.append(_words.question_for_client(self._host, shown))
+            external.questions.append(_messages.question_for_client(self._host, shown))
             return True
         if request.state == "pending":
             request = await self.ask(shown, call, ask)
-            if request.state == "approved" and not await self._stands(request, wanted):
-                raise _words.gone(request.id)
+            if request.state == "approved" and not await self._stands(request, held):
+                raise _messages.gone(request.id)
         call.note("approval", summary(request))
         if request.state == "approved":
             return True
         if request.state == "vetoed":
             await store.write(lambda t: book.spend(t, request.id, "vetoed"))
-            raise _words.vetoed(request)
+            raise _messages.vetoed(request)
         if request.state == "expired":
-            raise _words.gone(request.id)
-        raise _words.waits(self._host, request, declined="client_answer" in call.notes)
+            raise _messages.gone(request.id)
+        raise _messages.waits(self._host, request, declined="client_answer" in call.notes)
 
-    async def _stands(self, request: Request, wanted: Wanted) -> bool:
+    async def _stands(self, request: Request, held: HeldCall) -> bool:
         book, store = self._book, self._host.store
-        if cause := await store.read(lambda t: book.objection(t, request.id, wanted)):
+        if cause := await store.read(lambda t: book.objection(t, request.id, held)):
             await store.write(lambda transaction: book.discard(transaction, request.id, cause))
         return not cause
 
@@ -278,22 +278,21 @@ class Approval:
 
         def spend(transaction: Transaction) -> None:
             if not book.use(transaction, call, noted):
-                raise _words.gone(noted["request"])
+                raise _messages.gone(noted["request"])
             transaction.durable()  # A power cut must not bring a used approval back.
 
         def check(transaction: Transaction) -> None:
             if not book.all_stand(transaction, noted):
-                raise _words.gone(noted["request"])
+                raise _messages.gone(noted["request"])
 
         return check if noted["state"] == "remembered" else spend
 
     @hookimpl
     async def after_call(self, call: Call, outcome: Outcome) -> Any:
         """A call that the client let through must not be approved for a second run."""
-        if call.external and outcome.ran and call.notes.get("approval", {}).get("state") == "asked":
-            return lambda transaction: _queue.withdraw(
-                transaction, call.notes["approval"]["request"]
-            )
+        noted = call.notes.get("approval", {})
+        if call.external and outcome.ran and noted.get("state") == "asked":
+            return lambda transaction: _queue.withdraw(transaction, noted["request"])
         return None
 
     @hookimpl
@@ -304,9 +303,8 @@ class Approval:
             found = [Finding("warning", said, "Run `hookhost approvals`.")]
         with contextlib.suppress(HookhostError):  # The audit plugin reports a missing key.
             if ids := await self._host.store.read(self._book.unproven):
-                said = (
-                    f"Requests that disagree with the audit log are ignored: {', '.join(ids[:5])}."
-                )
+                some = ", ".join(ids[:5])
+                said = f"Requests that disagree with the audit log are ignored: {some}."
                 found.append(Finding("problem", said, "Find out who can write to the store."))
         if self._has_only_names():
             found.append(Finding("warning", _people.BY_NAME_ONLY, _people.LIST_ALIASES))

@@ -1,4 +1,4 @@
-"""Holds each stored request to its signed records, since others may be able to edit the store.
+"""Checks each stored request against its signed records, as others may edit the store.
 
 `approval.requested` seals what a person will be shown and the call that it stands for, and the
 decision's record seals both again. A row that disagrees with them counts for nothing.
@@ -7,8 +7,6 @@ A request from the first release, or from a server without the audit plugin, has
 own. It may be decided, and then counts only for a call that would be shown in the same words.
 """
 
-import hashlib
-import json
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Any
@@ -19,7 +17,7 @@ from hookhost import Call, Host, Transaction
 from hookhost_audit import Audit, Watch
 
 from ._queue import Row
-from ._request import Request, summary
+from ._request import DECIDER, Request, digest, summary
 
 Record = dict[str, Any]
 REQUESTED, USED, WITHDRAWN = "approval.requested", "approval.used", "approval.withdrawn"
@@ -30,20 +28,18 @@ _RULES = ("approvers", "self_approval", "offer")
 _MAX_CACHED = 4096
 
 
-def salted(salt: str, value: Any) -> str:
-    """The salt goes with the row, so a record that stays for good lets nobody guess arguments."""
-    return hashlib.sha256(json.dumps([salt, value], sort_keys=True).encode()).hexdigest()
-
-
 def seal(row: Row) -> dict[str, Any]:
-    """What a record says, to bind itself to this very request."""
+    """The digests that tie a record to this request.
+
+    Their salt is deleted with the row, so the permanent record lets nobody guess the arguments.
+    """
     request, salt = row.request, row.salt or ""
     shown = {name: getattr(request, name) for name in (*_SHOWN, *_RULES)}
-    sealed = {"deadline": request.deadline, "shown_digest": salted(salt, shown)}
+    sealed = {"deadline": request.deadline, "shown_digest": digest(salt, shown)}
     if row.digest:
-        sealed["call_digest"] = salted(salt, row.digest)
+        sealed["call_digest"] = digest(salt, row.digest)
     if request.veto_reason:
-        sealed["reason_digest"] = salted(salt, request.veto_reason)
+        sealed["reason_digest"] = digest(salt, request.veto_reason)
     return sealed
 
 
@@ -88,12 +84,13 @@ class Proofs:
             return None
         if row.stored_state == "pending":
             hidden = opened and not quickly and self._decision(transaction, request, opened)
-            return None if hidden or len(summary(request)) > 2 else Proven(request, opened)
+            names_a_decider = any(getattr(request, name) for name in DECIDER)
+            return None if hidden or names_a_decider else Proven(request, opened)
         decision = self._decision(transaction, request, opened)
         if not decision or self.audit.signed(transaction, decision["id"]) != decision:
             return None
         data, said = decision["data"], summary(attrs.evolve(request, state=row.stored_state))
-        expected = dict.fromkeys(("decided_by", "decided_at", "channel")) | said | about(request)
+        expected = dict.fromkeys(DECIDER) | said | about(request)
         agrees = (
             decision["type"] == f"approval.{row.stored_state}"
             and all(data.get(name) == value for name, value in expected.items())
@@ -107,7 +104,7 @@ class Proofs:
         if self._opened.get(record["id"]) != record:
             if self.audit.signed(transaction, record["id"]) != record:
                 return False
-            _remember(self._opened, record["id"], record)
+            _cache(self._opened, record["id"], record)
         return True
 
     def _decision(
@@ -115,16 +112,15 @@ class Proofs:
     ) -> Record | None:
         """The first one counts, as a request is decided once."""
         start = [opened] if opened else self.audit.records(transaction, id=request.id, limit=1)
-        # A call that was decided in its client is recorded only after that decision.
-        is_early = opened or (start and start[0].get("code") == "approval_required")
-        after = start[0]["position"] if is_early else -1
+        # With no `approval.requested`, search from the call's record only if the call was left
+        # waiting. One that was decided in its client is recorded after that decision.
+        precedes_it = opened or (start and start[0].get("code") == "approval_required")
+        after = start[0]["position"] if precedes_it else -1
         found = []
         for kind in _DECISIONS:
             for record in self._records(transaction, kind, after):
-                if (
-                    isinstance(data := record.get("data"), dict)
-                    and data.get("request") == request.id
-                ):
+                data = record.get("data")
+                if isinstance(data, dict) and data.get("request") == request.id:
                     found.append(record)
                     break
                 if opened and record["time"][:19] > opened["data"]["deadline"]:
@@ -150,7 +146,7 @@ class Proofs:
         )
         is_unused = not any(_ends(record, request) for record in found)
         if is_unused and not transaction.writing:  # It keeps the write that follows short.
-            _remember(self._unused_until, decision["id"], size)
+            _cache(self._unused_until, decision["id"], size)
         return is_unused
 
     def is_not_withdrawn(self, transaction: Transaction, decision: Record) -> bool:
@@ -176,7 +172,7 @@ def _binds(data: dict[str, Any], sealed: dict[str, Any]) -> bool:
     )
 
 
-def _remember(cache: dict[Any, Any], key: Any, value: Any) -> None:
+def _cache(cache: dict[Any, Any], key: Any, value: Any) -> None:
     if len(cache) >= _MAX_CACHED:
         cache.clear()
     cache[key] = value

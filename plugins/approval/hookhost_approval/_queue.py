@@ -66,7 +66,7 @@ def _select(transaction: Transaction, where: str, *params: Any) -> list[Row]:
         request_id, kind, actor, stored, deadline, body, digest, salt = row
         # A row that cannot be read is no request, and must not keep the others from being read.
         with contextlib.suppress(*UNREADABLE):
-            # A veto is the one thing that is safe to honour under a doubtful clock.
+            # A deadline too far ahead means a wrong clock. Only a veto is safe to honour then.
             is_ahead = deadline > horizon(transaction) and stored != "vetoed"
             is_over = deadline <= transaction.now or is_ahead
             state = "expired" if is_over and (stored == "pending" or kind == "call") else stored

@@ -6,7 +6,6 @@ would keep the previous release from sharing the store.
 """
 
 import contextlib
-import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -16,11 +15,10 @@ import attrs
 from hookhost import Call, Effect, Transaction
 
 from ._queue import UNREADABLE, horizon, stamp
-from ._request import Request
+from ._request import DECIDER, Request, digest
 from ._settings import Settings
+from ._show import MAX_EFFECTS
 
-MAX_TARGETS = 20
-"""A question shows no more effects, and a yes must not cover one that was not shown."""
 _SUFFIX = "/grant"
 
 
@@ -58,10 +56,6 @@ def terms(actor: str, tool: str, offer: Mapping[str, Any]) -> object:
     return [actor, tool, *(offer[name] for name in ("session", "holder", "covers", "keys"))]
 
 
-def _digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
-
-
 def _is_vague(effect: Effect) -> bool:
     """Whether the same target could stand for something quite different next time."""
     facts = effect.details
@@ -88,16 +82,17 @@ def offer_for(call: Call, settings: Settings, shown: Sequence[str]) -> dict[str,
         # A policy puts the effect that it is about in brackets.
         named = [effect for effect in call.effects if f"({effect})" in reason]
         if named and not any(map(_is_vague, named)):
-            keys += [_digest(reason, effect) for effect in exact_effects(call, named)]
+            keys += [digest(reason, effect) for effect in exact_effects(call, named)]
             rule, closing, _advice = line.rpartition("): ")
             covers.append(f"{rule})".removeprefix("Approval is required by ") if closing else line)
         else:
             general.append(reason)
-    if general and (vague or len(effects) > MAX_TARGETS):
-        keys.append(_digest(call.tool, general, call.arguments, effects))
+    # A yes must not cover an effect that the question had no room to show.
+    if general and (vague or len(effects) > MAX_EFFECTS):
+        keys.append(digest(call.tool, general, call.arguments, effects))
         covers.append(f"{call.tool} with exactly these arguments")
     elif general:
-        keys += [_digest(call.tool, why, effect) for why in general for effect in effects or [""]]
+        keys += [digest(call.tool, why, effect) for why in general for effect in effects or [""]]
         covers.append(
             f"{call.tool} with no other effects than these, whatever its arguments"
             if effects
@@ -109,7 +104,7 @@ def offer_for(call: Call, settings: Settings, shown: Sequence[str]) -> dict[str,
         "session": call.session,
         "covers": covers,
         "seconds": settings.remember_for,
-        "holder": _digest("grant", call.actor, call.session, rules),
+        "holder": digest("grant", call.actor, call.session, rules),
         "keys": sorted(keys),
     }
 
@@ -119,22 +114,13 @@ def add(transaction: Transaction, request: Request, decision: str | None, salt: 
     transaction.execute(
         "DELETE FROM approval_requests WHERE kind = 'grant' AND deadline < ?", [now]
     )
-    body = {
-        name: getattr(request, name) for name in ("tool", "decided_by", "decided_at", "channel")
-    }
-    body |= {name: offer[name] for name in ("session", "covers", "keys")} | {
-        "decision": decision,
-        "salt": salt,
-    }
+    body = {"tool": request.tool, "decision": decision, "salt": salt}
+    body |= {name: getattr(request, name) for name in DECIDER}
+    body |= {name: offer[name] for name in ("session", "covers", "keys")}
+    deadline = now + offer["seconds"]
     transaction.execute(
         "INSERT INTO approval_requests VALUES (?, 'grant', ?, ?, 'approved', ?, ?)",
-        (
-            request.id + _SUFFIX,
-            request.actor,
-            offer["holder"],
-            now + offer["seconds"],
-            json.dumps(body),
-        ),
+        (request.id + _SUFFIX, request.actor, offer["holder"], deadline, json.dumps(body)),
     )
 
 
@@ -172,7 +158,7 @@ def of_holder(transaction: Transaction, offer: Mapping[str, Any]) -> list[Grant]
 
 def note_of(grants: Sequence[Remembered]) -> dict[str, Any]:
     """For a call's receipt: the decision that it rests on, and any further ones."""
-    named = ("decision", "decided_by", "decided_at", "channel")
+    named = ("decision", *DECIDER)
     first, *more = [
         {"request": grant.id} | {name: getattr(grant, name) for name in named} for grant in grants
     ]

@@ -1,11 +1,16 @@
-"""A request for a decision, and who may make it."""
+"""A request for a decision."""
 
+import hashlib
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import attrs
 
 from hookhost import Denied, printable
+
+DECIDER = ("decided_by", "decided_at", "channel")
+"""The fields that say who decided, in a request, a remembered approval and their records."""
 
 
 @attrs.frozen(kw_only=True)
@@ -40,12 +45,12 @@ class Request:
     def describe(self) -> str:
         """All that a person is shown before they decide."""
         actor, is_call = printable(self.actor), self.kind == "call"
-        reasons = self.reasons or ["The config asks for approval of this tool."] * is_call
+        default = ["The config asks for approval of this tool."] if is_call else []
         lines = [
             f"{actor} asks to run {printable(self.tool)}."
             if is_call
             else f"{actor} asks for a review.",
-            *(f"Reason: {reason}" for reason in reasons),
+            *(f"Reason: {reason}" for reason in self.reasons or default),
             *(f"Effect: {effect}" for effect in self.effects),
         ]
         if self.arguments is None:
@@ -60,7 +65,11 @@ class Request:
         return "\n".join([*lines, f"Request {self.id}, open until {self.deadline}."])
 
 
-def insist_pending(request: Request) -> None:
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def require_pending(request: Request) -> None:
     if request.state == "expired":
         raise Denied(f"The request expired at {request.deadline}.", code="already_decided")
     if request.state != "pending":
@@ -72,7 +81,7 @@ def insist_pending(request: Request) -> None:
 
 def summary(request: Request) -> dict[str, Any]:
     """What the log says of a request."""
-    named = ("state", "decided_by", "decided_at", "channel")
+    named = ("state", *DECIDER)
     return {"request": request.id} | {n: value for n in named if (value := getattr(request, n))}
 
 

@@ -15,9 +15,9 @@ from typing import Any
 
 from hookhost import printable
 
-MAX_ARGUMENTS = 64
+MAX_ARGUMENTS, MAX_EFFECTS = 64, 20
 _MAX_LINES = 40
-_MAX_EFFECTS, _EFFECT_ROOM = 20, 300
+_EFFECT_ROOM = 300
 _ORDER = {kind: n for n, kind in enumerate(["send", "delete", "write", "run", "read"])}
 _ROOM = 4000
 _NAME_ROOM = 80
@@ -67,8 +67,8 @@ def list_effects(kinds: list[str], targets: list[str], clean: Any, arguments: An
         for kind, target in sorted(zip(kinds, targets, strict=True), key=lambda e: _ORDER[e[0]])
     ]
     lines = [fit(line, _EFFECT_ROOM) for line in dict.fromkeys(lines)]
-    more = len(lines) - _MAX_EFFECTS
-    return [*lines[:_MAX_EFFECTS], f"\\[and {more} more]"] if more > 0 else lines
+    more = len(lines) - MAX_EFFECTS
+    return [*lines[:MAX_EFFECTS], f"\\[and {more} more]"] if more > 0 else lines
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -154,7 +154,8 @@ def _block(lines: list[tuple[str, str]], room: int, *, may_cut: bool) -> list[st
         sizes = itertools.accumulate(map(len, shown))
         ends.append(shown[: max(1, sum(size <= room // 2 for size in sizes))])
     cut = len(lines) - sum(map(len, ends))
-    return [*ends[0], *[f"\\[{cut} lines cut]"] * bool(cut), *ends[1][::-1]]
+    middle = [f"\\[{cut} lines cut]"] if cut else []
+    return [*ends[0], *middle, *ends[1][::-1]]
 
 
 def _line(mark: str, text: str, room: int) -> str:

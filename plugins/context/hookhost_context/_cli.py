@@ -12,16 +12,25 @@ import click
 
 from hookhost import Denied, HookhostError, Host, StoreError, Transaction, printable
 from hookhost.cli import confirm, echo, echo_json, echo_table, parse_when, pass_host
-from hookhost_approval import terminal_account
-from hookhost_audit import Mentions
+from hookhost_audit import Mentions, terminal_account
 
 from . import _grants
+from ._admin import Admin, everything_about, require_new_id
 from ._aliases import aliases
 from ._grants import ConsentGrant
-from ._keeper import Keeper, everything_about, insist_unused
 from ._proof import Proofs
 
 _LEVELS = ("public", "internal", "identifies a person", "highly sensitive")
+_COLUMNS = {
+    "ID": "grant_id",
+    "STATUS": "status",
+    "SUBJECT": "subject_id",
+    "GRANTEE": "grantee_id",
+    "LEVEL": "classification_max",
+    "EXPIRES": "expires_at",
+    "OPERATIONS": "operations",
+    "PURPOSE": "purpose",
+}
 _with_host = pass_host(only=["context"])
 _mentions_option = click.option(
     "--mentions",
@@ -31,13 +40,13 @@ _mentions_option = click.option(
 )
 
 
-def _keeper(host: Host) -> Keeper:
+def _admin(host: Host) -> Admin:
     if host.store.in_memory:
         raise HookhostError(
             "The store is in memory, so this would reach no server. Unset HOOKHOST_DEV, or name a "
             "file in [host] store."
         )
-    return Keeper(host, "terminal", terminal_account()[0])
+    return Admin(host, "terminal", terminal_account()[0])
 
 
 def _expiry(text: str) -> date:
@@ -80,7 +89,7 @@ async def grant(
     authorization_ref: str | None,
 ) -> int:
     """Show a grant, and add it if you answer y."""
-    keeper = _keeper(host)
+    admin = _admin(host)
     try:
         new = ConsentGrant(
             grant_id=f"g-{secrets.token_hex(4)}" if grant_id is None else grant_id,
@@ -97,7 +106,7 @@ async def grant(
     until = _grants.stamp(new.expires_at.timestamp())
     if _grants.status(new, time.time()) != "active":
         raise HookhostError(f"{until} has passed. Give --expires a later time.")
-    await host.store.read(lambda transaction: insist_unused(transaction, new))
+    await host.store.read(lambda transaction: require_new_id(transaction, new))
     if not confirm(
         f"    subject     {new.subject_id}\n"
         f"    grantee     {new.grantee_id}\n"
@@ -109,7 +118,7 @@ async def grant(
     ):
         echo("Nothing was granted.")
         return 1
-    audit_id = await host.store.write(lambda transaction: keeper.grant(transaction, new))
+    audit_id = await host.store.write(lambda transaction: admin.grant(transaction, new))
     echo(f"Granted {new.grant_id}. Receipt: {audit_id}")
     return 0
 
@@ -134,18 +143,9 @@ async def list_grants(host: Host, subject: str | None, as_json: bool) -> None:
     if as_json:
         echo_json(found)
     elif found:
-        fields = (
-            "grant_id",
-            "status",
-            "subject_id",
-            "grantee_id",
-            "classification_max",
-            "expires_at",
-        )
-        echo_table(
-            ("ID", "STATUS", "SUBJECT", "GRANTEE", "LEVEL", "EXPIRES", "OPERATIONS", "PURPOSE"),
-            [(*map(one.get, fields), ",".join(one["operations"]), one["purpose"]) for one in found],
-        )
+        for one in found:
+            one["operations"] = ",".join(one["operations"])
+        echo_table(list(_COLUMNS), [[one[name] for name in _COLUMNS.values()] for one in found])
     else:
         echo("No grants. `hookhost consent grant` adds one.")
 
@@ -155,8 +155,8 @@ async def list_grants(host: Host, subject: str | None, as_json: bool) -> None:
 @_with_host
 async def revoke(host: Host, grant_id: str) -> None:
     """End a grant. The facts stay; `hookhost erase` removes them."""
-    keeper = _keeper(host)
-    audit_id = await host.store.write(lambda transaction: keeper.revoke(transaction, grant_id))
+    admin = _admin(host)
+    audit_id = await host.store.write(lambda transaction: admin.revoke(transaction, grant_id))
     echo(f"Revoked {grant_id}. Receipt: {audit_id}")
 
 
@@ -170,15 +170,15 @@ async def erase(host: Host, subject: str, mentions: tuple[str, ...], yes: bool) 
 
     What the audit log keeps of any call that mentions the subject goes too.
     """
-    keeper = _keeper(host)
+    admin = _admin(host)
     texts, others = aliases(host, await host.store.read(lambda t: _readable(t, subject)), mentions)
     elsewhere = Mentions(host, texts) if texts else None
-    also = f", and the kept content of calls that mention {' or '.join(texts)}" * bool(texts)
+    also = f", and the kept content of calls that mention {' or '.join(texts)}" if texts else ""
     question = f"Erase all that is held about {subject}{also}? This cannot be undone."
     if not (yes or confirm(question)):
         echo("Nothing was erased.")
         return 1
-    count, audit_id = await host.store.write(lambda transaction: keeper.erase(transaction, subject))
+    count, audit_id = await host.store.write(lambda transaction: admin.erase(transaction, subject))
     # The addresses went with the facts, so a second run has to be given them.
     again = shlex.join(["hookhost", "erase", subject, *(f"--mentions={text}" for text in texts)])
     try:
@@ -191,7 +191,7 @@ async def erase(host: Host, subject: str, mentions: tuple[str, ...], yes: bool) 
     if elsewhere:
         echo(f"Searching the audit log for {', '.join(texts)}.")
         try:
-            echo("\n".join(await elsewhere.prune(by=keeper.actor)))
+            echo("\n".join(await elsewhere.prune(by=admin.actor)))
         except HookhostError as error:
             raise HookhostError(
                 f"The calls that mention the subject keep their content. {error} Then run "
@@ -209,13 +209,13 @@ async def erase(host: Host, subject: str, mentions: tuple[str, ...], yes: bool) 
 @_with_host
 async def export(host: Host, subject: str, mentions: tuple[str, ...]) -> None:
     """Print as JSON all that is held about a subject, who has read it, and calls that name them."""
-    keeper = _keeper(host)
+    admin = _admin(host)
     held = await host.store.read(lambda transaction: everything_about(transaction, subject))
     texts, others = aliases(host, held, mentions)
     if texts:
-        held["mentions"] = {"texts": texts} | await Mentions(host, texts).export(by=keeper.actor)
+        held["mentions"] = {"texts": texts} | await Mentions(host, texts).export(by=admin.actor)
     count = len(held["facts"]) + len(held["events"])
-    audit_id = await host.store.write(lambda t: keeper.record_export(t, subject, count))
+    audit_id = await host.store.write(lambda t: admin.record_export(t, subject, count))
     echo_json({**held, "audit_id": audit_id})
     print(printable(f"hookhost: {_hint('--mentions TEXT', others)}"), file=sys.stderr)
 
@@ -231,4 +231,4 @@ def _readable(transaction: Transaction, subject: str) -> dict[str, Any]:
 def _hint(how: str, others: list[str]) -> str:
     unsought = f" Their data also has these, which were not sought: {', '.join(others)}"
     hint = f"If calls name the subject in another way, such as by an address, use `{how}`."
-    return hint + unsought * bool(others)
+    return hint + unsought if others else hint

@@ -74,9 +74,9 @@ def _name(_grant: object, field: "attrs.Attribute[Any]", value: object) -> None:
 
 @attrs.frozen(kw_only=True)
 class ConsentGrant:
-    """Leave for one actor to use what is held about one subject, for one purpose.
+    """Permission for one actor to use what is held about one subject, for one purpose.
 
-    Times are datetimes, dates or ISO 8601 text. Raises ValueError for a field that is unsound.
+    Times are datetimes, dates or ISO 8601 text. Raises ValueError for an invalid field.
     """
 
     grant_id: str = attrs.field(validator=_name)

@@ -4,7 +4,7 @@ import asyncio
 import json
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import attrs
 
@@ -22,13 +22,12 @@ from hookhost import (
 )
 
 from . import _envelope, _grants, _reviews, _vault
+from ._admin import Admin
 from ._grants import ConsentGrant
-from ._keeper import Keeper
 from ._proof import Proofs
 from ._tools import TOOLS
 from ._visit import Visit
 
-T = TypeVar("T")
 MAX_CHARS = 2**20
 _BARRIERS = {
     "crisis": 1,
@@ -47,7 +46,7 @@ class Context:
     migrations = (_grants.SCHEMA + _vault.SCHEMA,)
 
     def __init__(self, host: Host) -> None:
-        self._host, self._keeper = host, Keeper(host, "python", host.actor)
+        self._host, self._admin = host, Admin(host, "python", host.actor)
         self._declared: set[str] = set()
         self._proofs = Proofs(host)
 
@@ -62,22 +61,22 @@ class Context:
             stored = _grants.find(transaction, grant_id=grant.grant_id)
             terms = [_terms(one, transaction.now) for one in (grant, *stored)]
             if grant.grant_id in self._declared or terms[1:] != terms[:1]:
-                self._keeper.grant(transaction, grant)
+                self._admin.grant(transaction, grant)
 
         self._write_now(write)
         self._declared.add(grant.grant_id)
 
     def revoke_consent_grant(self, grant_id: str) -> None:
         """End a grant at once. Raises `HookhostError` if it is unknown or revoked already."""
-        self._write_now(lambda transaction: self._keeper.revoke(transaction, grant_id))
+        self._write_now(lambda transaction: self._admin.revoke(transaction, grant_id))
 
-    def _write_now(self, function: Callable[[Transaction], T]) -> T:
-        async def write() -> T:
-            return await self._host.store.write(function)
+    def _write_now(self, function: Callable[[Transaction], object]) -> None:
+        async def write() -> None:
+            await self._host.store.write(function)
 
         # A thread of its own, as the caller's may be running an event loop already.
         with ThreadPoolExecutor(1) as pool:
-            return pool.submit(asyncio.run, write()).result()
+            pool.submit(asyncio.run, write()).result()
 
     @hookimpl
     async def register_tools(self) -> list[Tool]:

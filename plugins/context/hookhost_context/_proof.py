@@ -1,4 +1,4 @@
-"""Holds each grant to its signed records, since others may be able to edit the store."""
+"""Checks each grant against its signed records, since others may be able to edit the store."""
 
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -11,7 +11,6 @@ from hookhost_audit import Watch
 from . import _grants
 
 GRANTED, REVOKED = "consent.granted", "consent.revoked"
-EDITED = "its row disagrees with the audit log"
 
 
 def _keys(record: dict[str, Any]) -> Iterator[Hashable]:
@@ -68,12 +67,13 @@ def _among(rows: Sequence[_grants.Row], known: Mapping[Hashable, int]) -> list[_
 
 
 def is_revoked(host: Host, transaction: Transaction, grant_id: str) -> bool:
-    """On record. A row that only looks revoked must not keep a revocation out of the log."""
+    """Whether the log has its revocation. A row that was edited to say so is not enough."""
     audit, after = host.plugins["audit"], -1
     while page := audit.records(transaction, type=REVOKED, after=after):
         for record in page:
-            is_about = isinstance(data := record.get("data"), dict) and data.get("grant_id")
-            if is_about == grant_id and audit.signed(transaction, record["id"]) == record:
+            data = record.get("data")
+            is_about_it = isinstance(data, dict) and data.get("grant_id") == grant_id
+            if is_about_it and audit.signed(transaction, record["id"]) == record:
                 return bool(record["type"] == REVOKED)
         after = page[-1]["position"]
     return False

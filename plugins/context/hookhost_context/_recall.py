@@ -10,7 +10,7 @@ from hookhost import Denied, Transaction
 from . import _search, _vault
 from ._envelope import envelope, urn
 from ._vault import FACTS, Entry, Subject
-from ._visit import Visit
+from ._visit import Need, Visit
 
 MAX_SUBJECTS = 200
 _PAGE_CHARS = 20_000
@@ -21,7 +21,7 @@ def admit_query(visit: Visit, transaction: Transaction) -> dict[str, int]:
     """The ceiling of each subject that is named. Every one must have consent."""
     purpose, asked = visit.arguments["purpose"], visit.arguments["classification_max"]
     return {
-        name: min(asked, visit.ceiling(transaction, "query", name, purpose, asked))
+        name: min(asked, visit.ceiling(transaction, Need("query", name, purpose, asked)))
         for name in visit.arguments["subject_ids"]
     }
 
@@ -33,7 +33,7 @@ def admit_navigate(visit: Visit, transaction: Transaction) -> dict[str, int]:
     raise Denied(
         f"No live grant has the grantee_id {visit.call.actor!r}, this purpose and query among its "
         "operations. A grant is needed for each SUBJECT to search. "
-        + visit.advice(transaction, "query", "SUBJECT", purpose, asked),
+        + visit.advice(transaction, Need("query", "SUBJECT", purpose, asked)),
         code="consent_required",
     )
 

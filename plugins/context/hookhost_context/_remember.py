@@ -19,7 +19,7 @@ from . import _search, _tasks, _vault
 from ._envelope import envelope, urn
 from ._grants import stamp
 from ._vault import FACTS, NOBODY, Entry
-from ._visit import Visit
+from ._visit import Need, Visit
 
 RESERVED = (
     *("agent", "approval", "audit", "barrier", "capture", "commit", "commitment_key"),
@@ -41,7 +41,7 @@ def admit_ingest(visit: Visit, transaction: Transaction) -> None:
             code="provenance_required",
         )
     level = arguments["provenance"].get("classification", 0)
-    visit.insist(transaction, "ingest", arguments["subject_id"], arguments["purpose"], level)
+    visit.require(transaction, Need("ingest", arguments["subject_id"], arguments["purpose"], level))
 
 
 def _as_ingest(visit: Visit, purpose: str | None) -> Visit:
@@ -60,7 +60,7 @@ def admit_relate(visit: Visit, transaction: Transaction) -> Visit:
     purpose = visit.arguments.get("purpose")
     admit_ingest(_as_ingest(visit, purpose), transaction)
     if purpose is None and not visit.host.dev:
-        live = visit.grants(transaction, "ingest", visit.arguments["subject"], None)
+        live = visit.grants(transaction, Need("ingest", visit.arguments["subject"]))
         purposes = sorted({grant.purpose for grant in live})
         if len(purposes) > 1 and "relate" not in purposes:
             raise Denied(
@@ -110,7 +110,7 @@ def admit_commit(visit: Visit, transaction: Transaction) -> list[Entry]:
                 "A task keeps the subject that it was created with. Leave out subject_id.",
                 code="invalid_arguments",
             )
-        visit.insist(transaction, "ingest", events[0].subject, None, 0)
+        visit.require(transaction, Need("ingest", events[0].subject))
         return events
     prefix = unicodedata.normalize("NFKC", event_type).casefold().partition(".")[0].strip()
     if prefix in RESERVED:
@@ -130,7 +130,7 @@ def admit_commit(visit: Visit, transaction: Transaction) -> list[Entry]:
 
 
 def admit_payload(visit: Visit, transaction: Transaction) -> None:
-    visit.insist(transaction, "ingest", visit.arguments.get("subject_id", NOBODY), None, 0)
+    visit.require(transaction, Need("ingest", visit.arguments.get("subject_id", NOBODY)))
 
 
 async def commit(visit: Visit) -> dict[str, Any]:
@@ -167,7 +167,7 @@ async def create_task(visit: Visit) -> dict[str, Any]:
     def write(transaction: Transaction) -> list[Entry]:
         admit_payload(visit, transaction)
         subject = visit.arguments.get("subject_id", NOBODY)
-        _store(visit, transaction, f"{_tasks.PREFIX}created", subject, content, visit.call.id)
+        _store(visit, transaction, _tasks.CREATED, subject, content, visit.call.id)
         return _tasks.load(visit, transaction, visit.call.id)
 
     return _tasks.show(await visit.host.store.write(write))

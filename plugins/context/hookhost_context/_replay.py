@@ -6,7 +6,7 @@ from hookhost import Denied, HookhostError, StoreError, Transaction
 
 from . import _vault
 from ._envelope import bare, envelope, urn
-from ._visit import Visit
+from ._visit import Need, Visit
 
 
 def admit(visit: Visit, transaction: Transaction) -> dict[str, Any] | None:
@@ -22,7 +22,7 @@ def admit(visit: Visit, transaction: Transaction) -> dict[str, Any] | None:
     for event in added:
         if "subjects" in (data := event["data"]):
             for subject, level in data["subjects"].items():
-                visit.insist(transaction, "replay", subject, data["purpose"], level)
+                visit.require(transaction, Need("replay", subject, data["purpose"], level))
             return dict(event)
     return None
 

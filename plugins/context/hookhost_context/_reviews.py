@@ -71,8 +71,9 @@ async def review(visit: Visit) -> dict[str, Any]:
 def _pending(visit: Visit, request: Request) -> dict[str, Any]:
     # A held call is in the same queue. It has no details, and nothing says that it is harmless.
     details = request.details or {"action_type": request.tool, "consequential": True}
-    risks = ["irreversible"] * (not details.get("reversible"))
-    risks += ["consequential"] * bool(details["consequential"])
+    risks = [] if details.get("reversible") else ["irreversible"]
+    if details["consequential"]:
+        risks.append("consequential")
     context = {
         "proposed_action": details["action_type"],
         "reason": "; ".join(request.reasons) or f"Declared {' and '.join(risks) or 'minor'}.",

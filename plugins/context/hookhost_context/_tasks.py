@@ -8,9 +8,10 @@ from hookhost import Denied, Transaction
 from . import _vault
 from ._envelope import bare, urn
 from ._vault import Entry
-from ._visit import Visit
+from ._visit import Need, Visit
 
 PREFIX = "agent.task."
+CREATED = f"{PREFIX}created"
 MOVES = ("working", "input_required", "completed", "failed", "cancelled")
 MAX_EVENTS = 1000
 _NEXT = {
@@ -24,10 +25,7 @@ _FIELDS = {"task_id": str, "message": str, "artifacts": list, "review_id": str}
 def load(visit: Visit, transaction: Transaction, task_id: str) -> list[Entry]:
     """The events of one of the caller's own tasks, oldest first."""
     first = _vault.entry(transaction, bare(task_id)) if task_id.isprintable() else None
-    if not first or (first.body["type"], first.body["actor"]) != (
-        f"{PREFIX}created",
-        visit.call.actor,
-    ):
+    if not first or first.body["type"] != CREATED or first.body["actor"] != visit.call.actor:
         raise Denied(
             "You have no task with this id, or it was erased. Use the task_id from create_task.",
             code="task_not_found",
@@ -101,7 +99,7 @@ def show(events: Sequence[Entry]) -> dict[str, Any]:
 
 def admit_get(visit: Visit, transaction: Transaction) -> list[Entry]:
     events = load(visit, transaction, visit.arguments["task_id"])
-    visit.insist(transaction, "query", events[0].subject, None, 0)
+    visit.require(transaction, Need("query", events[0].subject))
     return events
 
 

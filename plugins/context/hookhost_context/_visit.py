@@ -1,7 +1,7 @@
 """One call to a context tool: the consent that it has, and the records that it leaves."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -10,9 +10,18 @@ from hookhost_approval import terminal_command
 
 from . import _grants, _vault
 from ._grants import TOP_LEVEL, ConsentGrant, stamp
-from ._proof import EDITED, Proofs
+from ._proof import Proofs
 
 _SUGGESTED_DAYS = 90
+
+
+class Need(NamedTuple):
+    """The consent that a step needs. A `purpose` of None matches any."""
+
+    operation: str
+    subject: str
+    purpose: str | None = None
+    level: int = 0
 
 
 @attrs.frozen
@@ -22,66 +31,51 @@ class Visit:
     arguments: Mapping[str, Any]
     proofs: Proofs
 
-    def grants(
-        self,
-        transaction: Transaction,
-        operation: str,
-        subject: str,
-        purpose: str | None,
-        level: int = 0,
-    ) -> list[ConsentGrant]:
-        """The live grants that cover an operation. Raises when there are none.
-
-        A `purpose` of None matches any, and `level` only goes into the advice.
-        """
-        held = _grants.find(transaction, subject_id=subject, grantee_id=self.call.actor)
-        faults = [_faults(grant, operation, purpose, transaction.now) for grant in held]
-        for grant, wrong in zip(held, faults, strict=True):
-            row = _grants.row_of(attrs.asdict(grant))
-            if not wrong and not self.proofs.proven(transaction, [row]):
-                wrong.append(EDITED)
-        if live := [grant for grant, wrong in zip(held, faults, strict=True) if not wrong]:
+    def grants(self, transaction: Transaction, need: Need) -> list[ConsentGrant]:
+        """The live grants that cover the need, whatever its level. Raises when there are none."""
+        held = _grants.find(transaction, subject_id=need.subject, grantee_id=self.call.actor)
+        faults = [(grant, self._faults(transaction, grant, need)) for grant in held]
+        if live := [grant for grant, wrong in faults if not wrong]:
             return live
         # The same words whether or not the subject exists, or has grants for others.
         cause = f"no grant has this subject_id and the grantee_id {self.call.actor!r}"
         if held:
-            wrong, nearest = min(
-                reversed([*zip(faults, held, strict=True)]), key=lambda p: len(p[0])
-            )
+            nearest, wrong = min(reversed(faults), key=lambda pair: len(pair[1]))
             cause = f"in the nearest grant, {nearest.grant_id!r}, {' and '.join(wrong)}"
         raise Denied(
-            f"There is no consent to {operation} for {subject!r}: {cause}. "
-            + self.advice(transaction, operation, subject, purpose, level),
+            f"There is no consent to {need.operation} for {need.subject!r}: {cause}. "
+            + self.advice(transaction, need),
             code="consent_required",
         )
 
-    def ceiling(
-        self,
-        transaction: Transaction,
-        operation: str,
-        subject: str,
-        purpose: str | None,
-        level: int = 0,
-    ) -> int:
-        """The highest level that consent allows. Raises when there is no consent at all."""
-        if self.host.dev or subject == _vault.NOBODY:
-            return TOP_LEVEL
-        live = self.grants(transaction, operation, subject, purpose, level)
-        return max(grant.classification_max for grant in live)
+    def _faults(self, transaction: Transaction, grant: ConsentGrant, need: Need) -> list[str]:
+        faults = []
+        if need.purpose is not None and need.purpose != grant.purpose:
+            faults.append(f"purpose is {grant.purpose!r}")
+        if need.operation not in grant.operations:
+            faults.append(f"operations lacks {need.operation}")
+        if grant.revocation_status != "active":
+            faults.append(f"revocation_status is {grant.revocation_status}")
+        elif (status := _grants.status(grant, transaction.now)) != "active":
+            # Never taken for live: under a clock that is behind, an expired grant looks the same.
+            early = "granted_at is yet to come (if a wrong clock set it, revoke it and grant anew)"
+            faults.append("expires_at has passed" if status == "expired" else early)
+        if faults or self.proofs.proven(transaction, [_grants.row_of(attrs.asdict(grant))]):
+            return faults
+        return ["its row disagrees with the audit log"]
 
-    def insist(
-        self,
-        transaction: Transaction,
-        operation: str,
-        subject: str,
-        purpose: str | None,
-        level: int,
-    ) -> None:
-        """Raise unless consent covers an operation on data of this level."""
-        if level > (ceiling := self.ceiling(transaction, operation, subject, purpose, level)):
+    def ceiling(self, transaction: Transaction, need: Need) -> int:
+        """The highest level that consent allows. Raises when there is no consent at all."""
+        if self.host.dev or need.subject == _vault.NOBODY:
+            return TOP_LEVEL
+        return max(grant.classification_max for grant in self.grants(transaction, need))
+
+    def require(self, transaction: Transaction, need: Need) -> None:
+        """Raise unless consent covers the need, at its level."""
+        if need.level > (ceiling := self.ceiling(transaction, need)):
             raise Denied(
-                f"This is level {level}, and the grant for {subject!r} has classification_max "
-                f"{ceiling}. {self.advice(transaction, operation, subject, purpose, level)}",
+                f"This is level {need.level}, and the grant for {need.subject!r} has "
+                f"classification_max {ceiling}. {self.advice(transaction, need)}",
                 code="classification_blocked",
             )
 
@@ -109,14 +103,8 @@ class Visit:
             name: min(level, self.arguments["classification_max"]) for name, level in sorted(levels)
         }
 
-    def advice(
-        self,
-        transaction: Transaction,
-        operation: str,
-        subject: str,
-        purpose: str | None,
-        level: int,
-    ) -> str:
+    def advice(self, transaction: Transaction, need: Need) -> str:
+        operation, subject, purpose, level = need
         if purpose is not None and not _grants.is_specific(purpose):
             return "No grant can have a blank or catch-all purpose. Name the one use you have."
         if self.host.store.in_memory:
@@ -150,21 +138,6 @@ class Visit:
         call = self.call
         levels = {name: level for name, level in levels.items() if name != _vault.NOBODY}
         for name, level in levels.items():
-            self.insist(transaction, operation, name, purpose, level)
+            self.require(transaction, Need(operation, name, purpose, level))
             _vault.add_read(transaction, name, call.id, call.actor, call.tool, purpose)
         self.record(transaction, kind, subjects=levels, purpose=purpose, **data)
-
-
-def _faults(grant: ConsentGrant, operation: str, purpose: str | None, now: float) -> list[str]:
-    faults = []
-    if purpose is not None and purpose != grant.purpose:
-        faults.append(f"purpose is {grant.purpose!r}")
-    if operation not in grant.operations:
-        faults.append(f"operations lacks {operation}")
-    if grant.revocation_status != "active":
-        faults.append(f"revocation_status is {grant.revocation_status}")
-    elif (status := _grants.status(grant, now)) != "active":
-        # Never taken for live: under a clock that is behind, an expired grant looks the same.
-        early = "granted_at is yet to come (if a wrong clock set it, revoke it and grant anew)"
-        faults.append("expires_at has passed" if status == "expired" else early)
-    return faults

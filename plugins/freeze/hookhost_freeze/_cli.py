@@ -41,7 +41,7 @@ def _could_mean_store(key: str) -> bool:
     return bool(difflib.get_close_matches(key.lower(), ["store", "database", "db"]))
 
 
-def _with_a_way_round(command: Callable[..., None]) -> Callable[..., None]:
+def _explaining_a_broken_config(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def invoke(**options: Any) -> None:
         try:
@@ -50,7 +50,7 @@ def _with_a_way_round(command: Callable[..., None]) -> Callable[..., None]:
             if "is not valid TOML" not in str(error):
                 raise
             raise HookhostError(
-                f"{error} Nothing was done. Mend it, or name the store in its place: "
+                f"{error} Nothing was done. Fix it, or name the store in its place: "
                 f"HOOKHOST_RECEIPT_DB=PATH_OR_URL hookhost freeze --config {os.devnull}"
             ) from None
 
@@ -65,7 +65,7 @@ def _with_a_way_round(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--list", "listing", is_flag=True, help="Show what is frozen.")
 @click.option("--lift", is_flag=True, help="End the freeze ID, those named by the options, or all.")
 @click.option("--json", "as_json", is_flag=True, help="With --list, print JSON.")
-@_with_a_way_round
+@_explaining_a_broken_config
 @pass_host(only=["hookhost_freeze"], edit=_essentials)
 async def freeze(
     host: Host,

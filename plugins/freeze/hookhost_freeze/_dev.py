@@ -1,4 +1,4 @@
-"""Dev mode keeps its own store in memory, and its tools are real. So it heeds the real store."""
+"""Dev mode's store is in memory but its tools are real, so it obeys the real store's freezes."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ class RealStore:
         self._ledger, self._next_try = Ledger(None), 0.0
 
     async def in_force(self) -> tuple[Freeze, ...]:
-        """None if the store cannot be reached: dev mode is also for working without it."""
+        """Empty if the store cannot be reached: dev mode is also for working without it."""
         is_absent = isinstance(self._place, Path) and not os.path.exists(self._place)
         if is_absent or time.monotonic() < self._next_try:
             return ()

@@ -11,7 +11,7 @@ import attrs
 from hookhost import Finding, HookhostError, Host
 
 from ._ledger import State
-from ._value import Freeze, since
+from ._value import Freeze, covers, since
 
 if TYPE_CHECKING:
     from hookhost_audit import RecordedCall
@@ -68,8 +68,9 @@ def _bypassed(freeze: Freeze, calls: "list[RecordedCall]") -> str:
         call
         for call in calls
         if call.outcome in _ADMITTED
-        and freeze.covers(call.actor, call.tool)
-        and call.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ") > freeze.at > ""
+        and covers(freeze, call.actor, call.tool)
+        and freeze.at  # A damaged freeze has no time.
+        and call.time.strftime("%Y-%m-%dT%H:%M:%S.%fZ") > freeze.at
     ]
     if not late:
         return ""

@@ -71,7 +71,7 @@ class Ledger:
         made = list(_all(audit, transaction, SET))
         uses = Counter(map(_freeze_id, made))
         for record in made:
-            # Most are over, and need no proof. One that was edited to name such a freeze does.
+            # A lifted freeze needs no proof, unless two records name it: one may have been edited.
             if (name := _freeze_id(record)) in lifted and uses[name] == 1:
                 recorded[name] = Freeze(id=name)
             elif not signed(record):

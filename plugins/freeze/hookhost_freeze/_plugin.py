@@ -26,10 +26,10 @@ from hookhost import (
 from . import _findings, _ledger
 from ._dev import RealStore
 from ._ledger import LIFTED, SET, Ledger, State
-from ._value import MAX_REASON, Freeze, check_text, refusal, to_data
+from ._value import MAX_REASON, Freeze, check_text, covers, refusal, to_data
 
 _log = logging.getLogger("hookhost.freeze")
-MAX_IN_FORCE = 1000
+_MAX_IN_FORCE = 1000
 _IN_FORCE = "hookhost_freeze.in_force"
 # These call `check` before they ask a person, in a transaction that they make anyway.
 _CHECK_BEFORE_ASKING = {"approval", "context"}
@@ -62,8 +62,10 @@ class Freezes:
         `by` is a person whom the caller vouches for. Refused callers are told the `reason`. If the
         log cannot be signed here, the freeze still holds, and a process with the key records it.
         """
-        for what, text in (("name", by), ("channel", channel), ("actor", actor), ("tool", tool)):
-            if text is not None or what in ("name", "channel"):
+        check_text("name", by)
+        check_text("channel", channel)
+        for what, text in (("actor", actor), ("tool", tool)):
+            if text is not None:
                 check_text(what, text)
         if reason := " ".join((reason or "").split()) or None:
             check_text("reason", reason, MAX_REASON)
@@ -74,7 +76,7 @@ class Freezes:
 
         def write(audit: Any, transaction: Transaction) -> Freeze:
             [(count,)] = transaction.query("SELECT COUNT(*) FROM freezes")
-            if count >= MAX_IN_FORCE and (actor or tool):
+            if count >= _MAX_IN_FORCE and (actor or tool):
                 raise Denied(f"{count:,} freezes are in force. Lift some, or freeze all calls.")
             at = datetime.fromtimestamp(transaction.now, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
             freeze = Freeze(
@@ -145,7 +147,7 @@ class Freezes:
         """In a read or a write, raise `Denied` with the code `frozen` if the call is frozen."""
         _refuse_if_covered(call, self._state(transaction).in_force)
 
-    async def refuse_if_frozen(self, call: Call) -> None:
+    async def _refuse_if_frozen(self, call: Call) -> None:
         """As `check`, in a read of its own."""
         store = self._host.store
         if store.path is None or os.path.lexists(store.path):
@@ -186,17 +188,17 @@ class Freezes:
             _refuse_if_covered(call, await self._real_store.in_force())
         for name, plugin in self._host.plugins.items():
             if hasattr(plugin, "confirm_call") and name not in _CHECK_BEFORE_ASKING:
-                return await self.refuse_if_frozen(call)
+                return await self._refuse_if_frozen(call)
 
     @hookimpl(tryfirst=True)
     async def before_run(self, call: Call) -> Callable[[Transaction], None] | None:
         """In the commit that lets the call run, so that no call is admitted after a freeze."""
         if self._real_store:
             _refuse_if_covered(call, await self._real_store.in_force())
-        check_after_wait(functools.partial(self.refuse_if_frozen, call))
+        check_after_wait(functools.partial(self._refuse_if_frozen, call))
         if "audit" in self._host.plugins:
             return functools.partial(self._admit, call)
-        await self.refuse_if_frozen(call)  # There may be no commit to join.
+        await self._refuse_if_frozen(call)  # There may be no commit to join.
         return None
 
     @hookimpl
@@ -225,6 +227,6 @@ def _may_sign(audit: Any, transaction: Transaction, channel: str) -> bool:
 
 def _refuse_if_covered(call: Call, freezes: tuple[Freeze, ...]) -> None:
     for freeze in freezes:
-        if freeze.covers(call.actor, call.tool):
+        if covers(freeze, call.actor, call.tool):
             call.note("freeze", freeze.id)
             raise refusal(freeze)

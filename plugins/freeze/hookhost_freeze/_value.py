@@ -32,8 +32,9 @@ class Freeze:
         actor, tool = self.actor and f" of {self.actor}", self.tool and f" to {self.tool}"
         return f"calls{actor or ''}{tool or ''}" if actor or tool else "all calls"
 
-    def covers(self, actor: str, tool: str) -> bool:
-        return self.actor in (None, actor) and (self.tool is None or fnmatchcase(tool, self.tool))
+
+def covers(freeze: Freeze, actor: str, tool: str) -> bool:
+    return freeze.actor in (None, actor) and (freeze.tool is None or fnmatchcase(tool, freeze.tool))
 
 
 def since(freeze: Freeze) -> str:

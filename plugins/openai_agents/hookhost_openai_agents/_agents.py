@@ -37,7 +37,7 @@ class Door:
         self.host.enable(NAME)
         self.reach(agent)
         if _door_of(agent) is not self:  # It was governed before, and now has new arguments.
-            self._take(agent)
+            self._subclass(agent)
 
     def reach(self, first: Agent[Any]) -> None:
         """Govern every agent from this one on. One that is governed already keeps its door."""
@@ -49,7 +49,7 @@ class Door:
         problems = []
         for agent in agents.values():
             door = _door_of(agent) or self
-            problems += (self if agent is first else door)._beyond_reach(agent, agent.tools)
+            problems += (self if agent is first else door)._ungovernable(agent, agent.tools)
             if door.host is not self.host:
                 raise HookhostError(
                     f"Agent {agent.name!r} is governed by another host. Give every govern the "
@@ -58,13 +58,13 @@ class Door:
         _refuse(problems)
         for agent in agents.values():
             if _door_of(agent) is None:
-                self._take(agent)
+                self._subclass(agent)
             for target in agent.handoffs:
                 if isinstance(target, Handoff) and type(target.on_invoke_handoff) is not _Handover:
                     target.on_invoke_handoff = _Handover(self, target.on_invoke_handoff)
 
-    def _take(self, agent: Agent[Any]) -> None:
-        """Gives the agent a class of its own, which `clone` passes on as an attribute would not be.
+    def _subclass(self, agent: Agent[Any]) -> None:
+        """Gives the agent a class of its own, because `clone` keeps the class and drops attributes.
 
         The SDK asks `get_all_tools` on every turn, so tools that are added later are governed too.
         """
@@ -83,7 +83,7 @@ class Door:
     async def _offer(self, agent: Agent[Any], tools: list[Tool], context: Context) -> list[Tool]:
         await self.host.tools_for(tools=())  # Starts it: a broken config ends the run at once.
         self.reach(agent)
-        _refuse(self._beyond_reach(agent, tools))
+        _refuse(self._ungovernable(agent, tools))
         run, known = Run.of(context, self.who), vars(agent).get(_STAND_INS, {})
         offered, stand_ins = list[Tool](), {}
         for tool in tools:
@@ -99,7 +99,7 @@ class Door:
         vars(agent)[_STAND_INS] = stand_ins
         return offered
 
-    def _beyond_reach(self, agent: Agent[Any], tools: list[Tool]) -> list[tuple[str, str]]:
+    def _ungovernable(self, agent: Agent[Any], tools: list[Tool]) -> list[tuple[str, str]]:
         """The name and a description of each tool that cannot be governed, and is not excused."""
         return [
             (_name(tool), f"{_name(tool)} ({type(tool).__name__} of agent {agent.name!r})")

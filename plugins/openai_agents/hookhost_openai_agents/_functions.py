@@ -37,7 +37,7 @@ class _Invocation:
         running = _sdk.invoke(tool, context, text)
         if values is not None:
             _sdk.hand_over(context, _sdk.parser_of(tool), text, values)
-        # The SDK times the first kind. The second is a whole run, whose calls are each timed.
+        # The SDK enforces a tool's own timeout, and an agent's calls are each timed by us.
         if tool.timeout_seconds or _sdk.agent_of(tool):
             running = call.untimed(running)
         try:

@@ -34,7 +34,7 @@ class Run:
         self._prompts: list[str] | None = None
         self._earlier_calls: list[str] = []
         self._caller: Caller | None = None
-        self._settling = asyncio.Lock()
+        self._identifying = asyncio.Lock()
 
     @classmethod
     def of(cls, context: Context, who: WhoCalls) -> "Run":
@@ -61,7 +61,7 @@ class Run:
     ) -> Result:
         """Make one governed call. With `effects`, none is inferred from the arguments."""
         run = _outer.get() or self
-        caller = await run._settle(host, context)
+        caller = await run._caller_of_run(host, context)
         if cwd is not None:
             caller = _working_in(cwd, caller)
         call_id, known = new_id(), host.plugins[NAME].known
@@ -73,13 +73,13 @@ class Run:
             _outer.reset(inside)
             del known[call_id]
 
-    async def _settle(self, host: Host, context: Context) -> Caller:
+    async def _caller_of_run(self, host: Host, context: Context) -> Caller:
         if self._caller is None:
-            async with self._settling:
-                self._caller = self._caller or await self._meet(host, context)
+            async with self._identifying:
+                self._caller = self._caller or await self._identify(host, context)
         return self._caller
 
-    async def _meet(self, host: Host, context: Context) -> Caller:
+    async def _identify(self, host: Host, context: Context) -> Caller:
         caller = self._who if isinstance(self._who, Caller) else await resolved(self._who(context))
         if not isinstance(caller, Caller):
             raise TypeError(f"govern's caller must give a Caller, not {type(caller).__name__}")

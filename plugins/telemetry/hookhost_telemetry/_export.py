@@ -38,7 +38,7 @@ class Export:
         self._watched: list[Watched] = []
         self._own: list[tuple[Any, list[Watched]]] = []
         self.faults: list[Finding] = []
-        tracers, meters = _applications() if settings.env is None else (None, None)
+        tracers, meters = _global_providers() if settings.env is None else (None, None)
         self._borrowed = [name for name, p in (("traces", tracers), ("metrics", meters)) if p]
         if not (tracers and meters):
             with in_environment(variables), sdk_complaints() as complaints:
@@ -135,7 +135,7 @@ class Export:
 
 
 class _Jobs:
-    """Jobs that export, each with a thread that waits, since none may start as Python exits.
+    """Export jobs. Their threads are started early, because none can start while Python exits.
 
     The SDK's own timeouts leave out name lookups and slow replies. A daemon thread that is given
     up on holds up neither the loop nor the process's exit.
@@ -166,7 +166,7 @@ class _Jobs:
         return {e: e.trouble or _NO_ANSWER for e, t in running if e.trouble or t.is_alive()}
 
 
-def _applications() -> tuple[Any, Any]:
+def _global_providers() -> tuple[Any, Any]:
     """The global providers, where an application that embeds hookhost has set them."""
     tracers, meters = trace.get_tracer_provider(), metrics.get_meter_provider()
     # The API's stand-in for a meter provider has no public name.

@@ -39,6 +39,7 @@ class Telemetry:
         """Why nothing is sent, if nothing is."""
         self._has_failed = False
         self.secret_variables = SECRET_VARIABLES if settings.env is None else ()
+        self.start_timeout = settings.flush_timeout  # The host adds it to the time for `stop` too.
 
     @hookimpl
     async def start(self) -> None:

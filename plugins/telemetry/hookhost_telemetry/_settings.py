@@ -12,7 +12,7 @@ SECRET_VARIABLES = tuple(
     for signal in ("", "TRACES_", "METRICS_", "LOGS_")
     for what in ("HEADERS", "CLIENT_KEY")
 )
-_MAX_FLUSH = 20  # Below the default hook_timeout, which also holds for `stop`.
+_MAX_FLUSH = 20
 
 
 @attrs.frozen

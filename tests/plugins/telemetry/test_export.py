@@ -145,6 +145,17 @@ async def test_a_hanging_collector_holds_up_no_call_and_only_the_first_stop(otlp
     assert len(otlp.spans) == 1 and not (home / "telemetry-outage").exists()
 
 
+async def test_the_last_batch_gets_its_flush_timeout_though_hooks_have_less(otlp, logged):
+    await one_call(otlp.table())  # The first start imports the SDK, which takes long.
+    otlp.status = None
+    table = otlp.table(OTEL_METRICS_EXPORTER="none") | {"flush_timeout": 1}
+    config = {"telemetry": table, "host": {"hook_timeout": 0.5}}
+    async with make_host(Telemetry, stub_tool("work"), config=config) as host:
+        await host.call("work")
+    (lost,) = logged
+    assert lost.endswith("(no answer in time).")
+
+
 async def test_a_stop_does_not_wait_out_the_retries_for_a_dead_collector(otlp, logged):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -12,7 +12,7 @@ from ._grants import ConsentGrant
 
 
 @attrs.frozen
-class Keeper:
+class Admin:
     """Its methods run inside a write. Those that change anything return the record's audit id."""
 
     host: Host
@@ -25,7 +25,7 @@ class Keeper:
         return urn(audit.append(transaction, kind, data, actor=self.actor))
 
     def grant(self, transaction: Transaction, grant: ConsentGrant) -> str:
-        insist_unused(transaction, grant)
+        require_new_id(transaction, grant)
         stored = _grants.insert(transaction, grant)
         return self._record(transaction, _proof.GRANTED, **_grants.to_json(stored))
 
@@ -47,7 +47,7 @@ class Keeper:
 
     def erase(self, transaction: Transaction, subject: str) -> tuple[int, str]:
         """Also revokes the subject's grants, so that nothing new can be stored."""
-        insist_known(transaction, subject)
+        require_known(transaction, subject)
         for grant in _grants.find(transaction, subject_id=subject):
             if not self._is_revoked(transaction, grant):
                 self.revoke(transaction, grant.grant_id)
@@ -64,7 +64,7 @@ class Keeper:
         return audit_id
 
 
-def insist_unused(transaction: Transaction, grant: ConsentGrant) -> None:
+def require_new_id(transaction: Transaction, grant: ConsentGrant) -> None:
     for old in _grants.find(transaction, grant_id=grant.grant_id):
         status = _grants.status(old, transaction.now)
         raise HookhostError(
@@ -73,7 +73,7 @@ def insist_unused(transaction: Transaction, grant: ConsentGrant) -> None:
         )
 
 
-def insist_known(transaction: Transaction, subject: str) -> None:
+def require_known(transaction: Transaction, subject: str) -> None:
     """A mistyped subject must not read as a finished erasure or an empty export."""
     if not (subject and subject.isprintable() and _grants.find(transaction, subject_id=subject)):
         raise HookhostError(
@@ -83,7 +83,7 @@ def insist_known(transaction: Transaction, subject: str) -> None:
 
 
 def everything_about(transaction: Transaction, subject: str) -> dict[str, Any]:
-    insist_known(transaction, subject)
+    require_known(transaction, subject)
     held: dict[str, list[Any]] = {"facts": [], "events": []}
     entries = _vault.entries(transaction, "subject = ?", subject)
     for entry in sorted(entries, key=lambda entry: (entry.id[:13], entry.number)):

@@ -26,7 +26,12 @@ def serve(host, address="127.0.0.1:0", *, auth=True, interceptors=False):
 
 
 async def new_token(host, actor, *groups, seconds=None):
-    return await tokens.create(host.store, actor, groups, seconds)
+    """An agent's token with no record, as version 0.1 made them."""
+    return (await host.store.write(lambda t: tokens.insert(t, "agent", actor, groups, seconds)))[0]
+
+
+async def revoke(host, which):
+    return await host.store.write(lambda transaction: tokens.mark_revoked(transaction, which))
 
 
 async def new_console_token(host, name, *groups, seconds=None):

@@ -78,7 +78,7 @@ class Exchange:
         return {
             "protocolVersion": self.plan.get("version", "2025-11-25"),
             "capabilities": self.capabilities(),
-            "serverInfo": {"name": "rogue", "version": "1"},
+            "serverInfo": {"name": self.plan.get("name", "rogue"), "version": "1"},
             "instructions": self.plan.get("instructions"),
         }
 

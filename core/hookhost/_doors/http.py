@@ -138,5 +138,8 @@ async def serve_http(
     """Serve until cancelled."""
     async with serving(host, name, address, auth=auth, interceptors=interceptors) as url:
         gc.freeze()
-        print(f"hookhost: serving {url}", file=sys.stderr, flush=True)
+        lines = [f"hookhost: serving {url}"]
+        if hasattr(host.plugins.get("console"), "link"):  # Another package's may lack the method.
+            lines.append(f"hookhost: the console is at {url.removesuffix('/mcp')}/console")
+        print("\n".join(lines), file=sys.stderr, flush=True)
         await asyncio.Future()

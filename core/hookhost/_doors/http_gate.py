@@ -57,7 +57,8 @@ class Gate:
         names = (bound, public.netloc, *settings.hosts)
         # Without tokens, a proxy in front must not be able to open the server to the network.
         self._hosts = {split_authority(name)[0] for name in names} - {""} if auth else set()
-        self._origins = {o.lower() for o in (*settings.origins, *[own_origin] * bool(settings.url))}
+        origins = [*settings.origins, own_origin] if settings.url else settings.origins
+        self._origins = {origin.lower() for origin in origins}
         plugins = Starlette(routes=routes, exception_handlers={404: self._not_found})
         self._routes = RequestBodyLimitMiddleware(plugins, settings.max_body_bytes)
         # If a plugin publishes where to sign in (RFC 9728), each 401 points there.

@@ -12,7 +12,7 @@ _END = 2**62
 
 
 def _filters(visit: Visit, *others: str) -> dict[str, str]:
-    """Whoever may not read others' calls always has the filter for their own."""
+    """The query, less `others`. A person who may read only their own calls gets that filter."""
     query, rights = visit.request.query_params, visit.rights
     given = {name: text for name, text in query.items() if text and name not in others}
     if not rights.reads(given.get("actor", rights.name)):

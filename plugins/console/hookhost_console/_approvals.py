@@ -38,11 +38,7 @@ class Queue:
 
 
 async def waiting(visit: Visit) -> list[dict[str, Any]]:
-    return [
-        _shown(visit, request)
-        for request in await _all_waiting(visit)
-        if visit.rights.sees(request)
-    ]
+    return [_shown(visit, each) for each in await _all_waiting(visit) if visit.rights.sees(each)]
 
 
 def _shown(visit: Visit, request: Request) -> dict[str, Any]:
@@ -103,7 +99,7 @@ async def _recent(visit: Visit, request: Request, first: Mapping[str, Any]) -> d
 
 
 async def arguments(visit: Visit) -> dict[str, Any]:
-    """What a request had to cut. Whoever is asked may read it, even with no right to the log."""
+    """The whole of arguments that a request shows cut. An approver needs no right to the log."""
     request = await _find(visit)
     is_shown = request.state == "pending" and request.arguments is not None
     call = await visit.log.call(request.id, actor=request.actor) if is_shown else None

@@ -32,7 +32,7 @@ def _seconds(text: str) -> float:
 def _perform(
     config: str | None, act: _Act, show: Callable[[Any], int], *, needs_key: bool = False
 ) -> None:
-    """Do it with its record if we can sign. Otherwise do it with the store alone. Both exit."""
+    """Run `act` with its record if we can sign, and otherwise with the store alone. Then exit."""
 
     @pass_host(only=["audit"])
     async def signed(host: Host) -> int:
@@ -107,17 +107,12 @@ async def list_tokens(store: Store, as_json: bool) -> None:
     if as_json:
         echo_json(found)
     elif found:
-        rows = [
-            (t["id"], t["actor"], t["state"], t["expires"] or "never", ", ".join(t["groups"]))
-            for t in found
-        ]
-        headers: tuple[str, ...] = ("ID", "ACTOR", "STATE", "EXPIRES", "GROUPS")
-        if any(t["kind"] != "agent" for t in found):
-            echo_table(
-                (*headers, "KIND"), [(*r, t["kind"]) for r, t in zip(rows, found, strict=True)]
-            )
-        else:
-            echo_table(headers, rows)
+        headers = ["ID", "ACTOR", "STATE", "EXPIRES", "GROUPS"]
+        if any(entry["kind"] != "agent" for entry in found):
+            headers.append("KIND")
+        for entry in found:
+            entry |= {"expires": entry["expires"] or "never", "groups": ", ".join(entry["groups"])}
+        echo_table(headers, [[entry[name.lower()] for name in headers] for entry in found])
     else:
         echo("No tokens yet. `hookhost token create ACTOR` makes one.")
 
@@ -133,7 +128,8 @@ def revoke(which: str, config: str | None) -> None:
 
     def show(revoked: list[_tokens.Row]) -> int:
         for row in revoked:
-            echo(f"Revoked {'the session ' * (row.kind == 'session')}{row.id} of {row.actor}.")
+            what = f"the session {row.id}" if row.kind == "session" else row.id
+            echo(f"Revoked {what} of {row.actor}.")
         if not revoked:
             print("hookhost: No token matches. See `hookhost token list`.", file=sys.stderr)
         return 0 if revoked else 1

@@ -57,7 +57,7 @@ async def _get(client: httpx2.AsyncClient, url: str) -> Any:
 
 
 class Issuer:
-    """`table` names its settings in messages. It `discovers` for a client that needs `about`."""
+    """`table` names its settings in messages. `about` works only with `discovers`."""
 
     def __init__(self, settings: IssuerSettings, table: str, *, discovers: bool = False) -> None:
         self._settings, self._table, self._discovers = settings, table, discovers
@@ -69,7 +69,7 @@ class Issuer:
         self._logged: dict[str, tuple[float, set[str]]] = {}
 
     def log(self, rejected: Rejected) -> None:
-        """Each message with up to three different details in ten minutes."""
+        """Log a refusal, but only three different details of each message in ten minutes."""
         now, cause = time.monotonic(), str(rejected)
         since, details = self._logged.get(cause, (-math.inf, set()))
         if now - since >= _QUIET:
@@ -113,10 +113,8 @@ class Issuer:
             self._keys, self._fetched, self._failing = keys, time.monotonic(), False
         except Exception as error:
             if not self._failing:
-                _log.error(
-                    "Cannot get the keys of %s (%s). Check [%s].",
-                    *(issuer, f"{type(error).__name__}: {error}", self._table),
-                )
+                why = f"{type(error).__name__}: {error}"
+                _log.error("Cannot get the keys of %s (%s). Check [%s].", issuer, why, self._table)
             self._failing = True
         self._tried = time.monotonic()
 
@@ -163,7 +161,7 @@ class Issuer:
         raise Rejected("The token is not signed by the issuer.", detail)
 
     def _addressing(self, token: str, audience: str) -> str:
-        """Of a token whose signature has been checked."""
+        """Quotes the token's aud and iss, so its signature must have been checked."""
         claims = jwt.decode(token, options={"verify_signature": False})
         return (
             f"It has aud {shown(claims.get('aud'))} and iss {shown(claims.get('iss'))}, and needs "

@@ -110,7 +110,7 @@ class HttpAuth:
             await asyncio.sleep(_CATCH_UP_EVERY)
 
     async def _catch_up(self, *, serving: bool) -> None:
-        """Record what a `token` command did without the key. If we lack it too, another will."""
+        """Record what a `token` command did without the signing key, if this process has it."""
         host, audit = self._host, self._host.plugins.get("audit")
         if audit is None:
             return

@@ -1,6 +1,7 @@
 """Checks a token against the signed log, which somebody who can only edit the store cannot forge.
 
-That a token was made takes one record to prove. That it was not revoked takes a `Watch`.
+One record proves that a token was made. To prove that it was not revoked, a `Watch` reads all
+the records since.
 """
 
 from typing import NamedTuple

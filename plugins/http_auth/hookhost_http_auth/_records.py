@@ -79,10 +79,10 @@ def revoke(
     which: str,
     type: str = "token.revoked",
 ) -> list[Row]:
-    """Returns the matches, but for sessions that had ended already."""
+    """Returns the tokens that match `which`, less the sessions that had ended already."""
     if audit:
         catch_up(transaction, audit)
-    # On record too, so that a row that was hidden or renamed for the moment does not escape.
+    # What was asked for is recorded too, so that it also ends a row that is hidden just now.
     asked = _tokens.id_of(which) if _tokens.kind_of(which) else which
     found = _tokens.mark_revoked(transaction, which)
     for row in found:

@@ -49,7 +49,7 @@ def is_name(value: object) -> bool:
 
 
 def kind_of(token: str) -> Kind | None:
-    """None for any other text."""
+    """None if the text is not a token of ours."""
     return _KINDS[match[1]] if (match := _TOKEN.fullmatch(token)) else None
 
 
@@ -63,7 +63,7 @@ def digest(secret: str) -> str:
 
 
 def stored_digest(token: str) -> str:
-    """A person's has a prefix, so the first release, which knows no kinds, can never find it."""
+    """A person's digest has a prefix, so that version 0.1 cannot take it for an agent's."""
     return digest(token) if token.startswith("hh1_") else f"{token[:4]}:{digest(token)}"
 
 
@@ -107,16 +107,6 @@ def mark_revoked(transaction: Transaction, which: str) -> list[Row]:
     )
     transaction.durable()
     return found
-
-
-async def create(store: Store, actor: str, groups: Sequence[str], seconds: float | None) -> str:
-    """An agent's token with no record, as the first release made them."""
-    return (await store.write(lambda t: insert(t, "agent", actor, groups, seconds)))[0]
-
-
-async def revoke(store: Store, which: str) -> list[Row]:
-    """Likewise, leaving no word of who did it."""
-    return await store.write(lambda transaction: mark_revoked(transaction, which))
 
 
 def state_of(row: Row, now: float) -> str:

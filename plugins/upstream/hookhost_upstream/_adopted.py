@@ -51,9 +51,12 @@ class Entry:
 
 def statuses(host: Host) -> dict[str, dict[str, Any]]:
     """By the key of each server's pins."""
-    found = filter(None, map(_files.read, host.data_dir.glob("adopted/*.json")))
-    recent = [each for each in found if each["day"] > time.time() // _DAY - _SHOWN_DAYS]
-    return {each["key"]: each["status"] for each in sorted(recent, key=lambda each: each["key"])}
+    found = {}
+    for path in host.data_dir.glob("adopted/*.json"):
+        with contextlib.suppress(HookhostError):  # A newer release runs that server.
+            if (entry := _files.read(path)) and entry["day"] > time.time() // _DAY - _SHOWN_DAYS:
+                found[entry["key"]] = entry["status"]
+    return dict(sorted(found.items()))
 
 
 async def check_adopted(host: Host | None) -> list[Finding]:

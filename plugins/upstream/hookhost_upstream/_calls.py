@@ -113,7 +113,7 @@ class Calls:
         try:
             await client.relay.roots.settle(client)
         except Fault as fault:
-            why = await self._server.words.clean(str(fault))
+            why = await self._server.redactor.clean(str(fault))
             raise self._server.unavailable(fault, why) from None
         if self._judged.get(call, client.relay.roots.folders) != client.relay.roots.folders:
             raise Denied("The client's roots changed while the call waited. Call again.")
@@ -167,7 +167,7 @@ class Calls:
             try:
                 reply = await client.call(method, params, client.relay.flight(call), headers or {})
                 failed = reply.get("isError") is True
-                return read(server.words.hide(reply, only_tokens=not failed))
+                return read(server.redactor.hide(reply, only_tokens=not failed))
             except Fault as fault:
                 if not (fault.reconnects and may_repeat):
                     return await self._failure(method, fault)
@@ -179,11 +179,11 @@ class Calls:
         as_it_is = server.settings.adopted or method != "tools/call"
         if error is not None and (server.settings.url_questions if opens_urls else as_it_is):
             with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError):
-                data = server.words.hide(error.data)
+                data = server.redactor.hide(error.data)
                 for question in data["elicitations"] if opens_urls else ():
                     question["message"] = quoted(server.name, question["message"])
-                return _results.of_error(error.code, server.words.hide(error.message), data)
-        why = await server.words.clean(str(fault))
+                return _results.of_error(error.code, server.redactor.hide(error.message), data)
+        why = await server.redactor.clean(str(fault))
         if not fault.sent:
             raise server.unavailable(fault, why)
         text = (

@@ -46,7 +46,7 @@ async def connect(
     from ._http import Remote
     from ._sse import OldRemote
 
-    parts = settings, tokens, server.words, relay.outdated
+    parts = settings, tokens, server.redactor, relay.outdated
     try:
         return await attempt(Remote(*parts), *eras)
     except Fault as fault:

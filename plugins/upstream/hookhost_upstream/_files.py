@@ -12,12 +12,18 @@ _VERSION = 1
 
 
 def read(path: Path) -> dict[str, Any]:
-    """Empty if the file is missing or damaged. What is kept this way can all be learnt again."""
+    """Empty if the file is missing or damaged. What is kept this way can all be learnt again.
+
+    Raises `HookhostError` for a newer version, which must not be overwritten.
+    """
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError):
         return {}
-    return content if isinstance(content, dict) and content.pop("version", 0) == _VERSION else {}
+    version = content.pop("version", None) if isinstance(content, dict) else None
+    if isinstance(version, int) and version > _VERSION:
+        raise HookhostError(f"{path} is from a newer release. Upgrade hookhost.")
+    return dict(content) if version == _VERSION else {}
 
 
 def write(path: Path, content: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from mcp.shared.inbound import MCP_PROTOCOL_VERSION_HEADER as VERSION
 from mcp.shared.message import SessionMessage
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
+from ._redactor import Redactor
 from ._settings import Settings
 from ._stream import MALFORMED, TOOLS_CHANGED, Fault, Stream, encode, parse
 from ._tokens import TokenFolder
@@ -27,7 +28,6 @@ from ._web import (
     spawn,
     status_fault,
 )
-from ._words import Words
 
 _SESSION = "mcp-session-id"
 _FORGOTTEN = "has forgotten the session"
@@ -39,9 +39,13 @@ _ABOUT_THE_REQUEST = (200, 400, 404, 500)
 
 class Remote(Web):
     def __init__(
-        self, settings: Settings, tokens: TokenFolder, words: Words, on_end: Callable[[], None]
+        self,
+        settings: Settings,
+        tokens: TokenFolder,
+        redactor: Redactor,
+        on_end: Callable[[], None],
     ) -> None:
-        super().__init__(settings, tokens, words, on_end)
+        super().__init__(settings, tokens, redactor, on_end)
         self._headers = {"accept": "application/json, text/event-stream"}
         self._turned_away: list[types.RequestId] = []
 
@@ -60,20 +64,19 @@ class Remote(Web):
             # A server may ask for roots at once, and that is lost if the stream is not open yet.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(listening.wait(), 0.25)
-            return await self._notify(message)
+            await self._status_of(message)
+            return None
         if isinstance(message, types.JSONRPCNotification) and message.params:  # A cancellation.
             if task := self._requests.get(message.params.get("requestId")):
                 task.cancel()
             if self._headers.get(VERSION) in MODERN_PROTOCOL_VERSIONS:
                 return None  # Hanging up is the signal.
         if len(self._notices) < MAX_NOTICES:
-            spawn(self._notices, object(), self._notify(message))
+            spawn(self._notices, object(), self._status_of(message))
         return None
 
-    async def _notify(self, message: types.JSONRPCMessage) -> None:
-        await self._status_of(message)
-
     async def _status_of(self, message: types.JSONRPCMessage) -> int | None:
+        """Post a message whose reply does not matter. None if that failed."""
         with contextlib.suppress(Fault, aiohttp.ClientError, TimeoutError):
             async with (
                 asyncio.timeout(NOTICE_SECONDS),
@@ -126,7 +129,7 @@ class Remote(Web):
         return None
 
     async def _is_forgotten(self, status: int) -> bool:
-        """The status for that is 404, but many servers say 400, as they do to any bad request."""
+        """Whether the session has ended. That should be a 404, but many servers answer 400."""
         if _SESSION not in self._headers or status != 400:
             return _SESSION in self._headers
         ping = types.JSONRPCRequest(jsonrpc="2.0", id=secrets.token_hex(8), method="ping")

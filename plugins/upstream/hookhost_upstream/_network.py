@@ -10,7 +10,7 @@ import httpx2
 
 
 def certificates() -> ssl.SSLContext:
-    """Also a company's own, which is how a client that runs on Node reached the server."""
+    """The system's, and the extra ones with which a client on Node reached the server."""
     context = httpx2.create_ssl_context()
     if extra := os.environ.get("NODE_EXTRA_CA_CERTS"):
         with contextlib.suppress(OSError):  # Node goes on without them too.
@@ -19,7 +19,7 @@ def certificates() -> ssl.SSLContext:
 
 
 def proxy_for(url: httpx2.URL) -> str | None:
-    """aiohttp can find it too, but would do so in a thread for each request, and read .netrc."""
+    """From the environment. aiohttp would read that, and .netrc, in a thread for each request."""
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
     if not proxy or any(_covers(entry.strip(), url) for entry in proxies.get("no", "").split(",")):

@@ -12,7 +12,7 @@ import mcp_types as types
 
 from hookhost import Call, Host, Result, Transaction
 
-from . import _meaning, _pins
+from . import _equivalence, _pins
 from ._client import Client
 from ._lists import read_list
 from ._settings import Settings
@@ -154,7 +154,10 @@ class Offers:
             if record and (
                 unsure or await store.read(lambda t: _pins.lack_a_record(t, self.key, audit))
             ):
-                pinned = await store.write(lambda t: _pins.record(t, self.key, unsure, audit))
+                flawed = [name for name, o in offers.items() if o.tool and o.tool.flaws]
+                pinned = await store.write(
+                    lambda t: _pins.record(t, self.key, unsure, flawed, audit)
+                )
         finally:
             reported = [offer for offer in self.current.values() if not self.trusts(offer)]
             self.current, self.pinned = offers, pinned
@@ -174,12 +177,9 @@ class Offers:
         for name, offer in offers.items():
             if (pin := pinned.get(name, offer.digest)) != offer.digest and pin not in offer.same_as:
                 text = _pins.definition(transaction, self.key, name, pin)
-                unpinned = (
-                    ()
-                    if pin == _pins.TAKEN or _pins.digest(text) != pin
-                    else self._settings.unpinned
-                )
-                offer.same_as[pin] = _meaning.same(text, offer.text, unpinned)
+                is_real = pin not in _pins.STAND_INS and _pins.digest(text) == pin
+                unpinned = self._settings.unpinned if is_real else ()
+                offer.same_as[pin] = _equivalence.same(text, offer.text, unpinned)
         return pinned
 
 

@@ -24,6 +24,7 @@ _MAX_PINNED_CHARS = 64 * 2**20
 # Whoever holds a changed tool says so again each minute, so an older sighting is over.
 _SIGHTING_SECONDS = 180
 _TAKEN = '{"note": "This name has belonged to another server."}'
+_FLAWED = '{"note": "Version 0.1 left this tool out, since its definition has flaws."}'
 _LOST = '{"note": "The pinned definition was deleted or edited in the store."}'
 PINNED, ACCEPTED = "upstream.pinned", "upstream.accepted"
 _PINS_IN_A_RECORD = 2000
@@ -58,6 +59,8 @@ def digest(definition: str) -> str:
 
 TAKEN = digest(_TAKEN)
 """The pin of a name that a known server has begun to list, and another server had before."""
+STAND_INS = (TAKEN, digest(_FLAWED))
+"""The pins that no definition matches, so that a person has to accept the tool."""
 
 
 def _on_record(transaction: Transaction, server: str, audit: "Audit | None") -> dict[str, str]:
@@ -81,8 +84,9 @@ def _on_record(transaction: Transaction, server: str, audit: "Audit | None") -> 
 
 def _is_about(record: dict[str, Any], server: str) -> bool:
     data = record.get("data")
-    is_pins = record["type"] in (PINNED, ACCEPTED) and isinstance(data, dict)
-    return is_pins and record["data"].get("server") == server and "pins" in record["data"]
+    if record["type"] not in (PINNED, ACCEPTED) or not isinstance(data, dict):
+        return False
+    return data.get("server") == server and "pins" in data
 
 
 def _rows(transaction: Transaction, server: str) -> dict[str, str]:
@@ -90,27 +94,35 @@ def _rows(transaction: Transaction, server: str) -> dict[str, str]:
     return dict(rows)
 
 
-def digests(transaction: Transaction, server: str, audit: "Audit | None" = None) -> dict[str, str]:
+def digests(transaction: Transaction, server: str, audit: "Audit | None") -> dict[str, str]:
     return _rows(transaction, server) | _on_record(transaction, server, audit)
 
 
 def lack_a_record(transaction: Transaction, server: str, audit: "Audit | None") -> bool:
-    """As do the pins of the first release, and those made without the key."""
+    """Whether some pins are not in the log: those of version 0.1, or made without the key."""
     if audit is None or not audit.may_begin(transaction):
         return False
     return bool(_rows(transaction, server).keys() - _on_record(transaction, server, audit))
 
 
-def definition(transaction: Transaction, server: str, tool: str, pin: str | None = None) -> str:
+def definition(transaction: Transaction, server: str, tool: str, pin: str) -> str:
     sql = "SELECT definition FROM upstream_pins WHERE server = ? AND tool = ?"
     text = next((str(text) for (text,) in transaction.query(sql, (server, tool))), _LOST)
-    return text if pin in (None, digest(text)) else _LOST
+    return text if digest(text) == pin else _LOST
 
 
 def record(
-    transaction: Transaction, server: str, seen: Mapping[str, str], audit: "Audit | None" = None
+    transaction: Transaction,
+    server: str,
+    seen: Mapping[str, str],
+    flawed: Collection[str],
+    audit: "Audit | None",
 ) -> dict[str, str]:
-    """Pin what is new, note what differs, and return the server's digests. No pin ever goes."""
+    """Pin what is new, note what differs, and return the server's digests. No pin is deleted.
+
+    Version 0.1 left out `flawed` tools. An upgrade must not add them, so they are held back if
+    the server's pins may be that version's: if there are some, and none is in the log.
+    """
     signed = _on_record(transaction, server, audit)
     pinned = _rows(transaction, server) | signed
     sql = "SELECT COALESCE(SUM(LENGTH(definition)), 0) FROM upstream_pins WHERE server = ?"
@@ -119,10 +131,11 @@ def record(
     sql = "SELECT tool FROM upstream_pins WHERE server <> ? AND server NOT LIKE ?"
     shares_names = pinned and "#" not in server  # An adopted server has its client to itself.
     taken = {tool for (tool,) in transaction.query(sql, (server, "%#%"))} if shares_names else set()
+    left_out = flawed if shares_names and not signed else ()
     insert = "INSERT INTO upstream_pins VALUES (?, ?, ?, ?, NULL, NULL) ON CONFLICT DO NOTHING"
     for tool, text in seen.items():
         if tool not in pinned and has_room and len(pinned) < MAX_PINS:
-            first = _TAKEN if tool in taken else text
+            first = _TAKEN if tool in taken else _FLAWED if tool in left_out else text
             pinned[tool] = digest(first)
             transaction.execute(insert, (server, tool, pinned[tool], first))
         if tool in pinned and pinned[tool] != digest(text):
@@ -157,11 +170,7 @@ def changes(transaction: Transaction, held: Mapping[str, Collection[str]]) -> li
 
 
 def accept(
-    transaction: Transaction,
-    change: Change,
-    audit: "Audit | None" = None,
-    by: str | None = None,
-    channel: str = "python",
+    transaction: Transaction, change: Change, audit: "Audit | None", by: str | None, channel: str
 ) -> bool:
     """Pin exactly the definition that was shown, unless the pin it was compared with has moved."""
     old, new = digests(transaction, change.server, audit).get(change.tool), digest(change.current)
@@ -173,7 +182,7 @@ def accept(
         audit.append(transaction, ACCEPTED, data, actor=by)
     transaction.execute(
         "UPDATE upstream_pins SET digest = ?, definition = ? WHERE server = ? AND tool = ?",
-        (digest(change.current), change.current, change.server, change.tool),
+        (new, change.current, change.server, change.tool),
     )
     transaction.durable()
     return True

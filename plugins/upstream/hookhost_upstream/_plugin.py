@@ -12,7 +12,7 @@ from hookhost import Call, Effect, Finding, HookhostError, Host, Request, Tool, 
 
 from . import _adopted, _pins, _status
 from ._settings import Settings
-from ._siblings import shared_session
+from ._shared_session import shared_session
 
 if TYPE_CHECKING:
     from ._names import Names
@@ -80,7 +80,7 @@ class Upstream:
         return await server.calls.resolve_path(call, path)
 
     def _owner(self, call: Call) -> Server | None:
-        """An agent's own tool may bear the name of one of ours."""
+        """The server of the call's tool. An agent's own tool of the same name has none."""
         if self._names is None or call.provider in ("", "door"):
             return None
         return self._names.owners.get(call.tool)
@@ -158,7 +158,7 @@ class Upstream:
 
     @hookimpl(trylast=True)
     async def identify_session(self, call: Call) -> str | None:
-        """Unless another plugin knows the agent's own session."""
+        """The session that adopted servers share. A plugin that knows the agent's comes first."""
         return self._session
 
     @hookimpl
@@ -205,7 +205,7 @@ class Upstream:
 
 
 def _noted(text: str) -> str:
-    """Not cut, since half a secret would get past the redact hooks."""
+    """A long text is replaced and not cut, since half a secret would get past the redact hooks."""
     return text if len(text) <= _MAX_NOTED else f"({len(text)} characters)"
 
 

@@ -12,10 +12,10 @@ from mcp import MCPError
 
 from hookhost import Call, HookhostError, Peer, printable
 
+from ._redactor import Redactor
 from ._settings import Settings
 from ._stream import Fault
 from ._tools import without_our_meta
-from ._words import Words
 
 ELICIT, SAMPLE = "elicitation/create", "sampling/createMessage"
 _MAX_QUESTION_CHARS = 2**16
@@ -47,7 +47,7 @@ class Question:
 
     @classmethod
     async def read(
-        cls, server: str, settings: Settings, words: Words, method: str, given: Any
+        cls, server: str, settings: Settings, redactor: Redactor, method: str, given: Any
     ) -> "Question":
         """Labelled and redacted. Raises `Fault` unless it is valid, and allowed by the config."""
         is_url = isinstance(given, dict) and given.get("mode") == "url"
@@ -56,7 +56,7 @@ class Question:
         if key and not getattr(settings, key):
             raise Fault(f"asked for what passes only with {key} = true in its table")
         try:
-            params = await _redacted(words, without_our_meta(given))
+            params = await _redacted(redactor, without_our_meta(given))
             if kind == "sampling":
                 types.CreateMessageRequestParams.model_validate(params, by_name=False)
                 heading = f"This request comes from the upstream server {server!r}."
@@ -114,13 +114,15 @@ class Question:
             return {"action": "cancel"}
 
 
-async def _redacted(words: Words, value: Any) -> Any:
+async def _redacted(redactor: Redactor, value: Any) -> Any:
     """Only the texts, since a chance match would corrupt an image or a URL."""
     if isinstance(value, list):
-        return [await _redacted(words, item) for item in value]
+        return [await _redacted(redactor, item) for item in value]
     if not isinstance(value, dict):
         return value
     return {
-        key: await (words.redact(v) if key in _TEXTS and type(v) is str else _redacted(words, v))
+        key: await (
+            redactor.redact(v) if key in _TEXTS and type(v) is str else _redacted(redactor, v)
+        )
         for key, v in value.items()
     }

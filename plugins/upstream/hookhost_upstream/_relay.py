@@ -15,10 +15,10 @@ from hookhost import Call, Host, Peer
 from . import _tracing
 from ._flight import MAX_QUESTIONS, Flight, Outbox
 from ._questions import ELICIT, SAMPLE, Question, is_able
+from ._redactor import Redactor
 from ._roots import Roots
 from ._settings import Settings
 from ._stream import TOOLS_CHANGED, Fault
-from ._words import Words
 
 PROMPTS_CHANGED = "notifications/prompts/list_changed"
 _NEEDS = {
@@ -38,9 +38,19 @@ class Relay:
     """One connection's. `outdated` is called when the tools or prompts may have changed."""
 
     def __init__(
-        self, name: str, settings: Settings, host: Host, words: Words, outdated: Callable[[], None]
+        self,
+        name: str,
+        settings: Settings,
+        host: Host,
+        redactor: Redactor,
+        outdated: Callable[[], None],
     ) -> None:
-        self._name, self._settings, self._words, self.outdated = name, settings, words, outdated
+        self._name, self._settings, self._redactor, self.outdated = (
+            name,
+            settings,
+            redactor,
+            outdated,
+        )
         self.host, peer = host, host.peer
         self.attributes = _tracing.of_server(name, settings)
         """What spans say of the server."""
@@ -50,6 +60,7 @@ class Relay:
         self.roots = Roots(settings, folder, self._only)
         self._outbox = Outbox(functools.partial(self._send, peer))
         self._last_seen: dict[str, float] = {}
+        """When each actor last called, for those that a late log message could be about."""
         self._open_questions = 0
 
     def capabilities(self, peer: Peer | None = None) -> dict[str, Any]:
@@ -109,7 +120,7 @@ class Relay:
         kept = {key: item for key, item in params.items() if key != "_meta"}
         if method == _LOG:
             types.LoggingMessageNotificationParams.model_validate(kept, by_name=False)
-            kept = dict(await self._words.redact(kept))
+            kept = dict(await self._redactor.redact(kept))
             if not self._settings.adopted:
                 kept["logger"] = "/".join(filter(None, [self._name, kept.get("logger")]))
         await peer.notify(method, kept)
@@ -121,7 +132,7 @@ class Relay:
         if method not in (ELICIT, SAMPLE):
             unknown = types.ErrorData(code=types.METHOD_NOT_FOUND, message="Method not found")
             raise Fault("asked for something that hookhost does not pass on", error=unknown)
-        question = await Question.read(self._name, self._settings, self._words, method, params)
+        question = await Question.read(self._name, self._settings, self._redactor, method, params)
         if not _have_one_caller(flights):
             raise Fault("asked while serving several callers, so whom to ask is unknown")
         for flight in flights:

@@ -47,18 +47,20 @@ def introduction(servers: list[Server]) -> dict[str, Any]:
         if server.fault and server.fault.needs_login:
             texts.append(f"The upstream server {server.name!r} {server.fault}.")
         for offer in filter(server.offers.trusts, server.offers.of("instructions")):
-            names = f", whose names here start with {server.offers.prefix}" * bool(
-                server.offers.prefix
-            )
-            heading = (
-                "" if settings.adopted else f"From the upstream server {server.name!r}{names}:\n"
-            )
-            texts.append(heading + offer.definition["text"])
+            texts.append(_heading(server) + offer.definition["text"])
     return {"capabilities": ours, "instructions": "\n\n".join(texts), **more}
 
 
-def prompts_of(servers: list[Server]) -> dict[str, tuple[Server, Offer]]:
-    """Also those that are held back. Of two with one name, the first in the config has it."""
+def _heading(server: Server) -> str:
+    if server.settings.adopted:
+        return ""
+    prefix = server.offers.prefix
+    names = f", whose names here start with {prefix}" if prefix else ""
+    return f"From the upstream server {server.name!r}{names}:\n"
+
+
+def _prompts_of(servers: list[Server]) -> dict[str, tuple[Server, Offer]]:
+    """Includes prompts that are held back. The first server in the config wins a shared name."""
     found: dict[str, tuple[Server, Offer]] = {}
     for server in servers:
         for offer in server.offers.of("prompt"):
@@ -67,7 +69,7 @@ def prompts_of(servers: list[Server]) -> dict[str, tuple[Server, Offer]]:
 
 
 class Answer:
-    """To one request."""
+    """Works out the answer to one request."""
 
     def __init__(self, host: Host, servers: list[Server], request: Request) -> None:
         self._host, self._servers, self._request = host, servers, request
@@ -90,9 +92,8 @@ class Answer:
             )
             names = {tool.name for tool in shown}
             servers = [s for s in servers if s.calls.own_tools[kind].name in names]
-        return await (
-            self._about_prompts(servers) if kind == GET else self._about_resources(servers)
-        )
+        about = self._about_prompts if kind == GET else self._about_resources
+        return await about(servers)
 
     async def _pass_on_roots(self) -> None:
         for server in self._servers:
@@ -105,20 +106,15 @@ class Answer:
     async def _set_level(self) -> Mapping[str, Any] | None:
         """Among many clients, each server is asked for everything, and the door filters."""
         alone = self._host.peer is not None and self._host.peer.capabilities is not None
+        level = self._params["level"] if alone else _LEVELS[0]
         for server in self._servers:
             with contextlib.suppress(MCPError):
                 async with _asking(server) as client:
-                    await server.calls.set_log_level(
-                        client, self._params["level"] if alone else _LEVELS[0]
-                    )
-        return (
-            {}
-            if "logging" in introduction(self._servers)["capabilities"]
-            else await self._lacking()
-        )
+                    await server.calls.set_log_level(client, level)
+        return {} if "logging" in introduction(self._servers)["capabilities"] else None
 
     async def _lacking(self) -> Mapping[str, Any] | None:
-        """An adopted server says in its own words that it lacks a method. Nothing else passes."""
+        """When no server offers the method: an adopted server's own error for a list, else None."""
         method, first = self._request.method, self._servers[0]
         if first.settings.adopted and first.client and method in KEYS:
             async with _asking(first) as client:
@@ -130,19 +126,16 @@ class Answer:
         for server in servers:
             with contextlib.suppress(Denied):
                 await server.up_to_date()
-        prompts, params = prompts_of(servers), self._params
+        prompts, params = _prompts_of(servers), self._params
         if self._request.method == "prompts/list":
             trusted = [offer for server, offer in prompts.values() if server.offers.trusts(offer)]
             return {"prompts": [{**offer.definition, "name": offer.name} for offer in trusted]}
         name = params.get("ref", params).get("name")
         owner, offer = prompts.get(name, (servers[0] if len(servers) == 1 else None, None))
         if owner and self._request.method == GET:
-            arguments = {
-                key: params[key] for key in ("name", "arguments") if params.get(key) is not None
-            }
-            return _results.as_prompt(
-                await self._request.call(owner.calls.own_tools[GET].name, arguments)
-            )
+            given = {k: params[k] for k in ("name", "arguments") if params.get(k) is not None}
+            result = await self._request.call(owner.calls.own_tools[GET].name, given)
+            return _results.as_prompt(result)
         if not (owner and offer and owner.offers.trusts(offer)):
             raise MCPError(types.INVALID_PARAMS, f"There is no prompt {name[:256]!r}.")
         return await self._complete(owner, {**params["ref"], "name": offer.own_name})
@@ -207,10 +200,8 @@ async def _asking(server: Server) -> AsyncIterator[Client]:
         raise MCPError(types.INTERNAL_ERROR, str(denied)) from None
     except (Fault, TimeoutError) as fault:
         if error := getattr(fault, "error", None):
-            raise MCPError(
-                error.code, *await server.words.redact([error.message, error.data])
-            ) from None
-        why = await server.words.clean(str(fault) or "did not answer")
-        raise MCPError(
-            types.INTERNAL_ERROR, f"The upstream server {server.name!r} {why}."
-        ) from None
+            message, data = await server.redactor.redact([error.message, error.data])
+            raise MCPError(error.code, message, data) from None
+        why = await server.redactor.clean(str(fault) or "did not answer")
+        message = f"The upstream server {server.name!r} {why}."
+        raise MCPError(types.INTERNAL_ERROR, message) from None

@@ -84,9 +84,8 @@ class Resources:
     async def watch(self, client: Client, uri: str, *, wanted: bool) -> None:
         """Raises `Fault`."""
         if not client.modern:
-            await client.request(
-                "resources/subscribe" if wanted else "resources/unsubscribe", {"uri": uri}
-            )
+            method = "resources/subscribe" if wanted else "resources/unsubscribe"
+            await client.request(method, {"uri": uri})
         (self.watched.add if wanted else self.watched.discard)(uri)
         if client.modern:
             await self.resume(client)

@@ -30,11 +30,10 @@ _PAUSE = 0.05
 class Roots:
     def __init__(self, settings: Settings, cwd: Path, peer: Peer | None) -> None:
         self._settings = settings
-        self._peer = (
-            peer if settings.roots and peer and "roots" in (peer.capabilities or ()) else None
-        )
-        self.are_passed = self._peer is not None
-        self.is_filesystem = False
+        self.are_passed = bool(settings.roots and peer and "roots" in (peer.capabilities or ()))
+        self._peer = peer if self.are_passed else None
+        self.server_name = ""
+        """As the server introduced itself."""
         self.folders = self._own_folders = _paths.allowed_folders(settings.command, cwd)
         """Those that the filesystem server now allows."""
         self.being_asked = 0
@@ -44,14 +43,19 @@ class Roots:
         self._answered = asyncio.Event()
         self._turn = asyncio.Lock()
 
+    @property
+    def is_filesystem(self) -> bool:
+        return self.server_name == _paths.FILESYSTEM_SERVER
+
     async def _wanted(self) -> list[Any] | None:
+        if self._peer is None:
+            return []
         try:
-            roots = (
-                list((await self._peer.request("roots/list", {}))["roots"]) if self._peer else []
-            )
+            roots = list((await self._peer.request("roots/list", {}))["roots"])
         except MCPError:
             return None
-        if self.is_filesystem and not self._settings.adopted:
+        # Ports of the reference server also put the roots in place of their folders.
+        if "filesystem" in self.server_name.lower() and not self._settings.adopted:
             return _paths.narrowed(roots, self._own_folders)
         return roots
 

@@ -9,18 +9,18 @@ from typing import NoReturn
 
 from hookhost import Denied, HookhostError, Host
 
-from . import _adopted, _paths
+from . import _adopted
 from ._calls import Calls
 from ._client import Client
 from ._connect import connect
 from ._lists import has_any
 from ._offers import Offer, Offers
+from ._redactor import Redactor
 from ._relay import Relay
 from ._resources import Resources
 from ._settings import Settings
 from ._stream import Fault
 from ._tokens import TokenFolder
-from ._words import Words
 
 _log = logging.getLogger("hookhost.upstream")
 
@@ -50,13 +50,13 @@ class Server:
         """The last connection on which the server introduced itself, even if that has ended."""
         self.notes: list[str] = []
         """What is left out, and why."""
-        self.words, self.calls = Words(host, settings), Calls(self)
+        self.redactor, self.calls = Redactor(host, settings), Calls(self)
         self.offers = Offers(name, settings, self.calls.call_tool)
         self.resources = Resources(self)
         self._tokens = TokenFolder(host.data_dir, name, settings.url)
         self._unrecorded = False
         self._off: list[str] = []
-        """The kinds that it has, and that the config does not offer."""
+        """Of `resources` and `prompts`, those that it has and the config does not offer."""
         self._registered = _adopted.Entry(self)
         # Counts of the changes that were announced, and of those that `offers` reflects.
         self._announced, self._listed = 1, 0
@@ -65,7 +65,7 @@ class Server:
         self._task = asyncio.create_task(self._supervise())
 
     def possible_tools(self) -> list[str]:
-        """With all that it ever had, so that being down or dropping a tool stops no start."""
+        """Includes past tools, so that a rule which names one does not stop hookhost's start."""
         if self.settings.adopted and not self.problem:  # No rule stops its start anyway.
             return []
         if self.offers.fixed_names is None or self.problem:
@@ -127,7 +127,7 @@ class Server:
         return self.client
 
     def unavailable(self, fault: Fault | None = None, why: str = "") -> Denied:
-        """For a call that did not run, because of this fault or since the server is down."""
+        """The refusal of a call that did not run, for this fault or as the server is down."""
         fault = fault or self.fault or Fault("is down")
         who, wait = f"The upstream server {self.name!r}", fault.retry_after
         if why or fault.needs_login:
@@ -173,7 +173,7 @@ class Server:
                 was_up, self.client = self.client is not None, None
                 await asyncio.gather(*(client.close() for client in made))
             self.state, self.fault = "failed", fault
-            await self._report(str(fault), made[-1].stream.last_words() if made else "")
+            await self._report(str(fault), made[-1].stream.stderr() if made else "")
             if fault.needs_login:  # Its tools keep their names, so that a call can be told why.
                 await self._sync(self.offers.current, record=False)
             if was_up and time.monotonic() - began > _LAST_DELAY:
@@ -198,10 +198,10 @@ class Server:
         return None
 
     async def _open(self, made: list[Client]) -> Client:
-        relay = Relay(self.name, self.settings, self.host, self.words, self._outdated)
+        relay = Relay(self.name, self.settings, self.host, self.redactor, self._outdated)
         async with asyncio.timeout(max(_PATIENCE, self.settings.start_timeout)):
             client = self.newest = await connect(self, relay, self._tokens, made)
-            relay.roots.is_filesystem = client.info.get("name") == _paths.FILESYSTEM_SERVER
+            relay.roots.server_name = client.info.get("name", "")
             await self.resources.resume(client)
             await self.calls.resume(client)
         off = [k for k in ("resources", "prompts") if not getattr(self.settings, k)]
@@ -255,7 +255,7 @@ class Server:
         """List the tools and the prompts, and put them in force."""
         notes = [f"has {kind}, which are offered only with {kind} = true" for kind in self._off]
         offers = await self.offers.fetch(client, _PATIENCE, notes)
-        notes = [await self.words.clean(note) for note in notes[:_MAX_NOTES]]
+        notes = [await self.redactor.clean(note) for note in notes[:_MAX_NOTES]]
         for note in notes:
             if note not in self.notes:
                 _log.warning("The upstream server %r %s.", self.name, note)
@@ -280,9 +280,11 @@ class Server:
                 changed()
 
     async def _report(self, what: str, stderr: str = "") -> None:
-        problem = await self.words.clean(what)
+        problem = await self.redactor.clean(what)
         if stderr.strip():
-            problem += f". Its last output: {await self.words.clean(stderr.strip(), keep_end=True)}"
+            problem += (
+                f". Its last output: {await self.redactor.clean(stderr.strip(), keep_end=True)}"
+            )
         if problem != self.problem:
             self.problem = problem
             _log.warning("The upstream server %r %s.", self.name, problem)

@@ -33,7 +33,7 @@ _CERTIFICATES_AND_MIRRORS = re.compile(
 
 
 def network_variables() -> dict[str, str]:
-    """Without a mirror's URL that holds a password, since that may also publish packages."""
+    """Leaves out a mirror's URL that holds a password, which could also publish packages."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -43,7 +43,7 @@ def network_variables() -> dict[str, str]:
 
 
 def _is_setting(name: str, value: str) -> bool:
-    """Such as NODE_ENV=production. Hiding that word would garble the server's errors."""
+    """Whether it is no secret, as NODE_ENV=production. Hiding such words would garble errors."""
     return bool(len(value) <= 24 and _WORDS.fullmatch(value) and not _SECRET_NAME.search(name))
 
 
@@ -151,7 +151,7 @@ class Settings:
         return method if self.adopted else f"{self.prefix or f'{name}_'}{method}"
 
     def key(self, name: str) -> str:
-        """Whose pins are its own. Many projects have a server called "db"."""
+        """The name of its pins. Adopted servers need more than their own: many are called "db"."""
         if not isinstance(self.adopted, Origin):
             return name
         identity = json.dumps([self.command, self.url, self.adopted.scope])
@@ -173,7 +173,7 @@ class Settings:
         return included and not any(fnmatchcase(tool, glob) for glob in self.exclude)
 
     def unmatched(self, tools: list[str]) -> list[str]:
-        """The globs that do nothing, which is how a mistake in `exclude` shows."""
+        """The globs that match no tool, and so are probably mistakes."""
         globs = [glob for glob in (*self.include, *self.exclude) if glob != "*"]
         return [glob for glob in globs if not any(fnmatchcase(tool, glob) for tool in tools)]
 

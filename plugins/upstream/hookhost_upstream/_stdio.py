@@ -106,7 +106,7 @@ class Child(Stream):
         if self._ending is None:
             self._ending = asyncio.get_running_loop().call_later(0.1, end)
 
-    def last_words(self) -> str:
+    def stderr(self) -> str:
         text = self._stderr.decode(errors="replace")
         # A line that was cut could hold half a secret, which would not be recognised.
         return text if len(self._stderr) < _KEPT_STDERR else text.partition("\n")[2]

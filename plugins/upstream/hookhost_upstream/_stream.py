@@ -81,7 +81,7 @@ class Stream:
         """Let go of everything, well within the two seconds that a client gives us to exit."""
         raise NotImplementedError
 
-    def last_words(self) -> str:
+    def stderr(self) -> str:
         """The end of the server's standard error."""
         return ""
 

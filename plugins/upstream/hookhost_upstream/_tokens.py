@@ -45,7 +45,7 @@ class TokenFolder:
         return max((file.stat().st_mtime_ns for file in self.path.glob("*.sqlite3")), default=None)
 
     def refusal(self, why: str) -> "Fault":
-        from ._stream import Fault
+        from ._stream import Fault  # It imports the MCP SDK, which is slow.
 
         command = f"hookhost upstream login {shlex.quote(self.name)}"
         return Fault(f"{why}. A person must run `{command}`", sent=False, needs_login=True)

@@ -1,4 +1,4 @@
-"""Turns a definition that a server sent into a tool, and its reply into a result."""
+"""Turns a definition that a server sent into a tool."""
 
 import hashlib
 import json
@@ -31,7 +31,7 @@ def offered_name(prefix: str, name: str) -> str:
 
 
 def named_tool(name: str, handler: Handler, **options: Any) -> Tool:
-    """A tool under a name that is not ours to choose, and that `Tool` may think unwise."""
+    """A tool whose name need not follow the rules of `Tool`, since a server chose it."""
     tool = Tool("upstream", handler, **options)
     tool.name = name
     return tool
@@ -87,7 +87,7 @@ class ServerTool(Tool):
             self.mirrored = x_mcp_header_map(self.input_schema)
 
     def _listable(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Without what would make a client reject the tool, or with it the whole list."""
+        """The definition, less any part for which a client would reject the whole list."""
         kept = {"inputSchema": self._listable_schema(given.get("inputSchema"), "inputSchema")}
         for key in (key for key in _OPTIONAL if given.get(key) is not None):
             try:

@@ -20,10 +20,10 @@ import yarl
 from hookhost import HookhostError, __version__
 
 from ._network import certificates, proxy_for
+from ._redactor import Redactor
 from ._settings import Settings
 from ._stream import MAX_MESSAGE, TOO_LARGE, Fault, Stream
 from ._tokens import TokenFolder
-from ._words import Words
 
 if TYPE_CHECKING:
     from ._oauth import Bearer
@@ -41,10 +41,14 @@ class Web(Stream):
     _http: aiohttp.ClientSession | None = None
 
     def __init__(
-        self, settings: Settings, tokens: TokenFolder, words: Words, on_end: Callable[[], None]
+        self,
+        settings: Settings,
+        tokens: TokenFolder,
+        redactor: Redactor,
+        on_end: Callable[[], None],
     ) -> None:
         super().__init__(on_end)
-        self._settings, self._words = settings, words
+        self._settings, self._redactor = settings, redactor
         self._url = url = httpx2.URL(settings.url)
         given = {name.lower(): value.strip() for name, value in settings.headers.items()}
         if url.userinfo:
@@ -53,8 +57,8 @@ class Web(Stream):
         self._given = {name: value for name, value in given.items() if value}
         self._tokens = None if "authorization" in self._given else tokens
         self._bearer: Bearer | None = None
-        self._requests: dict[object, asyncio.Task[None]] = {}
-        self._notices: dict[object, asyncio.Task[None]] = {}
+        self._requests: dict[object, asyncio.Task[Any]] = {}
+        self._notices: dict[object, asyncio.Task[Any]] = {}
 
     async def open(self) -> None:
         proxy = proxy_for(self._url)
@@ -81,8 +85,8 @@ class Web(Stream):
 
             self._bearer = Bearer(self._tokens)
         token = await self._bearer.token(rejected) if self._bearer else None
-        if token and token not in self._words.tokens:
-            self._words.tokens.append(token)
+        if token and token not in self._redactor.tokens:
+            self._redactor.tokens.append(token)
         return token
 
     @contextlib.asynccontextmanager
@@ -165,7 +169,7 @@ class Web(Stream):
 
 @functools.lru_cache(maxsize=64)
 def _target(url: httpx2.URL) -> yarl.URL:
-    """Spelled as it was given, since a query may be signed."""
+    """The URL for aiohttp, which must not quote it anew, since a query may be signed."""
     return yarl.URL(str(url.copy_with(userinfo=b"")), encoded=True)
 
 
@@ -213,16 +217,14 @@ async def read_body(response: Response) -> bytearray:
 
 
 def broken(error: Exception) -> Fault:
-    """Without its text, which can quote a header."""
-    return (
-        error
-        if isinstance(error, Fault)
-        else Fault(f"broke the connection ({type(error).__name__})")
-    )
+    """Leaves out the text of a library's error, which can quote a header."""
+    if isinstance(error, Fault):
+        return error
+    return Fault(f"broke the connection ({type(error).__name__})")
 
 
 def spawn(
-    tasks: dict[object, asyncio.Task[None]], key: object, work: Coroutine[Any, Any, None]
+    tasks: dict[object, asyncio.Task[Any]], key: object, work: Coroutine[Any, Any, Any]
 ) -> None:
     tasks[key] = asyncio.create_task(work)
     tasks[key].add_done_callback(lambda _: tasks.pop(key, None))

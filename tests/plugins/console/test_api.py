@@ -354,3 +354,10 @@ async def test_a_remote_agent_gets_the_link_and_none_of_the_servers_paths(config
 def test_doctor_says_when_there_is_no_link(config):
     config("[console]")
     assert "Set [console] url." in run("doctor", "--json").stdout
+
+
+def test_a_server_says_where_its_console_is(config):
+    config("[console]")
+    with Replica() as server:
+        console = server.url.replace("/mcp", "/console")
+        wait_for(lambda: f"the console is at {console}\n" in server.log)

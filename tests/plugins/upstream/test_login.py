@@ -7,7 +7,7 @@ import socket
 import pytest
 from mcp.shared.auth import OAuthClientInformationFull
 
-from hookhost import Host
+from hookhost import HookhostError, Host
 from hookhost_upstream import expect_login
 from support import Wire, run
 from support.authority import log_in, serving_authority
@@ -68,6 +68,15 @@ def test_an_adopted_server_is_signed_in_by_its_name(authority, home, monkeypatch
     expect_login(home, "my notes", "http://127.0.0.1:1/mcp?key=hunter2")
     unclear = run("upstream", "login", "my notes").stderr
     assert "Give --url" in unclear and "hunter2" not in unclear
+
+
+def test_a_sign_in_of_a_newer_release_is_not_overwritten(home):
+    expect_login(home, "notes", "http://127.0.0.1:1/mcp")
+    [path] = home.glob("tokens/*/server.json")
+    path.write_text('{"version": 2}')
+    with pytest.raises(HookhostError, match="newer release"):
+        expect_login(home, "notes", "http://127.0.0.1:1/mcp")
+    assert path.read_text() == '{"version": 2}'
 
 
 async def test_a_client_registered_by_hand_and_a_call_that_needs_more_scopes(authority, config):

@@ -76,6 +76,15 @@ async def test_a_root_beside_the_folders_of_the_config_opens_nothing(config, tre
         assert await read(client, "a.txt") == "first"
 
 
+async def test_a_port_of_the_filesystem_server_gets_no_more_than_its_folders(rogue, config, tree):
+    server = rogue(name="Rust-Filesystem")
+    command = [*server.table["command"], str(tree / "first")]
+    config(f"[upstream.fs]\ncommand = {json.dumps(command)}")
+    async with sdk_client("handshake", **giving([tree / "first", tree / "second"])) as client:
+        result = await client.call_tool("fs_act", ASK)
+    assert json.loads(result.content[0].text) == {"roots": [{"uri": (tree / "first").as_uri()}]}
+
+
 async def test_a_filesystem_server_that_cannot_find_the_roots_keeps_its_folders(tree, monkeypatch):
     """As in a container: hookhost sees the folder, and the server does not."""
     monkeypatch.setattr("hookhost_upstream._roots._TAKE_UP_SECONDS", 0.1)

@@ -102,13 +102,15 @@ class SignIn:
         return key + cookie if cookie and key.isascii() and key.isidentifier() else None
 
     def set_cookie(self, request: "Request", response: "Response", session: str | None) -> None:
-        """Also drops the cookie of the session that the request came with."""
+        """Set the cookie of a new session, if any, and drop that of the request's old one."""
         origin = request.headers.get("origin") or self.url or ""
         secure = urlsplit(origin).scheme == "https"
 
         def put(key: str, value: str, seconds: int) -> None:
             response.set_cookie(
-                *(_cookie_name(key), value, seconds),
+                _cookie_name(key),
+                value,
+                seconds,
                 path="/console",
                 secure=secure,
                 httponly=True,

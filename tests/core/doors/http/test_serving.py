@@ -18,7 +18,7 @@ from hookhost._config.http import split_authority
 from hookhost._doors import http_listener as listener
 from hookhost_http_auth import _tokens as tokens
 from support import ERAS, HOOKHOST, PATIENCE, run
-from support.http import Poster, Replica, http_client, new_token, plain_client, serve
+from support.http import Poster, Replica, http_client, new_token, plain_client, revoke, serve
 
 
 class Recorder:
@@ -143,7 +143,7 @@ async def test_revocation_and_expiry_hold_at_once_on_every_replica(make, store_l
             for status in (200, 401):
                 for client in (in_session, modern):
                     assert (await client.post("whoami")).status_code == status
-                await tokens.revoke(first.store, "ops-lead")
+                await revoke(first, "ops-lead")
 
 
 async def test_many_callers_at_once_each_keep_their_own_identity(make):

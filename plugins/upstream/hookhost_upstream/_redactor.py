@@ -10,7 +10,7 @@ from ._settings import Settings
 _MAX_COMPLAINT = 2000
 
 
-class Words:
+class Redactor:
     def __init__(self, host: Host, settings: Settings) -> None:
         self._host = host
         self._secrets = settings.secrets(host.config_variables)
@@ -26,7 +26,7 @@ class Words:
         return await self._host.redact(self.hide(value))
 
     async def clean(self, text: str, *, keep_end: bool = False) -> str:
-        """For one of our own sentences. Cutting comes last, or a secret could be halved."""
+        """Text to quote in a message. It is cut last, since half a secret would not be found."""
         try:
             text = await self.redact(text)
         except HookhostError:

@@ -300,6 +300,9 @@ def test_under_a_site_the_store_in_use_stays_in_use(sample, home):
     [
         ("bundle.jsonl", '["hookhost-bundle",', "verify --bundle bundle.jsonl --key first.key.txt"),
         ("store-in-use.json", '{"version": ', "log"),
+        ("marks/*", "", "call greet name=new"),
+        ("clients/*", '{"format": ', "uninstall cursor --project"),
+        ("tokens/*/server.json", '{"version": ', "upstream login remote"),
     ],
 )
 def test_a_newer_file_is_refused_as_such_and_left_alone(sample, home, pattern, start, command):

@@ -170,6 +170,8 @@ def test_the_agent_may_do_no_more_than_before(made):
     assert made.reach["codes"] == [code for *_, code in REFUSED]
     with Wire() as server:
         now = reach(server)
+        # The first release left it out for its flaw. Now it waits for a person to accept it.
+        assert code_of(server, "small_flawed", {}) == "tool_changed"
     # A tool that the policy always refuses is no longer listed.
     tools = {name: schema for name, schema in made.reach["tools"].items() if name != "wipe"}
     assert now == made.reach | {"tools": tools}
@@ -207,6 +209,7 @@ def test_each_approval_and_veto_counts_once(made):
 def test_pins_still_fit_and_still_catch_a_change(made):
     with Wire() as server:
         assert [code_of(server, f"small_{name}", {}) for name in ("same", "accepted")] == [None] * 2
+    assert "tool_changed" in do("call", "small_flawed", status=1)  # Not only at the first start.
     Path("edition").write_text("changed again")
     try:
         assert "tool_changed" in do("call", "small_accepted", status=1)

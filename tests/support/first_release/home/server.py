@@ -6,7 +6,7 @@ from pathlib import Path
 
 EDITION = Path("edition").read_text()
 DESCRIPTIONS = {"same": "Same.", "excluded": "Same.", "accepted": EDITION, "held": EDITION}
-# Neither list is in order, and today's pins ignore that order where the first release's did not.
+# Neither list is sorted. Pins now ignore such order, and must still fit those that did not.
 SCHEMA = {
     "type": "object",
     "properties": {"size": {"enum": ["small", "large"]}, "note": {"type": ["string", "null"]}},
@@ -23,6 +23,7 @@ RESULTS = {
             {"name": name, "description": description, "inputSchema": SCHEMA}
             for name, description in DESCRIPTIONS.items()
         ]
+        + [{"name": "flawed"}]
     },
     "tools/call": {"content": [TEXT]},
     "resources/list": {"resources": [{"name": "note", "uri": "note://1"}]},

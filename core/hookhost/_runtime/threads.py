@@ -49,7 +49,7 @@ class ThreadResult(asyncio.Future[Any]):
                 settle(self, value, error)
 
     def __await__(self) -> Generator[Any, None, Any]:
-        if len(calls_under_way.get()) == 1 and self._outcome is None:
+        if len(calls_under_way.get()) == 1 and self._outcome is None and not self.done():
             self._is_watched = True
             self._finished.acquire(timeout=_BRIEF_WAIT)
             self._is_watched = False

@@ -96,9 +96,7 @@ class Notifier:
         if self._child and self._child.stdin:
             with contextlib.suppress(OSError, subprocess.TimeoutExpired):
                 self._child.stdin.close()
-                if (
-                    os.getpid() == 1
-                ):  # Our exit ends the container, and the child with it.
+                if os.getpid() == 1:  # Our exit ends the container, and the child with it.
                     self._child.wait(_LAST_SECONDS)
 
 

@@ -22,7 +22,6 @@ __all__ = ["Screen"]
 
 _CRISIS_MARK = "[withheld: crisis text]"
 _MAX_REPLY = 3000
-_FEW, _SHORT, _REMEMBERED = 64, 80, 4096
 _LARGE = 32_768
 """Characters beyond which a search leaves the event loop."""
 _leaving = ContextVar("leaving", default=False)
@@ -87,8 +86,6 @@ class Screen:
         self._host, self._settings = host, settings
         self._needed: tuple[object, bool] = None, False
         """A version of the config, and whether one of its plugins needs the barrier."""
-        self._harmless: set[str] = set()
-        """Short texts that were found clean. Keys, notes and names come again in every call."""
         self._calm: list[str] = []
         """The arguments that were last found free of a crisis. They are redacted next."""
 
@@ -156,22 +153,13 @@ class Screen:
         return self._clean(value, texts)
 
     def _clean(self, value: Any, texts: list[str]) -> Any:
-        if fresh := [text for text in texts if text not in self._harmless]:
-            changes = self._secrets.changes(texts)
-            if not (leaving := _leaving.get()) and self._barrier and texts != self._calm:
-                changes |= dict.fromkeys(those(fresh, self._crisis.found_in), _CRISIS_MARK)
-            if changes:
-                value = substitute(value, changes)
-            if has_names(fresh):
-                from ._names import remove_named
+        changes = self._secrets.changes(texts)
+        if texts != self._calm and not _leaving.get() and self._barrier:
+            changes |= dict.fromkeys(those(texts, self._crisis.found_in), _CRISIS_MARK)
+        if changes:
+            value = substitute(value, changes)
+        if has_names(texts):
+            from ._names import remove_named
 
-                value = remove_named(value)
-            elif not (leaving or changes) and len(fresh) <= _FEW:
-                self._remember_harmless(fresh)
+            value = remove_named(value)
         return self._secrets.remove_by_keys(value) if self._own_patterns else value
-
-    def _remember_harmless(self, texts: list[str]) -> None:
-        if len(self._harmless) > _REMEMBERED:
-            self._harmless.clear()
-        # A key's armour line is harmless alone, but not beside the key's other lines.
-        self._harmless.update([t for t in texts if len(t) <= _SHORT and "PRIVATE KEY" not in t])

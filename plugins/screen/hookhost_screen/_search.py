@@ -13,6 +13,7 @@ from ._text import Span, compile_bytes, in_each_reading
 BETWEEN = "\0\n"
 """Joins texts that are searched together. Only a private key is followed across it."""
 _BEFORE, _AFTER = 256, 1024
+_NAME_PART = re.compile("pass|pw|secret|token|key|auth|credential")
 _DELIMITER = re.compile(rb"""[\s"',<>]|\Z""")
 
 
@@ -29,11 +30,8 @@ def _names() -> Any:
 def has_names(texts: list[str]) -> bool:
     """Whether one of the texts may be the name of a credential, as a key of an object is."""
     short = "\0".join([text for text in texts if len(text) <= LONGEST_NAME])
-    lower = short.lower()
-    for word in ("pass", "pw", "secret", "token", "key", "auth", "credential"):
-        if word in lower:  # Much quicker than the pattern, for the usual few short texts.
-            return _names().search(f"{short}\0".encode()) is not None
-    return False
+    # The first search is much quicker, and enough for the usual few short texts.
+    return bool(_NAME_PART.search(short.lower()) and _names().search(f"{short}\0".encode()))
 
 
 def find_secrets(data: bytes) -> list[Span]:

@@ -17,6 +17,12 @@ _SETTLING_NS, _SETTLING_IF_COARSE_NS = 10**8, 3 * 10**9
 _QUIET_SECONDS, _QUIET_IF_EMPTY = 0.05, 1.0
 
 
+def has_settled(changed: int) -> bool:
+    """Whether a further change would give a file another time than this one."""
+    settling = _SETTLING_NS if changed % 10**7 else _SETTLING_IF_COARSE_NS
+    return abs(time.time_ns() - changed) > settling
+
+
 class Watch:
     def __init__(self, path: Path, *, is_site: bool = False) -> None:
         self.path, self.is_site = path, is_site
@@ -46,9 +52,7 @@ class Watch:
             return self.read() != self.applied
         if mark == self._settled:
             return False
-        changed = max(mark[:2])
-        settling = _SETTLING_NS if changed % 10**7 else _SETTLING_IF_COARSE_NS
-        is_old = abs(time.time_ns() - changed) > settling
+        is_old = has_settled(max(mark[:2]))
         edited = self.read() != self.applied
         self._settled = mark if is_old and not edited else None
         return edited

@@ -189,8 +189,12 @@ class SqliteConnection:
             if not self._writing:
                 self.prepare_to_write()
             self.tables()  # Makes the -wal and -shm files.
-            watch = Watch(self._real, self.raw, self._header)
+            try:
+                watch = Watch(self._real, self.raw, self._header)
+            except OSError as error:
+                raise StoreError(f"The store {self._path} {_CANNOT_OPEN} ({error}).") from None
             if identity(status_of(self._real)) != self._opened[0]:  # While we waited for a lock.
+                watch.close()
                 raise StoreError(f"The store {self._path} was moved as it was opened. Try again.")
             self._engine.watch = self._watch = watch
 
@@ -234,7 +238,7 @@ class SqliteConnection:
     def begin(self, *, write: bool) -> float:
         if write and self._watch:
             self._watch.check(save=True)
-            if self._watch.wal_size > _MAX_WAL_BYTES and time.monotonic() > self._next_checkpoint:
+            if self._watch.wal_size() > _MAX_WAL_BYTES and time.monotonic() > self._next_checkpoint:
                 # While a long read keeps the WAL from being reused, do not try at every commit.
                 self._next_checkpoint = 0 if self.checkpoint() else time.monotonic() + 0.1
         elif write and not self._writing:
@@ -319,6 +323,7 @@ class SqliteConnection:
                 self.rollback()
                 # If the whole folder is gone and nothing was refused, the owner meant it.
                 self._watch.check(save=os.path.isdir(os.path.dirname(self._real)))
+            self._watch.close()
             self._engine.watch = self._watch = None
         with contextlib.suppress(sqlite3.Error):
             self.raw.close()

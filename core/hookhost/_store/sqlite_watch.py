@@ -6,6 +6,7 @@ import os
 import sqlite3
 import time
 
+from .._config.watch import has_settled
 from .._model.errors import StoreError
 from .sqlite_files import Header, identity, status_of
 
@@ -19,25 +20,33 @@ class Watch:
     def __init__(self, path: str, raw: sqlite3.Connection, header: Header) -> None:
         self._path, self._raw, self._header = path, raw, header
         self._files = [(n, identity(status_of(n))) for n in (path, f"{path}-wal", f"{path}-shm")]
-        self._modified = self.wal_size = 0
-        self._saved = ""
+        self._folder, self._saved = os.path.dirname(path), ""
+        self._in_place: object = None
+        """The state of the folder and the main file when all was last found in place."""
+        # SQLite holds no locks on the WAL, so closing this descriptor drops none.
+        self._wal = os.open(f"{path}-wal", os.O_RDONLY) if self._files[1][1] else None
+
+    def wal_size(self) -> int:
+        return 0 if self._wal is None else os.lseek(self._wal, 0, os.SEEK_END)
+
+    def close(self) -> None:
+        if self._wal is not None:
+            os.close(self._wal)
+            self._wal = None
 
     def problem(self) -> str | None:
-        found = []
-        for name, known in self._files:
-            try:
-                found.append(status := os.stat(name))
-                if (status.st_dev, status.st_ino) == known:
-                    continue
-            except OSError:
-                if known is None and found:  # A read-only store may have only the first.
-                    break
-            return f"{name} was moved, removed or replaced"
-        if found[0].st_mtime_ns != self._modified:
-            if self._header.says_no_wal():
-                return f"{self._path} was overwritten with a backup"
-            self._modified = found[0].st_mtime_ns
-        self.wal_size = found[1].st_size if len(found) > 1 else 0
+        """A `stat` of the WAL makes its next write slower. So we first look at the folder, whose
+        time changes whenever a file in it is moved, removed or replaced."""
+        folder, main = status_of(self._folder), status_of(self._path)
+        state = folder and main and (folder.st_mtime_ns, main.st_mtime_ns, identity(main))
+        if state and state == self._in_place:
+            return None
+        for name, known in self._files:  # A read-only store may have only the first.
+            if identity(status_of(name)) != known:
+                return f"{name} was moved, removed or replaced"
+        if self._header.says_no_wal():
+            return f"{self._path} was overwritten with a backup"
+        self._in_place = state if folder and has_settled(folder.st_mtime_ns) else None
         return None
 
     def check(self, *, save: bool) -> None:

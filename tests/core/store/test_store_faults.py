@@ -56,6 +56,21 @@ async def test_a_full_disk_fails_the_write_and_no_later_one(file):
         assert await host.store.read(ids) == [2]
 
 
+@pytest.mark.parametrize("suffix", ["", "-wal", "-shm"])
+async def test_a_file_that_is_moved_from_a_long_unchanged_folder_is_missed_at_once(file, suffix):
+    name, away = f"{file}{suffix}", file.with_name("away")
+    async with open_host(str(file)) as host:
+        await host.store.write(add(1))
+        os.utime(file.parent, (0, 0))
+        await host.store.write(add(2))
+        os.rename(name, away)
+        with pytest.raises(StoreError, match="was moved, removed or replaced"):
+            await host.store.write(add(3))
+        os.rename(away, name)
+        await host.store.write(add(4))
+        assert await host.store.read(ids) == [1, 2, 4]
+
+
 async def test_writes_do_not_vanish_into_a_deleted_file(file):
     async with open_host(str(file)) as host:
         await host.store.write(add(1))

@@ -111,7 +111,7 @@ class Web(Stream):
                         return
                 token = await self._token(rejected=token)
         except aiohttp.ClientConnectorError as error:
-            raise self._unreachable(error.os_error) from None
+            raise self._unreachable(error.__cause__ or "no connection") from None
         except aiohttp.ClientHttpProxyError as error:
             raise self._unreachable(f"the proxy answered with status {error.status}") from None
         except aiohttp.ConnectionTimeoutError:

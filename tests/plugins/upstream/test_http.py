@@ -9,9 +9,11 @@ import subprocess
 import httpx2
 import pytest
 
-from hookhost import Answer, Caller
+from hookhost import Answer, Caller, Host
+from hookhost._doors import http_listener
 from hookhost_upstream._network import proxy_for
 from support import need
+from support.http import serve, whoami
 from support.rogue import definition
 from support.upstreams import act, proxy, said, status, until
 
@@ -130,6 +132,22 @@ async def test_a_broken_stream_is_resumed_without_repeating_the_call(rogue):
     async with proxy(rogue=server) as host:
         assert said(await act(host, "break_off")) == "resumed"
     assert len(server.received("tools/call")) == 1
+
+
+async def test_a_connection_is_used_again_after_a_streamed_reply(monkeypatch):
+    def accept(connection, transport):
+        accepted.append(transport)
+        original(connection, transport)
+
+    accepted, original = [], http_listener._Connection.connection_made
+    monkeypatch.setattr(http_listener._Connection, "connection_made", accept)
+    async with (
+        serve(Host([whoami]), auth=False) as url,
+        proxy(other={"url": url, "protocol": "handshake"}) as host,
+    ):
+        for _ in range(20):
+            assert not (await host.call("other_whoami")).is_error
+    assert len(accepted) < 10
 
 
 async def test_a_server_that_is_not_listening(rogue):

@@ -144,7 +144,7 @@ def acts_in_bash(verdict, tmp_path):
     stubs.mkdir()
     for act in ACTS:
         stub = stubs / act.split()[0]
-        stub.write_text(f"#!/bin/sh\nprintf '%s\\n' \"{stub.name} $*\" >> {log}\n")
+        stub.write_text(f'#!/bin/sh\nIFS=,; printf "%s\\n" "{stub.name},$*" >> {log}\n')
         stub.chmod(0o700)
 
     def run(line):
@@ -158,7 +158,8 @@ def acts_in_bash(verdict, tmp_path):
                 process.communicate(timeout=2)
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
-        return set(log.read_text(errors="replace").splitlines()) & {*ACTS, BY_AN_OPTION}
+        tried = log.read_bytes().decode(errors="replace").split("\n")
+        return {act for act in (*ACTS, BY_AN_OPTION) if act.replace(" ", ",") in tried}
 
     return run
 

@@ -107,9 +107,11 @@ def test_a_secret_is_removed_from_a_result_of_any_shape(answer, which, data):
     response = mutated(data.draw, [event["tool_response"]], keys=KEYS)
     secret = st.sampled_from([f"token {SECRET}", [SECRET], {"type": "text", "text": SECRET}])
     response = next(iter(mutated(data.draw, response, keys=KEYS, values=secret)), None)
-    # Gemini shows the model only this part.
-    is_cut = client == "gemini" and isinstance(response, dict)
-    shown = response.get("llmContent") if is_cut else response
+    shown = response  # Two of the clients give the model only a part of it.
+    if isinstance(response, dict) and client == "gemini":
+        shown = response.get("llmContent")
+    elif isinstance(response, dict) and which == ("codex", "mcp-after"):
+        shown = response | {"isError": None, "_meta": None}
     said = answer(client, "after", event | {"tool_response": response})
     assert said is not None
     if SECRET in str(shown):

@@ -21,7 +21,9 @@ _JOINED = frozenset({"list", "pipeline", "negated_command", "redirected_statemen
 _SUBSTITUTIONS = ("command_substitution", "process_substitution", "arithmetic_expansion")
 # A shell joins continued lines first, even inside a variable's name or an operator. We do not.
 _SPLIT_TOKEN = re.compile(
-    r"\$(?:\{[^}\s]{0,256}?|\w*+)\\\n\S|\w\+?\\\n(?:\w|\\\n){0,256}+\+?[=[]|[&|<>(;=]\\\n[&|<>(;]"
+    r"\$(?:\{[^}\s]{0,256}?|\w*+)\\\n\S"  # In a variable that is used,
+    r"|\w\+?\\\n(?:\w|\\\n){0,256}+\+?[=[]"  # in one that is set,
+    r"|[&|;]\\\n[&|;>]|[<>(=]\\\n[&|<>(]"  # or in an operator.
 )
 _CHUNK = 256
 Tree = tree_sitter.Node

@@ -11,7 +11,7 @@ import pytest
 
 from hookhost import Host
 from hookhost_agents import hooks_for
-from hookhost_clients import _doctor, _jsonc, _obstacles
+from hookhost_clients import _doctor, _jsonc, _skipped_hooks
 from support import run
 
 FILES = [
@@ -179,7 +179,7 @@ def test_a_hook_that_the_client_would_skip_is_found(
     hookhost, unrun, monkeypatch, client, files, said
 ):
     managed = Path("managed.toml" if client == "codex" else "managed.json").absolute()
-    monkeypatch.setattr(_obstacles, "managed_files", lambda client: [managed])
+    monkeypatch.setattr(_skipped_hooks, "managed_files", lambda client: [managed])
     for place, text in files.items():
         write(place, text.replace("CWD", str(Path.cwd())))
     assert said in hookhost(f"install {client} --hooks").out

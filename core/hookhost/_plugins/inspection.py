@@ -27,6 +27,10 @@ _GIVE_LISTS_IN_A_CALL = ("describe_call", "resolve_effects", "filter_tools")
 _MAY_YIELD = (*_STARTUP[1:], "check_health", *_GIVE_LISTS_IN_A_CALL)
 # A plugin may have an ordinary method of such a name. None of these is a guard.
 _EVERYDAY_NAMES = ("start", "stop", "register_routes", "check_ready", "handle_request")
+_NEWER_HOOKS = (
+    *("identify_session", "filter_tools", "describe_call", "resolve_effects"),
+    *("describe_server", "authenticate_bearer", "before_config"),
+)
 
 
 def hooks_of(name: str, plugin: Any, timeout: float) -> list[tuple[int, Hook]]:
@@ -82,8 +86,24 @@ def _marked(plugin: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
             if not callable(function):
                 raise HookhostError(f"{attribute} is marked as a hook, but cannot be called.")
             yield mark.get("specname") or attribute, function, mark
-        elif callable(function) and attribute not in _EVERYDAY_NAMES:
+        elif callable(function) and not _is_ordinary(plugin, attribute):
             raise HookhostError(f"{attribute} would never run. Mark it with @hookimpl.")
+
+
+def _is_ordinary(plugin: Any, name: str) -> bool:
+    """Whether a function with a hook's name, and no mark, is not meant as that hook."""
+    if name not in _NEWER_HOOKS:
+        return name in _EVERYDAY_NAMES
+    # A plugin for 0.1 may have a helper of this name. Then its own code calls it.
+    kinds = [plugin, *(plugin if isinstance(plugin, type) else type(plugin)).__mro__]
+    members = [member for kind in kinds for member in getattr(kind, "__dict__", {}).values()]
+    codes = [member.__code__ for member in members if inspect.isfunction(member)]
+    for code in codes:
+        if code.co_name != name:
+            if name in code.co_names:
+                return True
+            codes += filter(inspect.iscode, code.co_consts)
+    return False
 
 
 def _adapt(hook: str, function: Any) -> Any:

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from hookhost import HookhostError, Host, hookimpl
+from hookhost import Denied, HookhostError, Host, Tool, hookimpl
 from hookhost.testing import stub_tool
 from support import need, run
 from support.policies import ALL
@@ -84,3 +84,23 @@ def test_a_command_keeps_its_name(name, install_plugin):
 def test_a_method_keeps_an_everyday_name_that_is_now_a_hooks(name):
     members = {"check_call": hookimpl(lambda self, call: None), name: lambda self: None}
     assert Host([type("Mine", (), members)]).hooks[name] == ()
+
+
+async def test_a_helper_keeps_the_name_of_a_newer_hook_and_a_forgotten_mark_is_still_found():
+    class Forgot:
+        def describe_call(self, call):
+            return f"a call of {call.tool}"
+
+        @hookimpl
+        def start(self):
+            pass
+
+    class Older(Forgot):
+        @hookimpl
+        def check_call(self, call):
+            raise Denied(" ".join([self.describe_call(each) for each in [call]]))
+
+    async with Host([Older, Tool("t", lambda arguments, call: "ran")]) as host:
+        assert (await host.call("t")).text == "denied: a call of t"
+    with pytest.raises(HookhostError, match="describe_call would never run"):
+        Host([Forgot])

@@ -12,7 +12,7 @@ from .._model.result import Result, error_result
 from .._plugins.hooks import HookFailed, Hooks
 from .._programs.environment import ProgramRules
 from .._runtime.deadlines import Deadline
-from .._runtime.threads import calls_under_way, settle
+from .._runtime.threads import settle
 from .._store.store import Store
 from .admit import Repeated
 from .finish import after_call, filter_result
@@ -117,7 +117,6 @@ class CallTask:
     async def _run(self, flow: Flow) -> None:
         state, pipeline, reply = self._state, self._pipeline, None
         pipeline.programs.apply(state.programs)
-        calls_under_way.set(pipeline.calls)
         try:
             with Deadline() as state.deadline:
                 ending = await self._attempt(flow)

@@ -9,54 +9,17 @@ import contextvars
 import functools
 import os
 import threading
-from collections.abc import Callable, Generator, Sized
+from collections.abc import Callable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 from .._model.errors import HookhostError
 
 T = TypeVar("T")
-_Job = tuple[Callable[[], Any], "ThreadResult"]
+_Job = tuple[Callable[[], Any], "asyncio.Future[Any]"]
 
 MAX_THREADS = 2048
 _MAX_IDLE = 16
-_BRIEF_WAIT = 0.002
-
-calls_under_way: contextvars.ContextVar[Sized] = contextvars.ContextVar("calls", default=())
-"""Inside a call: all the calls of its host."""
-
-
-class ThreadResult(asyncio.Future[Any]):
-    """A future that another thread completes.
-
-    Being woken through the event loop takes about as long as a small job. So a call that is the
-    only one under way, and holds nobody up, first waits for the thread directly, for up to 2 ms.
-    """
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._outcome: tuple[Any, BaseException | None] | None = None
-        self._is_watched = False
-        self._finished = threading.Lock()
-        self._finished.acquire()
-
-    def finish(self, value: Any, error: BaseException | None) -> None:
-        """From any thread. Only the first outcome counts."""
-        if self._outcome is None:
-            self._outcome = value, error
-            self._finished.release()
-            if not self._is_watched:
-                settle(self, value, error)
-
-    def __await__(self) -> Generator[Any, None, Any]:
-        if len(calls_under_way.get()) == 1 and self._outcome is None and not self.done():
-            self._is_watched = True
-            self._finished.acquire(timeout=_BRIEF_WAIT)
-            self._is_watched = False
-            # Read last. If `finish` found the flag set, it had stored its outcome before.
-            if self._outcome is not None:
-                _complete(self, *self._outcome)
-        return super().__await__()
 
 
 class Pool:
@@ -71,7 +34,7 @@ class Pool:
 
     def start(self, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":
         """Start `function` in a thread. Cancelling the future does not stop the function."""
-        future = ThreadResult()
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         try:
             inbox = self._idle.pop()
         except IndexError:
@@ -98,9 +61,7 @@ class Pool:
             pass
         self._room.release()
 
-    def _serve(
-        self, inbox: SimpleQueue[_Job], job: Callable[[], Any], future: ThreadResult
-    ) -> bool:
+    def _serve(self, inbox: SimpleQueue[_Job], job: Callable[[], Any], future: Any) -> bool:
         value, error = None, None
         try:
             value = job()
@@ -108,7 +69,7 @@ class Pool:
             error = raised
         if stay := len(self._idle) < _MAX_IDLE:
             self._idle.append(inbox)
-        future.finish(value, error)
+        settle(future, value, error)
         return stay
 
 

@@ -11,7 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from .._model.errors import HookhostError, StoreError
-from .._runtime.threads import ThreadResult, start_thread
+from .._runtime.threads import settle, start_thread
 from .engine import LOCK_TIMEOUT, Connection, Engine, Full, Locked
 from .transaction import Transaction, apply
 
@@ -27,7 +27,7 @@ class _Job:
 
     def __init__(self, function: Callable[[Transaction], Any], eventually: bool) -> None:
         self._function, self.eventually = function, eventually
-        self.future = ThreadResult()
+        self.future: asyncio.Future[Any] = asyncio.Future()
         self.transaction: Transaction
         self.value: Any = None
         self.error: BaseException | None = None
@@ -109,7 +109,7 @@ class Writer:
             batch, self._overdue = self._overdue[:_MAX_BATCH] + new, self._overdue[_MAX_BATCH:]
         self._commit(batch, gather=True)
         if len(batch) == 1 and (job := batch[0]).error is None:
-            return job.future.finish(job.value, None)
+            return settle(job.future, job.value, None)
         again = [job for job in batch if job.store_failed and job.eventually]
         if again or self._overdue:
             # The oldest stay: they are of calls that ran, and later ones of calls that did not.
@@ -118,7 +118,7 @@ class Writer:
             # A lock often ends soon, so the reply of a call that ran waits for one more try.
             waits = isinstance(job.error, Locked) and time.monotonic() - job.queued < _PATIENCE
             if not (waits and job.eventually):
-                job.future.finish(job.value, job.error)
+                settle(job.future, job.value, job.error)
         return None
 
     def _begin(self) -> tuple[Connection, float]:

@@ -186,7 +186,7 @@ def hooks(scale):
 
 def postgres(scale):
     with team_load.subjects() as measures:
-        samples = in_turns(measures, 3 * scale)
+        samples = in_turns(measures, 8 * scale)
     figure = "Calls on PostgreSQL, 64 clients"
     row(figure, samples, "release", must=1.5, aim=3, unit="a second")
 

@@ -103,11 +103,11 @@ def replicas_of(version, count):
 
 @contextlib.contextmanager
 def subjects():
-    """By version, functions that each give the calls a second of 64 clients, over two seconds."""
+    """By version, functions that each give the calls a second of 64 clients, over a second."""
     with replicas_of("hookhost", 1) as ours, replicas_of("release", 1) as first:
         loads = {"hookhost": ours, "release": first}
         yield {
-            name: functools.partial(lambda run: run(64, 2)[0], run) for name, run in loads.items()
+            name: functools.partial(lambda run: run(64, 1)[0], run) for name, run in loads.items()
         }
 
 

@@ -95,7 +95,7 @@ class _Format(logging.Formatter):
 def main(args: Sequence[str] | None = None) -> NoReturn:
     """Run the `hookhost` command with these arguments, by default the process's own, and exit."""
     # Imports and calls leave few cycles, and at Python's usual threshold collecting slows both.
-    gc.set_threshold(10_000)
+    gc.set_threshold(50_000)
     handler = logging.StreamHandler()
     handler.setFormatter(_Format())
     logging.getLogger("hookhost").addHandler(handler)

@@ -1,5 +1,6 @@
 """The `[host.http]` table."""
 
+import functools
 import ipaddress
 import re
 from typing import Any
@@ -19,6 +20,7 @@ def split_authority(text: str) -> tuple[str, int | None]:
     return (match[1] or match[2]).lower(), int(match[3]) if match[3] else None
 
 
+@functools.lru_cache(64)
 def is_loopback(name: str) -> bool:
     try:
         return ipaddress.ip_address(name).is_loopback

@@ -110,9 +110,7 @@ async def serving(
             json_mode = StreamableHTTPSessionManager(
                 door.server, json_response=True, max_request_body_size=settings.max_body_bytes
             )
-            sdk = choosing(
-                sessions.handle_request, json_mode.handle_request, settings.max_body_bytes
-            )
+            sdk = choosing(sessions.handle_request, json_mode.handle_request)
             gate = Gate(host, settings, transport, await host.routes(), bound=address, auth=auth)
             listener = Listener(gate, settings.max_connections)
             async with listener.accepting(socket), sessions.run(), json_mode.run():

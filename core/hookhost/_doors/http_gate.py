@@ -23,6 +23,7 @@ from .http_ready import Readiness, readiness
 _log = logging.getLogger("hookhost")
 _METADATA = "/.well-known/oauth-protected-resource"
 _STORE_TIMEOUT = 5
+_CHECKED = {b"host", b"origin", b"authorization", b"content-length"}
 Transport = Callable[[Caller, Scope, Receive, Send], Awaitable[None]]
 
 
@@ -96,8 +97,9 @@ class Gate:
     async def _judge(self, scope: Scope) -> ASGIApp | Caller:
         headers: dict[bytes, str] = {}
         for name, value in scope["headers"]:  # Join a repeated header, which then matches nothing.
-            text = value.decode("latin-1")
-            headers[name] = f"{headers[name]},{text}" if name in headers else text
+            if name in _CHECKED:
+                text = value.decode("latin-1")
+                headers[name] = f"{headers[name]},{text}" if name in headers else text
         if scope["path"] == "/readyz":
             return readiness(False) if self.closing else await self._readiness.answer()
         if self.closing:

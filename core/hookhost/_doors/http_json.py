@@ -9,7 +9,6 @@ import contextlib
 
 import mcp_types as types
 import orjson
-from mcp.server.transport_security import RequestBodyLimitMiddleware
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -22,7 +21,7 @@ _STREAM_HEADERS = [
 ]
 
 
-def choosing(streaming: ASGIApp, json_mode: ASGIApp, max_body_bytes: int) -> ASGIApp:
+def choosing(streaming: ASGIApp, json_mode: ASGIApp) -> ASGIApp:
     """Both are the SDK's transport. Whichever gets a request checks all of it."""
 
     async def by_body(scope: Scope, receive: Receive, send: Send) -> None:
@@ -32,13 +31,11 @@ def choosing(streaming: ASGIApp, json_mode: ASGIApp, max_body_bytes: int) -> ASG
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        if not _wants_only_the_result(first.get("body", b"")):
+        if first.get("more_body") or not _wants_only_the_result(first.get("body", b"")):
             return await streaming(scope, replay, send)
         with contextlib.closing(_Reply(send)) as reply:
             async with scope["state"]["hookhost.connection"].until_lost():
                 await json_mode(scope, replay, reply.send)
-
-    with_whole_body = RequestBodyLimitMiddleware(by_body, max_body_bytes)
 
     async def by_headers(scope: Scope, receive: Receive, send: Send) -> None:
         headers = dict(scope["headers"])
@@ -48,7 +45,7 @@ def choosing(streaming: ASGIApp, json_mode: ASGIApp, max_body_bytes: int) -> ASG
             and headers.get(b"mcp-method") == b"tools/call"
             and b"text/event-stream" in headers.get(b"accept", b"")
         )
-        await (with_whole_body if is_modern_call else streaming)(scope, receive, send)
+        await (by_body if is_modern_call else streaming)(scope, receive, send)
 
     return by_headers
 

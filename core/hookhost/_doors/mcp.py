@@ -1,6 +1,7 @@
 """Answers `tools/list` and `tools/call` from a host, in both protocol eras."""
 
 import asyncio
+import functools
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ from .._host.host import Host
 from .._model.door import ASK_TIMEOUT, Answer, Caller
 from .._model.errors import Denied, HookhostError
 from .._model.result import ERROR_META, RPC_ERROR_META, Result
+from .._model.tool import Tool
 from .._model.version import __version__
 from .features import Features
 from .only_client import ROOTS, OnlyClient
@@ -43,6 +45,11 @@ def can_ask(session: ServerSession) -> bool:
     """Whether the client said that it shows forms. The SDK would send one anyway, and wait."""
     modern = session.protocol_version in MODERN_PROTOCOL_VERSIONS
     return (modern or session.can_send_request) and session.check_client_capability(_CAN_ASK)
+
+
+@functools.lru_cache(1024)
+def _names_headers(tool: Tool) -> bool:
+    return "x-mcp-header" in repr(tool.input_schema)
 
 
 def caller_of(ctx: Context, **identity: Any) -> Caller:
@@ -114,8 +121,9 @@ class McpDoor:
         return caller_of(ctx, peer=RequestPeer(ctx), roots=roots, **identity)
 
     def _input_schema(self, name: str) -> Mapping[str, Any] | None:
+        """The SDK walks it on each HTTP call, to check the arguments that headers repeat."""
         tool = self.host.tools.get(name)
-        return tool.input_schema if tool else None
+        return tool.input_schema if tool and _names_headers(tool) else None
 
     async def _list(self, ctx: Context, _params: object) -> Any:
         version = ctx.protocol_version

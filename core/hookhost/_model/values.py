@@ -61,7 +61,7 @@ def freeze(value: Any, repairs: list[str] | None = None, depth: int = MAX_DEPTH)
         return value
     if depth == 0 and isinstance(value, Mapping | list | tuple):
         raise ValueError(f"values are nested more than {MAX_DEPTH} deep")
-    if kind is dict:
+    if kind is dict or kind is Validated:
         members = {}
         for key, item in value.items():  # Most keys and values are plain ASCII, and need no call.
             name = key if type(key) is str and key.isascii() else _key(key, repairs)

@@ -22,12 +22,13 @@ from .._model.errors import Finding, HookhostError, StoreError
 from . import postgres_checks as checks
 from .engine import LOCK_TIMEOUT, Full, Locked, ReadOnly
 from .postgres_checks import CAUSES, STANDBY, Survey, why_unreachable
-from .postgres_sql import FLOAT8, Number, Statement, encode, translate, with_bytea
+from .postgres_sql import Number, Statement, encode, translate, with_bytea
 
 T = TypeVar("T")
 # Seconds of silence after which the server, or a replica that holds the lock, counts as gone.
 _QUICK, _WRITING, _READING, _MAINTAINING = 3, 10, 120, 3600
 _MAX_PREPARED = 512
+_BINARY = 1
 _MAX_UNSENT = 500
 _DEFAULTS = {
     "connect_timeout": _QUICK,
@@ -207,9 +208,12 @@ class PostgresConnection:
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         if len(self._unsent) >= _MAX_UNSENT:
             self._send()
-        encoded = [encode(value) for value in params]
-        statement = translate(sql, tuple([kind for kind, _ in encoded]))
-        self._unsent.append((statement, [data for kind, data in encoded if kind]))
+        kinds, values = [], []
+        for kind, data in map(encode, params):
+            kinds.append(kind)
+            if kind:
+                values.append(data)
+        self._unsent.append((translate(sql, tuple(kinds)), values))
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         self.execute(sql, params)
@@ -250,8 +254,7 @@ class PostgresConnection:
                         name = names[statement] = b"s%d" % (len(self._prepared) + len(names))
                     self._wire.send_prepare(name, *statement)
                     sent.append((number, statement if name else None))
-                binary = [kind != FLOAT8 for kind in statement[1]]
-                self._wire.send_query_prepared(name, values, binary)
+                self._wire.send_query_prepared(name, values, [_BINARY] * len(values))
                 sent.append((number, None))
             self._wire.pipeline_sync()
             self._receive(results)
@@ -261,8 +264,9 @@ class PostgresConnection:
             detail = said[0] if said else error
             self.close()
             raise self._engine.fault(why_unreachable(detail), detail) from None
+        failed = pq.ExecStatus.FATAL_ERROR
         for (number, prepared), result in zip(sent, results, strict=True):
-            if result.status == pq.ExecStatus.FATAL_ERROR:
+            if result.status == failed:
                 return number, result
             if prepared:
                 self._prepared[prepared] = names[prepared]
@@ -278,7 +282,7 @@ class PostgresConnection:
         return self._engine.fault(CAUSES.get(state, "refused a statement"), detail)
 
     def _receive(self, results: list[pq.abc.PGresult]) -> None:
-        wire = self._wire
+        wire, end = self._wire, pq.ExecStatus.PIPELINE_SYNC
         while wire.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
         while True:
@@ -287,7 +291,7 @@ class PostgresConnection:
             if (result := wire.get_result()) is None:
                 if wire.status != pq.ConnStatus.OK:
                     raise psycopg.OperationalError("the connection was lost")
-            elif result.status == pq.ExecStatus.PIPELINE_SYNC:
+            elif result.status == end:
                 return
             else:
                 results.append(result)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import struct
 from typing import Any
 
 from psycopg.abc import Buffer
@@ -11,7 +12,7 @@ from psycopg.adapt import Loader
 from .._model.errors import StoreError
 
 _TOKEN = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\?|\bBLOB\b""", re.DOTALL)
-_NULL, _BYTEA, _INT8, _INT4, _TEXT, FLOAT8 = 0, 17, 20, 23, 25, 701
+_NULL, _BYTEA, _INT8, _INT4, _TEXT, _FLOAT8 = 0, 17, 20, 23, 25, 701
 Statement = tuple[bytes, tuple[int, ...]]
 
 
@@ -30,7 +31,7 @@ def encode(value: Any) -> tuple[int, bytes]:
         kind, size = (_INT4, 4) if abs(value) < 2**31 else (_INT8, 8)
         return kind, value.to_bytes(size, signed=True)
     if isinstance(value, float):
-        return FLOAT8, repr(value).encode()
+        return _FLOAT8, struct.pack("!d", value)
     if isinstance(value, bytes | bytearray | memoryview):
         return _BYTEA, bytes(value)
     if value is None:

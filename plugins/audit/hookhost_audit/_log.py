@@ -258,6 +258,9 @@ class Log:
         self._signed = {head: signer}
 
         def mark() -> None:
+            log, latest, _ = transaction.shared.get(_LATEST, (None, None, None))
+            if log is self and latest.size > head.size and fields["type"] != "key":
+                return  # A later record of this commit will move the mark further.
             self._ours = line = mark_line(size + 1, hashes[: _tree.HASH_SIZE])
             self.marks.write(signer.verifier.label, line)
             if also_mark:

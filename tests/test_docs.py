@@ -81,7 +81,11 @@ def provide(wanted, folder, monkeypatch):
         need(importlib.util.find_spec(wanted), wanted)
 
 
-@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name_of)
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(p, marks=[pytest.mark.slow] * ("how-to" in p.parts[-2:])) for p in WITH_EXAMPLES],
+    ids=name_of,
+)
 def test_examples_run(page, home, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for wanted in re.findall(r"<!-- needs ([\w-]+) -->", text):

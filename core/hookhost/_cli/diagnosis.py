@@ -95,7 +95,10 @@ def _site_findings(site: "Layers", host: Host) -> Iterator[tuple[str, Finding]]:
             fix = f'Write rules about effects, or add "{table}" to [site] closed.'
             yield "site", Finding("warning", cause, fix)
     for text in site.ignored:
-        yield "site", Finding("warning", text, "Remove it, or ask the site's keeper to allow it.")
+        yield (
+            "site",
+            Finding("warning", text, "Remove it, or ask the site's administrator to allow it."),
+        )
     for line in _origins(site, host):
         yield "settings", Finding("ok", line)
 

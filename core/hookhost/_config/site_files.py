@@ -36,7 +36,7 @@ def read_sites() -> list[Layer]:
             if not (stat.S_ISREG((status := path.stat()).st_mode) and status.st_size):
                 raise HookhostError(
                     f"The site config {path} is empty or is not a file, so nothing starts. For no "
-                    "rules, its keeper can leave a comment in it."
+                    "rules, its administrator can leave a comment in it."
                 )
             layer = Layer.read(path)
         except OSError as error:

@@ -131,7 +131,7 @@ class Setups:
             cause = re.sub(rf"{re.escape(str(watch.path))}(?= )", "this file", cause)
             line = None if "(at line " in cause else watch.line_at_fault(content, cause)
             where = f"{watch.path}, line {line}" if line else watch.path
-            fault = f"No call runs until the config is mended. {where}: {cause}"
+            fault = f"No call runs until the config is fixed. {where}: {cause}"
             if fault != self.fault:
                 _log.error("%s", printable(fault))
             self.fault, self._failed = fault, contents

@@ -57,7 +57,7 @@ def _write(value: Any, put: Callable[[bytes], object], depth: int) -> None:
     if isinstance(value, str):
         put(b'"')
         for start in range(0, len(value), _SLICE):
-            put(orjson.dumps(_mended(value[start : start + _SLICE]))[1:-1])
+            put(orjson.dumps(_without_surrogates(value[start : start + _SLICE]))[1:-1])
         put(b'"')
     elif value is None or isinstance(value, bool):
         put(b"null" if value is None else b"true" if value else b"false")
@@ -82,7 +82,7 @@ def _write(value: Any, put: Callable[[bytes], object], depth: int) -> None:
                 _write(item, put, depth - 1)
         put(b"]")
     elif isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        members = {_mended(key): item for key, item in value.items()}
+        members = {_without_surrogates(key): item for key, item in value.items()}
         put(b"{")
         for number, key in enumerate(sorted(members, key=lambda key: key.encode("utf-16-be"))):
             put(b"," if number else b"")
@@ -94,5 +94,5 @@ def _write(value: Any, put: Callable[[bytes], object], depth: int) -> None:
         raise ValueError(f"this {type(value).__name__} is not JSON")
 
 
-def _mended(text: str) -> str:
+def _without_surrogates(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

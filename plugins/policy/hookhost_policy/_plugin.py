@@ -140,7 +140,7 @@ class Policy:
             policies = policies or each.current()
             decision = await each.decide(policies, request)
         except HookhostError as error:
-            decision = Decision("deny", (), f"No call runs until the policies are mended. {error}")
+            decision = Decision("deny", (), f"No call runs until the policies are fixed. {error}")
         except Exception as error:
             if each.enforced:
                 raise
@@ -181,7 +181,7 @@ class Policy:
         for statement, flaw in validate(policies.statements, self._host):
             # The start has reported a fatal one.
             if flaw.level in ("finding", "foreign"):
-                fix = "Tell the site's keeper." if each.site else "Correct the policy."
+                fix = "Tell the site's administrator." if each.site else "Correct the policy."
                 is_problem = flaw.level == "finding" and not each.site
                 yield Finding("problem" if is_problem else "warning", statement.about(flaw), fix)
         for text in policies.widening():

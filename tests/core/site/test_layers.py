@@ -273,7 +273,7 @@ async def test_a_running_host_follows_the_site(site):
             await asyncio.sleep(0.02)
         assert "no-x" in await outcome()
         site("[policy")
-        assert f"mended. {path}" in await outcome()
+        assert f"fixed. {path}" in await outcome()
         site(f"{POLICY}mode = 'shadow'")
         assert json.loads(await outcome()) == {"x": 1}
         path.unlink()

@@ -107,6 +107,7 @@ def test_the_readmes_first_lines_reach_a_receipt_and_a_client(tmp_path, monkeypa
     install, use, _ = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
     monkeypatch.setenv("CLAUDE_CONFIG_DIR", str(tmp_path))
     monkeypatch.setenv("PATH", f"{BIN}{os.pathsep}{os.environ['PATH']}")
+    use += "hookhost install claude-code"
     shown = sh("bash", "-ec", f"{install}. .venv/bin/activate\n{use}", cwd=tmp_path / "clone")
     assert sh("git", "log", "-1", "--format=%s", cwd=ROOT) in shown and "VERIFIED" in shown
     entry = json.loads((tmp_path / ".claude.json").read_text())["mcpServers"]["hookhost"]

@@ -73,8 +73,8 @@ class Approvals:
         if self.reasons and (new := [r for r in self.reasons if r not in (self.approved or ())]):
             raise Denied(
                 f"A person must approve this call ({'; '.join(new)}), and none did for that "
-                "reason. Whoever runs this server can turn on a plugin that asks, and require "
-                "approval in check_call.",
+                "reason. Whoever runs this server can add [approval] to its config. A plugin must "
+                "require approval no later than in check_call.",
                 code="approval_required",
             )
 

@@ -191,16 +191,16 @@ def _run_each_in_a_savepoint(batch: list[_Job], connection: Connection, whole: T
     """A job that fails is undone alone. Raises only if the whole transaction is lost."""
     spoilt: list[BaseException] = []
 
-    def failed_late(job: _Job, error: BaseException) -> None:
+    def failed_late(job: _Job, left_notes: bool, error: BaseException) -> None:
         job.error = error
-        if whole.shared:  # A later job may have relied on a note of this one.
+        if left_notes:  # A later job may have relied on them.
             spoilt.append(error)
 
     for job in batch:
         connection.execute("SAVEPOINT job")
         try:
             job.run(Transaction(connection, whole.now, whole.shared))
-            connection.release(functools.partial(failed_late, job))
+            connection.release(functools.partial(failed_late, job, bool(whole.shared)))
         except Full:
             raise
         except BaseException as error:

@@ -16,7 +16,6 @@ from hookhost import Call, Effect, Finding, HookhostError, Host, Transaction, ho
 from . import _arguments, _destinations, _folders, _programs, _session
 from ._arguments import Found
 from ._own_files import own_files
-from ._paths import is_glob
 from ._places import Places
 from ._resolve import ATTRIBUTES, resolve
 from ._settings import Settings, ToolSettings, tables_for, tool_tables
@@ -25,7 +24,6 @@ MAX_PROMPT = 2**20
 # A question shows at least so many destinations, so a yes cannot name one that was not seen.
 _MAX_APPROVED = 10
 _MAX_PROJECTS = 64
-_FEW = 8
 # Installed libraries and the agent's own notes, which every day's work reads.
 _NOT_PERSONAL = re.compile(
     r"(\.(claude/(plans|projects|skills|plugins)|gemini/tmp|codex/skills|cargo/registry|rustup|pyenv"
@@ -106,50 +104,24 @@ class Effects:
             found += _arguments.configured(call, tables)
         elif "described_by" not in call.notes:
             found += _arguments.inferred(call)
-        readings = [(tables, found)]
+        effects = await self._resolve(call, found, tables) if found else []
+        returns = _returns(call, tables, effects)
         if self._adding and (more := tables_for(call.tool, self._adding)):
             # A `cwd` among them moves relative paths, so both readings are judged.
-            readings.append((more, [*found, *_arguments.configured(call, more)]))
-        resolvers = [(given, await self._resolver(call, f, given)) for given, f in readings]
-        effects: list[Effect] = []
-        returns: set[str] = set()
-
-        def look_at_disk() -> None:
-            for given, resolver in resolvers:
-                seen = set(map(repr, effects))
-                effects.extend([e for e in resolver() if not seen or repr(e) not in seen])
-                returns.update(_returns(call, given, effects))
-
-        def read_session(transaction: Transaction) -> tuple[set[str], set[str]]:
-            if is_quick:
-                look_at_disk()
-            sends = [effect.target for effect in effects if effect.kind == "send"]
-            return _session.read(transaction, call.session, sends)
-
-        # A few plain paths share the read's thread. More could keep other reads waiting.
-        described = readings[-1][1]
-        if not (is_quick := not described or self._is_quick(described)):
-            await asyncio.to_thread(look_at_disk)
-        marks, named = await self._host.store.read(read_session)
+            added = await self._resolve(call, [*found, *_arguments.configured(call, more)], more)
+            seen = set(map(repr, effects))
+            effects += [effect for effect in added if repr(effect) not in seen]
+            returns |= _returns(call, more, effects)
+        sends = [effect.target for effect in effects if effect.kind == "send"]
+        marks, named = await self._host.store.read(lambda t: _session.read(t, call.session, sends))
         call.note("marks", {mark: mark in marks for mark in _session.MARKS})
         if returns:
             call.note("returns", sorted(returns))
         return [_as_named(e) if e.kind == "send" and e.target in named else e for e in effects]
 
-    def _is_quick(self, found: list[Found]) -> bool:
-        """Whether resolving these needs no parser and lists no folder."""
-        if self._host.store.in_memory or len(found) > _FEW:  # There a read holds up the writes.
-            return False
-        return not any(
-            e.kind == "run" or is_glob(e.target) or "include" in e.details for e, _ in found
-        )
-
-    async def _resolver(
+    async def _resolve(
         self, call: Call, found: list[Found], tables: list[ToolSettings]
-    ) -> Callable[[], list[Effect]]:
-        """A function that gives the effects as policies judge them. It blocks on the disk."""
-        if not found:
-            return list
+    ) -> list[Effect]:
         project = self._settings.project or next(iter(await call.roots()), call.cwd or ".")
         project = os.path.abspath(project)
         cwd = call.cwd or await self._locate(call, "", ".") or os.getcwd()
@@ -162,12 +134,12 @@ class Effects:
                 given = attrs.evolve(effect, target=cwd) if argument == name else effect
                 effect = await self._located(call, argument, given)
             described.append(effect)
-        return lambda: resolve(described, cwd, self._places(project), self._programs)
+        return await asyncio.to_thread(
+            lambda: resolve(described, cwd, self._places(project), self._programs)
+        )
 
     async def _located(self, call: Call, argument: str, effect: Effect) -> Effect:
         """With its paths made absolute, if the tool's plugin knows how the tool does that."""
-        if not hasattr(self._host.plugins.get(call.provider), "resolve_path"):
-            return effect
         details = dict(effect.details)
         if sources := details.get("sources"):
             details["sources"] = [await self._locate(call, argument, s) or s for s in sources]

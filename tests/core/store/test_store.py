@@ -150,6 +150,18 @@ async def test_a_note_is_shared_within_a_commit_and_only_while_its_write_stands(
     assert await asyncio.gather(*writes) == [None, None, 4]
 
 
+async def test_a_write_that_uses_up_a_note_does_not_outlast_the_failed_write_that_left_it(store):
+    def fail(transaction):
+        add(1)(transaction)
+        add(1)(transaction)
+        transaction.shared["next"] = 2
+
+    async with lock_held(store):
+        writes = [store.write(fail), store.write(lambda t: add(t.shared.pop("next", 1))(t))]
+    await asyncio.gather(*writes, return_exceptions=True)
+    assert await store.read(ids) == [1]
+
+
 async def test_a_write_that_hides_a_failure_is_never_lost_in_silence(store):
     def write(transaction):
         add(1)(transaction)

@@ -36,6 +36,15 @@ class Refused(exceptions.ToolError):
         self.code = code
 
 
+def _target(tool: FastMCPProviderTool) -> tuple[Any, str | None]:
+    return tool._server, tool._original_name
+
+
+def _rerouted() -> Refused:
+    cause = "The call was sent to another tool or argument than the hooks had checked"
+    return Refused(f"{cause}, and did not run. Tell the server's author.", "denied")
+
+
 @attrs.frozen
 class Passed:
     """A call that the hooks have passed."""
@@ -45,6 +54,13 @@ class Passed:
     tool: FastMcpTool
     chain: Chain
     arguments: Validated
+    mounts_entered: int = 0
+
+    @property
+    def next_mount(self) -> tuple[Any, str | None] | None:
+        """The mounted server that the call must enter next, and the tool's name there."""
+        mounts = [tool for tool in self.chain.tools if isinstance(tool, FastMCPProviderTool)]
+        return next((_target(tool) for tool in mounts[self.mounts_entered :]), None)
 
     def for_the_server(self) -> dict[str, Any]:
         given = self.arguments.for_tool.items()
@@ -83,7 +99,10 @@ class LastCheck(Transform):
 
     def _checked(self, tool: Any, passed: Passed) -> Any:
         if isinstance(tool, FastMCPProviderTool):  # The mounted server's tool comes here too.
-            return _with_run(tool, self._run_under, tool, passed)
+            made = _with_run(tool, self._enter_mount, tool, tool.run, passed)
+            # A server calls this one, which does not go through `run`.
+            vars(made)["_run"] = functools.partial(self._enter_mount, tool, tool._run, passed)
+            return made
         if not isinstance(tool, TransformedTool):
             return _with_run(tool, self._check_and_run, tool, passed)
         parent = self._checked(tool.parent_tool, passed)
@@ -91,13 +110,19 @@ class LastCheck(Transform):
         forward = TransformedTool.from_tool(parent, transform_args=pinned).forwarding_fn
         fn = forward if tool.fn is tool.forwarding_fn else tool.fn
         tool = tool.model_copy(update={"parent_tool": parent, "forwarding_fn": forward, "fn": fn})
-        return _with_run(tool, self._run_under, tool, None)
+        return _with_run(tool, self._run_under, tool.run, None)
 
-    async def _run_under(self, tool: Any, passed: Passed | None, arguments: Any) -> Any:
+    async def _enter_mount(self, tool: Any, run: Any, passed: Passed, arguments: Any) -> Any:
+        if _target(tool) != passed.next_mount:
+            raise _rerouted()
+        inside = attrs.evolve(passed, mounts_entered=passed.mounts_entered + 1)
+        return await self._run_under(run, inside, arguments)
+
+    async def _run_under(self, run: Any, passed: Passed | None, arguments: Any) -> Any:
         """The author's functions run under None, since they are free to call other tools."""
         token = self.passed.set(passed)
         try:
-            return await tool.run(arguments)
+            return await run(arguments)
         finally:
             self.passed.reset(token)
 
@@ -105,13 +130,14 @@ class LastCheck(Transform):
         inner, names = passed.chain.tools[-1], passed.chain.names
         values = {names.get(name, name): value for name, value in arguments.items()}
         own_names = {shown: name for name, shown in names.items()}
-        is_another = (tool.name, tool.version) != (inner.name, inner.version)
+        is_another = passed.next_mount or (tool.name, tool.version) != (inner.name, inner.version)
         if is_another or own_names.keys() & (arguments.keys() - names.keys()):
-            cause = "The call was sent to another tool or argument than the hooks had checked"
-            raise Refused(f"{cause}, and did not run. Tell the server's author.", "denied")
+            raise _rerouted()
 
         def run(given: dict[str, Any]) -> Awaitable[ToolResult]:
-            return self._run_under(tool, None, {own_names.get(k, k): v for k, v in given.items()})
+            return self._run_under(
+                tool.run, None, {own_names.get(k, k): v for k, v in given.items()}
+            )
 
         if values == passed.arguments.for_tool and not passed.chain.has_transform_fn:
             return await run(values)

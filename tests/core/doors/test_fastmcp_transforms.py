@@ -231,3 +231,17 @@ async def test_later_middleware_cannot_change_a_call_unseen(rig, change, code):
     rig.server.add_tool(rig.deploy)
     rig.server.add_tool(rig.deploy.model_copy(update={"name": "wipe"}))
     assert (await rig.call(env="dev"), rig.ran) == (code, [])
+
+
+@pytest.mark.parametrize("name", ["far_deploy", "far_wipe"])
+async def test_later_middleware_cannot_send_a_call_to_another_mounted_server(rig, name):
+    class Later(Middleware):
+        async def on_call_tool(self, context, call_next):
+            message = context.message.model_copy(update={"name": name})
+            return await call_next(context.copy(message=message))
+
+    far = FastMCP("far", tools=[rig.deploy, rig.deploy.model_copy(update={"name": "wipe"})])
+    rig.outer.mount(far, namespace="far")
+    rig.outer.add_middleware(Later())
+    rig.server.add_tool(rig.deploy)
+    assert (await rig.call(env="dev"), rig.ran) == ("denied", [])

@@ -19,7 +19,9 @@ class BoundedProtocol(HttpToolsProtocol):
             self.parser.feed_data(data)
         except httptools.HttpParserUpgrade as upgrade:
             # The parser has stopped before the body. Java's client asks for HTTP/2 with a POST.
-            self.data_received(self._head_without_upgrade() + data[upgrade.args[0] :])
+            again = self._head_without_upgrade() + data[upgrade.args[0] :]
+            self.parser = httptools.HttpRequestParser(self)  # The old one may have seen "close".
+            self.data_received(again)
         except httptools.HttpParserError:  # The parser refuses all that follows, too.
             self._give_up("The request is not valid HTTP.")
         else:

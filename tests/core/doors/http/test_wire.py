@@ -91,6 +91,13 @@ async def test_a_wish_to_change_protocol_is_ignored(make):
         assert b" 400 " in await reader.read()
 
 
+async def test_a_wish_to_change_protocol_and_then_close_is_answered(make):
+    head, body = call("whoami")
+    request = whole(head + b"Connection: close, Upgrade\r\nUpgrade: h2c\r\n", body)
+    async with serve(make(), auth=False) as url, sending(url, request) as (reader, _):
+        assert b"structuredContent" in await reader.read()
+
+
 async def test_a_trailer_is_no_header(make):
     async with serve(host := make()) as url:
         (head, body), token = call("whoami"), await new_token(host, "ops-lead")

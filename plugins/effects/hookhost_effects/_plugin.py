@@ -140,6 +140,8 @@ class Effects:
 
     async def _located(self, call: Call, argument: str, effect: Effect) -> Effect:
         """With its paths made absolute, if the tool's plugin knows how the tool does that."""
+        if not hasattr(self._host.plugins.get(call.provider), "resolve_path"):
+            return effect
         details = dict(effect.details)
         if sources := details.get("sources"):
             details["sources"] = [await self._locate(call, argument, s) or s for s in sources]

@@ -105,10 +105,10 @@ class HostBase:
         return bool(self._setup.hooks["confirm_call"])
 
     def may_ask(self, call: Call) -> bool:
-        """As `asks`, for one call. A plugin says no through a `may_ask(call)` method of its own."""
+        """As `asks`, for one call. A plugin can say no with a method `hookhost_may_ask(call)`."""
         setup = self._setup
         for hook in setup.hooks["confirm_call"]:
-            own = getattr(setup.loaded.plugins[hook.plugin], "may_ask", None)
+            own = getattr(setup.loaded.plugins[hook.plugin], "hookhost_may_ask", None)
             if own is None or own(call):
                 return True
         return False

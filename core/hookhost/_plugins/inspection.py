@@ -7,6 +7,7 @@ awaits a hook, and has no timeouts.
 import asyncio
 import functools
 import inspect
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from .._model.errors import HookhostError, suggest
 from .._runtime.threads import hook_threads
 from .hooks import Hook
 
+_log = logging.getLogger("hookhost")
 SPECS = {
     name: tuple(inspect.signature(spec).parameters)
     for name, spec in vars(_hookspecs).items()
@@ -86,15 +88,31 @@ def _marked(plugin: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
             if not callable(function):
                 raise HookhostError(f"{attribute} is marked as a hook, but cannot be called.")
             yield mark.get("specname") or attribute, function, mark
-        elif callable(function) and not _is_ordinary(plugin, attribute):
+        elif callable(function) and not _is_ordinary(plugin, attribute, function):
             raise HookhostError(f"{attribute} would never run. Mark it with @hookimpl.")
 
 
-def _is_ordinary(plugin: Any, name: str) -> bool:
+def _is_ordinary(plugin: Any, name: str, function: Any) -> bool:
     """Whether a function with a hook's name, and no mark, is not meant as that hook."""
     if name not in _NEWER_HOOKS:
         return name in _EVERYDAY_NAMES
-    # A plugin for 0.1 may have a helper of this name. Then its own code calls it.
+    # A plugin for 0.1 may have a helper of this name. It takes other arguments, or is called.
+    parameters = inspect.signature(function).parameters.values()
+    needed = {
+        p.name for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD
+    }
+    if not needed <= {"self", *SPECS[name]}:
+        return True
+    if is_called := _mentions(plugin, name):
+        _log.warning(
+            "%s has no @hookimpl, so it is not run as that hook.",
+            getattr(function, "__qualname__", name),
+        )
+    return is_called
+
+
+def _mentions(plugin: Any, name: str) -> bool:
+    """Whether another function of the plugin uses this name."""
     kinds = [plugin, *(plugin if isinstance(plugin, type) else type(plugin)).__mro__]
     members = [member for kind in kinds for member in getattr(kind, "__dict__", {}).values()]
     codes = [member.__code__ for member in members if inspect.isfunction(member)]

@@ -213,13 +213,13 @@ class Approval:
     def _has_only_names(self) -> bool:
         return not self._settings.self_approval and self._settings.aliases is None
 
-    def may_ask(self, call: Call) -> bool:
+    def hookhost_may_ask(self, call: Call) -> bool:
         return bool(call.approval_reasons) or self._settings.holds(call)
 
     @hookimpl(trylast=True)
     async def confirm_call(self, call: Call, ask: Ask) -> Literal[True] | None:
         settings, store, book = self._settings, self._host.store, self._book
-        if not self.may_ask(call):
+        if not self.hookhost_may_ask(call):
             return None
         external = self._external.get(call.id) or _External()
         held, draft = await held_call(self._host, settings, call, external.incidental)

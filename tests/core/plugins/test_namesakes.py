@@ -86,7 +86,7 @@ def test_a_method_keeps_an_everyday_name_that_is_now_a_hooks(name):
     assert Host([type("Mine", (), members)]).hooks[name] == ()
 
 
-async def test_a_helper_keeps_the_name_of_a_newer_hook_and_a_forgotten_mark_is_still_found():
+async def test_a_helper_keeps_the_name_of_a_newer_hook_and_a_forgotten_mark_is_still_found(caplog):
     class Forgot:
         def describe_call(self, call):
             return f"a call of {call.tool}"
@@ -102,5 +102,8 @@ async def test_a_helper_keeps_the_name_of_a_newer_hook_and_a_forgotten_mark_is_s
 
     async with Host([Older, Tool("t", lambda arguments, call: "ran")]) as host:
         assert (await host.call("t")).text == "denied: a call of t"
+    assert "describe_call has no @hookimpl" in caplog.text
+    other = type("Other", (Forgot,), {"describe_call": lambda self, number: number})
+    assert "other" in map(str.lower, Host([other]).plugins)
     with pytest.raises(HookhostError, match="describe_call would never run"):
         Host([Forgot])

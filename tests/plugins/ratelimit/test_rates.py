@@ -295,7 +295,7 @@ async def test_a_plugin_can_say_which_calls_it_would_ask_about():
     seen = []
 
     class Gate:
-        def may_ask(self, call):
+        def hookhost_may_ask(self, call):
             return call.tool == "git_log"
 
         @hookimpl

@@ -16,7 +16,7 @@ PEERS = {
     "fastmcp": ["fastmcp==4.2.10", "mcp==2.4.1"],
     "aevum": ["aevum-mcp==0.9.0"],
     "agentdojo": ["agentdojo==0.1.35"],
-    "release": [f"hookhost[policy,postgres] @ git+{ROOT.as_uri()}@5bd9701", "mcp==2.4.1"],
+    "release": [f"{ROOT}/.bench/release/5bd9701.tar.gz[policy,postgres]", "mcp==2.4.1"],
     "hookhost": [f"{ROOT}[policy,postgres]", "mcp==2.4.1"],
 }
 GUARDS = {
@@ -54,6 +54,9 @@ def install(name):
     if name == "hookhost" or not (folder / "ready").exists():
         print(f"installing {name}", file=sys.stderr)
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        if name == "release":
+            archive = ["git", "archive", "-o", folder / "5bd9701.tar.gz", "5bd9701"]
+            subprocess.run(archive, cwd=ROOT, check=True)
         subprocess.run([folder / "bin/pip", "install", "-q", *PEERS[name]], check=True)
         (folder / "ready").touch()
     return folder / "bin/python"

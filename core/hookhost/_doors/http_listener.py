@@ -136,6 +136,8 @@ class Listener(uvicorn.Server):
             for connection in list(self.server_state.connections):
                 connection.transport.abort()
             await serving
+            for server in self.servers:  # An older uvicorn does not, if stopped as it starts.
+                server.close()
 
 
 def listen(address: str) -> socket.socket:

@@ -164,7 +164,6 @@ class SqliteConnection:
             if isinstance(error, StoreError):
                 raise
             raise StoreError(f"The store {path} {_CANNOT_OPEN} ({error}).") from None
-        self._cursor = self.raw.cursor()
 
     def prepare_to_write(self) -> None:
         self.execute("PRAGMA wal_autocheckpoint = 0")  # See `checkpoint`.
@@ -268,13 +267,13 @@ class SqliteConnection:
 
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         try:
-            self._cursor.execute(sql, params)
+            self.raw.execute(sql, params)
         except sqlite3.Error as error:
             raise self._failed(error) from None
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         try:
-            return self._cursor.execute(sql, params).fetchall()
+            return self.raw.execute(sql, params).fetchall()
         except sqlite3.Error as error:
             if not (str(error).startswith("Could not decode") and sql.startswith("SELECT")):
                 raise self._failed(error) from None

@@ -14,6 +14,8 @@ from hookhost_agents import hooks_for, is_ours
 from support import HOOKHOST, alive, wait_for
 from support.agent_hooks import CONFIG, Machine
 
+pytestmark = pytest.mark.slow
+
 READ = "Read", {"file_path": "notes.txt"}
 
 

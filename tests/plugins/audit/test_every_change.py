@@ -14,6 +14,8 @@ from support import PATIENCE
 from support.audit import make_calls, output
 from support.bundles import day, export, lines_of, on_day, with_new_end, write_log
 
+pytestmark = pytest.mark.slow
+
 
 def changes(parts, flip, start=0, end=None):
     """Each of some bytes or lines changed, dropped, doubled, swapped with the next, or cut at."""

@@ -11,7 +11,7 @@ from hookhost import Host
 from support import PATIENCE, need, run
 from support.http import Poster, Replica, new_console_token, new_token, serve
 
-pytestmark = pytest.mark.anyio
+pytestmark = [pytest.mark.anyio, pytest.mark.slow]
 HOSTILE = "<img src=x onerror=alert(1)>\u202etxt.exe"
 CONFIG = """
 [host]

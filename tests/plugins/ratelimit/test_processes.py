@@ -19,6 +19,8 @@ import asyncio, json, sys
 from hookhost import Host, Tool
 from hookhost_ratelimit import RateLimit
 
+pytestmark = pytest.mark.slow
+
 async def work(arguments, call):
     if arguments:
         print("running", flush=True)

@@ -14,6 +14,8 @@ from support.policies import ALL, forbid
 from support.rogue import definition
 from support.upstreams import adopted, proxy
 
+pytestmark = pytest.mark.slow
+
 NAME = "my db.prod"
 
 

@@ -13,6 +13,8 @@ from support import Wire, run
 from support.authority import log_in, serving_authority
 from support.upstreams import listed, proxy, status, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def authority():

@@ -17,6 +17,8 @@ TOOLS = """
 import os
 from hookhost import Call, hookimpl, tool
 
+pytestmark = pytest.mark.slow
+
 def marking(name):
     @tool(name=name)
     async def mark(call: Call) -> str:

@@ -14,12 +14,12 @@ from hookhost.testing import make_host, stub_tool
 from hookhost_ratelimit import RateLimit
 from support import ERAS, PATIENCE, sdk_client
 
+pytestmark = pytest.mark.slow
+
 WORKER = """
 import asyncio, json, sys
 from hookhost import Host, Tool
 from hookhost_ratelimit import RateLimit
-
-pytestmark = pytest.mark.slow
 
 async def work(arguments, call):
     if arguments:

@@ -12,12 +12,12 @@ from hookhost import Denied, Host
 from support import PATIENCE, run
 from support.http import Poster, Replica, new_token
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 10
 TOOLS = """
 import os
 from hookhost import Call, hookimpl, tool
-
-pytestmark = pytest.mark.slow
 
 def marking(name):
     @tool(name=name)

@@ -7,16 +7,16 @@ awaits a hook, and has no timeouts.
 import asyncio
 import functools
 import inspect
-import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _hookspecs
+from .._model.door import Caller
+from .._model.effect import Effect
 from .._model.errors import HookhostError, suggest
 from .._runtime.threads import hook_threads
 from .hooks import Hook
 
-_log = logging.getLogger("hookhost")
 SPECS = {
     name: tuple(inspect.signature(spec).parameters)
     for name, spec in vars(_hookspecs).items()
@@ -27,18 +27,26 @@ _STARTUP = ("start", "register_tools", "possible_tools", "guarded_tools", "regis
 _OUTSIDE_CALLS = (*_STARTUP, "check_health", "check_ready", "stop")
 _GIVE_LISTS_IN_A_CALL = ("describe_call", "resolve_effects", "filter_tools")
 _MAY_YIELD = (*_STARTUP[1:], "check_health", *_GIVE_LISTS_IN_A_CALL)
-# A plugin may have an ordinary method of such a name. None of these is a guard.
-_EVERYDAY_NAMES = ("start", "stop", "register_routes", "check_ready", "handle_request")
-_NEWER_HOOKS = (
-    *("identify_session", "filter_tools", "describe_call", "resolve_effects"),
-    *("describe_server", "authenticate_bearer", "before_config"),
-)
+_NEW_SINCE_0_1 = SPECS.keys() - {
+    *("start", "register_tools", "possible_tools", "guarded_tools", "check_health", "stop"),
+    *("check_call", "confirm_call", "before_run", "filter_result", "after_call", "redact"),
+}
 
 
-def hooks_of(name: str, plugin: Any, timeout: float) -> list[tuple[int, Hook]]:
+def hooks_of(
+    name: str, plugin: Any, timeout: float, warn: Callable[[str, str, str], None]
+) -> list[tuple[int, Hook]]:
     """Each hook with its rank: -1 for `tryfirst`, 1 for `trylast`. Raises `HookhostError`."""
-    found = []
-    for hook, function, options in _marked(plugin):
+    found, members = [], list(_members(plugin))
+    marks_a_newer = any(mark and hook in _NEW_SINCE_0_1 for hook, _, mark in members)
+    for hook, function, options in members:
+        if options is None:
+            # It can be a helper only in a plugin that was written before there was such a hook.
+            if hook not in _NEW_SINCE_0_1 or marks_a_newer or _imports_a_newer_class(function):
+                raise HookhostError(f"{hook} would never run. Mark it with @hookimpl.")
+            message = f"{hook} has no @hookimpl in the plugin {name!r}, so is not run as that hook."
+            warn(name, message, "Mark it if it is meant as the hook, and otherwise rename it.")
+            continue
         if hook not in SPECS:
             raise HookhostError(f"{hook!r} is not a hook.{suggest(hook, SPECS)}")
         if options.get("wrapper") or options.get("hookwrapper"):
@@ -62,8 +70,13 @@ def hooks_of(name: str, plugin: Any, timeout: float) -> list[tuple[int, Hook]]:
 
 def only_offers_tools(plugin: Any) -> bool:
     """Whether a plugin, or its class, has tools and no say in any call."""
-    hooks = {hook for hook, _, _ in _marked(plugin)}
+    hooks = {hook for hook, _, _ in _members(plugin)}
     return "register_tools" in hooks and hooks <= {*_STARTUP[:3], "check_health", "stop"}
+
+
+def _imports_a_newer_class(function: Any) -> bool:
+    values = getattr(function, "__globals__", {}).values()
+    return any(value is Caller or value is Effect for value in values)
 
 
 def _mark_of(value: Any) -> dict[str, Any] | None:
@@ -71,8 +84,8 @@ def _mark_of(value: Any) -> dict[str, Any] | None:
     return mark if isinstance(mark, dict) else None
 
 
-def _marked(plugin: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
-    """The hook name, callable and options of each attribute that is marked, whatever its type."""
+def _members(plugin: Any) -> Iterator[tuple[str, Any, dict[str, Any] | None]]:
+    """The hook name, callable and mark of each attribute that has a mark or a hook's name."""
     for attribute in sorted({*dir(plugin), *SPECS}):
         # The mark may be on a descriptor or inside one, and is then lost when that is read.
         declared = inspect.getattr_static(plugin, attribute, None)
@@ -88,40 +101,8 @@ def _marked(plugin: Any) -> Iterator[tuple[str, Any, dict[str, Any]]]:
             if not callable(function):
                 raise HookhostError(f"{attribute} is marked as a hook, but cannot be called.")
             yield mark.get("specname") or attribute, function, mark
-        elif callable(function) and not _is_ordinary(plugin, attribute, function):
-            raise HookhostError(f"{attribute} would never run. Mark it with @hookimpl.")
-
-
-def _is_ordinary(plugin: Any, name: str, function: Any) -> bool:
-    """Whether a function with a hook's name, and no mark, is not meant as that hook."""
-    if name not in _NEWER_HOOKS:
-        return name in _EVERYDAY_NAMES
-    # A plugin for 0.1 may have a helper of this name. It takes other arguments, or is called.
-    parameters = inspect.signature(function).parameters.values()
-    needed = {
-        p.name for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD
-    }
-    if not needed <= {"self", *SPECS[name]}:
-        return True
-    if is_called := _mentions(plugin, name):
-        _log.warning(
-            "%s has no @hookimpl, so it is not run as that hook.",
-            getattr(function, "__qualname__", name),
-        )
-    return is_called
-
-
-def _mentions(plugin: Any, name: str) -> bool:
-    """Whether another function of the plugin uses this name."""
-    kinds = [plugin, *(plugin if isinstance(plugin, type) else type(plugin)).__mro__]
-    members = [member for kind in kinds for member in getattr(kind, "__dict__", {}).values()]
-    codes = [member.__code__ for member in members if inspect.isfunction(member)]
-    for code in codes:
-        if code.co_name != name:
-            if name in code.co_names:
-                return True
-            codes += filter(inspect.iscode, code.co_consts)
-    return False
+        elif callable(function) and attribute not in ("start", "stop"):  # Those are everyday names.
+            yield attribute, function, None
 
 
 def _adapt(hook: str, function: Any) -> Any:

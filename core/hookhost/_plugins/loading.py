@@ -137,7 +137,8 @@ class LoadedPlugins:
             raise HookhostError("it is on already under another name. Remove one of the two.")
         if isinstance(migrations := getattr(plugin, "migrations", ()), str):
             raise HookhostError("migrations must be a list of SQL scripts.")
-        found = hooks_of(name, plugin, self._chosen.config.host.hook_timeout)
+        timeout = self._chosen.config.host.hook_timeout
+        found = hooks_of(name, plugin, timeout, self._chosen.faults.warning)
         if self._started and any(hook.name in ("start", "register_tools") for _, hook in found):
             raise HookhostError("it cannot be added to a running host.")
         for rank, hook in found:

@@ -86,24 +86,42 @@ def test_a_method_keeps_an_everyday_name_that_is_now_a_hooks(name):
     assert Host([type("Mine", (), members)]).hooks[name] == ()
 
 
-async def test_a_helper_keeps_the_name_of_a_newer_hook_and_a_forgotten_mark_is_still_found(caplog):
-    class Forgot:
+async def test_a_helper_keeps_the_name_of_a_newer_hook(caplog):
+    class Older:
         def describe_call(self, call):
             return f"a call of {call.tool}"
 
         @hookimpl
-        def start(self):
-            pass
-
-    class Older(Forgot):
-        @hookimpl
         def check_call(self, call):
-            raise Denied(" ".join([self.describe_call(each) for each in [call]]))
+            raise Denied(self.describe_call(call))
 
     async with Host([Older, Tool("t", lambda arguments, call: "ran")]) as host:
         assert (await host.call("t")).text == "denied: a call of t"
     assert "describe_call has no @hookimpl" in caplog.text
-    other = type("Other", (Forgot,), {"describe_call": lambda self, number: number})
-    assert "other" in map(str.lower, Host([other]).plugins)
-    with pytest.raises(HookhostError, match="describe_call would never run"):
-        Host([Forgot])
+
+
+OLDER = "from hookhost import hookimpl\n@hookimpl\ndef check_call(call): ...\n"
+
+
+@pytest.mark.parametrize(
+    "unmarked", ["filter_tools(caller, tools)", "filter_tools(who, tools)", "check_ready()"]
+)
+@pytest.mark.parametrize(
+    "sign", ["", "from hookhost import Effect", "@hookimpl\ndef identify_session(call): ..."]
+)
+def test_a_missing_mark_never_goes_unnoticed(unmarked, sign, install_plugin, caplog):
+    install_plugin("org", f"{OLDER}{sign}\ndef {unmarked}: ...")
+    hook = unmarked.partition("(")[0]
+    if sign:
+        with pytest.raises(HookhostError, match=f"{hook} would never run"):
+            Host.load()
+    else:
+        assert "org" in Host.load().plugins
+        assert f"{hook} has no @hookimpl in the plugin 'org'" in caplog.text
+
+
+def test_doctor_warns_of_a_missing_mark(install_plugin):
+    install_plugin("org", f"{OLDER}def describe_call(cal): ...")
+    findings = json.loads(run("doctor", "--json").stdout)
+    (warning,) = [each for each in findings if each["check"] == "org"]
+    assert warning["status"] == "warning" and "describe_call has no @hookimpl" in warning["message"]

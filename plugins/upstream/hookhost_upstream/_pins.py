@@ -26,6 +26,8 @@ _SIGHTING_SECONDS = 180
 _TAKEN = '{"note": "This name has belonged to another server."}'
 _FLAWED = '{"note": "Version 0.1 left this tool out, since its definition has flaws."}'
 _LOST = '{"note": "The pinned definition was deleted or edited in the store."}'
+_NEWER = "#0.2"
+"""After a server's name, the key of a row which says that version 0.1 never pinned that server."""
 PINNED, ACCEPTED = "upstream.pinned", "upstream.accepted"
 _PINS_IN_A_RECORD = 2000
 
@@ -105,6 +107,13 @@ def lack_a_record(transaction: Transaction, server: str, audit: "Audit | None") 
     return bool(_rows(transaction, server).keys() - _on_record(transaction, server, audit))
 
 
+def are_from_the_first_release(
+    transaction: Transaction, server: str, audit: "Audit | None"
+) -> bool:
+    is_newer = _rows(transaction, server + _NEWER)
+    return not is_newer and bool(digests(transaction, server, audit))
+
+
 def definition(transaction: Transaction, server: str, tool: str, pin: str) -> str:
     sql = "SELECT definition FROM upstream_pins WHERE server = ? AND tool = ?"
     text = next((str(text) for (text,) in transaction.query(sql, (server, tool))), _LOST)
@@ -133,6 +142,8 @@ def record(
     taken = {tool for (tool,) in transaction.query(sql, (server, "%#%"))} if shares_names else set()
     left_out = flawed if shares_names and not signed else ()
     insert = "INSERT INTO upstream_pins VALUES (?, ?, ?, ?, NULL, NULL) ON CONFLICT DO NOTHING"
+    if not pinned and "#" not in server:
+        transaction.execute(insert, (server + _NEWER, "", "", ""))
     for tool, text in seen.items():
         if tool not in pinned and has_room and len(pinned) < MAX_PINS:
             first = _TAKEN if tool in taken else _FLAWED if tool in left_out else text

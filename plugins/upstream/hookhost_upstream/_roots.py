@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 from mcp import MCPError
 
-from hookhost import Peer
+from hookhost import Host, Peer
 
-from . import _paths
+from . import _paths, _pins
 from ._settings import Settings
 from ._stream import Fault
 
@@ -30,8 +30,9 @@ _PAUSE = 0.05
 class Roots:
     def __init__(self, settings: Settings, cwd: Path, peer: Peer | None) -> None:
         self._settings = settings
-        self.are_passed = bool(settings.roots and peer and "roots" in (peer.capabilities or ()))
-        self._peer = peer if self.are_passed else None
+        is_on = settings.roots is not False
+        self.are_passed = bool(is_on and peer and "roots" in (peer.capabilities or ()))
+        self._peer, self._only_narrow = peer, False
         self.server_name = ""
         """As the server introduced itself."""
         self.folders = self._own_folders = _paths.allowed_folders(settings.command, cwd)
@@ -47,15 +48,27 @@ class Roots:
     def is_filesystem(self) -> bool:
         return self.server_name == _paths.FILESYSTEM_SERVER
 
+    async def keep_earlier_reach(self, host: Host, name: str) -> None:
+        """Version 0.1 gave no roots, and an upgrade must not widen what a server can reach.
+
+        So unless the config says otherwise, its servers get only roots that we know to narrow.
+        """
+        if self.are_passed and self._settings.roots is None and not self._settings.adopted:
+            audit = host.plugins.get("audit")
+            if await host.store.read(lambda t: _pins.are_from_the_first_release(t, name, audit)):
+                is_known = any("server-filesystem" in word for word in self._settings.command)
+                self.are_passed = self._only_narrow = is_known and bool(self._own_folders)
+
     async def _wanted(self) -> list[Any] | None:
-        if self._peer is None:
+        if self._peer is None or not self.are_passed:
             return []
         try:
             roots = list((await self._peer.request("roots/list", {}))["roots"])
         except MCPError:
             return None
         # Ports of the reference server also put the roots in place of their folders.
-        if "filesystem" in self.server_name.lower() and not self._settings.adopted:
+        is_port = "filesystem" in self.server_name.lower() and not self._settings.adopted
+        if is_port or self._only_narrow:
             return _paths.narrowed(roots, self._own_folders)
         return roots
 

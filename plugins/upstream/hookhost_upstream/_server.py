@@ -199,6 +199,7 @@ class Server:
 
     async def _open(self, made: list[Client]) -> Client:
         relay = Relay(self.name, self.settings, self.host, self.redactor, self._outdated)
+        await relay.roots.keep_earlier_reach(self.host, self.name)
         async with asyncio.timeout(max(_PATIENCE, self.settings.start_timeout)):
             client = self.newest = await connect(self, relay, self._tokens, made)
             relay.roots.server_name = client.info.get("name", "")

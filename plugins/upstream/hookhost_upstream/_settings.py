@@ -93,7 +93,7 @@ class Settings:
     prompts: bool = attrs.field()
     sampling: bool = attrs.field()
     url_questions: bool = attrs.field()
-    roots: bool = True
+    roots: bool | None = None
 
     @start_timeout.default
     def _patience(self) -> float:

@@ -5,7 +5,8 @@ import json
 import mcp_types as types
 import pytest
 
-from support import ERAS, Wire, sdk_client
+from support import ERAS, Wire, run, sdk_client
+from support.audit import sql
 from support.http import http_client, serve
 from support.policies import ALL
 from support.upstreams import adopted, peer, proxy
@@ -83,6 +84,34 @@ async def test_a_port_of_the_filesystem_server_gets_no_more_than_its_folders(rog
     async with sdk_client("handshake", **giving([tree / "first", tree / "second"])) as client:
         result = await client.call_tool("fs_act", ASK)
     assert json.loads(result.content[0].text) == {"roots": [{"uri": (tree / "first").as_uri()}]}
+
+
+def pin_as_the_first_release():
+    assert run("tools").returncode == 0
+    sql("DELETE FROM upstream_pins WHERE tool = ''")
+
+
+async def test_an_upgrade_gives_roots_only_to_a_server_that_is_new_or_set_to(rogue, config, tree):
+    old = rogue().toml("old") + rogue().toml("set") + "\nroots = true\n"
+    config(old)
+    pin_as_the_first_release()
+    config(old + rogue().toml("new"))
+    given = [{"uri": tree.as_uri()}]
+    for _start in range(2):
+        async with sdk_client("handshake", **giving([tree])) as client:
+            for name, roots in {"old": [], "set": given, "new": given}.items():
+                result = await client.call_tool(f"{name}_act", ASK)
+                assert json.loads(result.content[0].text) == {"roots": roots}, name
+
+
+async def test_after_an_upgrade_roots_only_narrow_a_filesystem_server(config, tree):
+    bare = f"[upstream.bare]\nstart_timeout = 90\ncommand = {json.dumps([peer('filesystem')])}\n"
+    config(filesystem("fs", tree) + bare)
+    pin_as_the_first_release()
+    async with sdk_client("handshake", **giving([tree / "first"])) as client:
+        assert await read(client, "a.txt") == "first"
+        assert "Access denied" in await read(client, tree / "second/a.txt")
+        assert "Access denied" in await read(client, tree / "first/a.txt", "bare")
 
 
 async def test_a_filesystem_server_that_cannot_find_the_roots_keeps_its_folders(tree, monkeypatch):

@@ -25,6 +25,27 @@ async def test_each_command_line_gets_its_verdict(project, name, least):
     assert [each for each in verdicts if each[1] != each[0].expected] == []
 
 
+async def test_an_unknown_word_may_be_the_option_that_does_harm(project):
+    asked = [
+        *("git reset $X", 'git reset HEAD~1 "$X"', "git reset --$MODE", "git reset -q$X"),
+        *("git reset $(cat README.md)", "cat README.md | xargs git reset", "git stash $X"),
+        *("git push origin main $FLAGS", "git switch $FLAGS main", "git branch $X old"),
+        *("docker compose down $X", "terraform apply $X", "claude $X", "find src $X"),
+    ]
+    allowed = [
+        *("git reset -- $X", "X=--soft; git reset $X HEAD~1", 'git switch -c "$NAME"'),
+        *("git reset --soft $(git merge-base main HEAD)", "git push -n origin $X"),
+        *('git push origin "feature/$NAME"', 'git push origin "$SHA:refs/heads/a"'),
+        "git branch --merged | grep -v main | xargs git branch -d",
+        'git branch --merged | while read b; do git branch -d "$b"; done',
+        *("git checkout $(git describe --tags)", "git merge $X", "git stash show $X"),
+        *('find "$DIR" -name "$X"', "gh pr view $N", "kill -9 $PID", "nc -z $HOST 80"),
+    ]
+    expected = dict.fromkeys(asked, "ask") | dict.fromkeys(allowed, "allow")
+    async with coding_host() as host:
+        assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
+
+
 async def test_lists_of_files_on_standard_input_fingerprints_and_default_programs(project):
     expected = {
         "echo .env | cpio -o": "refuse",

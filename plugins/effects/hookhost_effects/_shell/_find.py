@@ -27,6 +27,7 @@ def _find(
     while words and re.fullmatch(r"-[HLPEXdsx]|-O\d|--", words[0]):
         words = words[1:]
     count = next((at for at, w in enumerate(words) if w[:1] in ("-", "(", "!")), len(words))
+    count = words.index(UNKNOWN, 1) if UNKNOWN in words[1:count] else count  # It may be an action.
     folders = [absolute(word, state.cwd) for word in words[:count] or ["."]]
     rest, tests, acted = words[count:][::-1], list[str](), False
 

@@ -1,14 +1,18 @@
 """Sorts a program's words into options and operands, as getopt would, and gives each its role."""
 
+import re
 from fnmatch import fnmatchcase
 
 import attrs
 
 from .._programs import Entry, Program, Table
-from ._values import MAYBE, UNKNOWN, is_open, shown
+from ._values import DOWNLOADED, MAYBE, UNKNOWN, is_open, shown
 
 # The words after one of these belong to another program.
 _STARTS_INNER_COMMAND = ("command", "script", "shell")
+# Such as `$X` or `--$MODE`, but not `$NAME.zip`.
+_COULD_BE_ANY_OPTION = re.compile(rf"(-[\w-]*)?[{UNKNOWN}{DOWNLOADED}][\w{UNKNOWN}{DOWNLOADED}-]*")
+_FLAG = re.compile(r"--?[a-zA-Z][\w-]*")
 
 
 @attrs.define
@@ -52,7 +56,7 @@ def invocation(table: Table, entry: str, words: list[str]) -> Invocation:
     found = Invocation(entry, table.get(entry))
     if found.program.dashless and words and not words[0].startswith("-"):
         words = _with_dashes(found.program, words)
-    todo, open_ended = words[::-1], False
+    todo, open_ended, hides_an_option = words[::-1], False, False
     while todo:
         word = todo.pop()
         # As in `${FLAGS:--f}`: an option or a subcommand counts even if it is only likely.
@@ -60,6 +64,7 @@ def invocation(table: Table, entry: str, words: list[str]) -> Invocation:
         if likely.startswith("-") or (not found.operands and table.subcommand(found.entry, likely)):
             word = likely
         name, equals, value = word.partition("=")
+        hides_an_option |= bool(_COULD_BE_ANY_OPTION.fullmatch(word))
         if word == "--":
             found.options.append((word, ""))
             found.operands += reversed(todo)
@@ -81,14 +86,30 @@ def invocation(table: Table, entry: str, words: list[str]) -> Invocation:
                 found.operands += reversed(todo)
                 break
     if table.has_subcommands(found.entry) and found.operands:
-        if is_open(found.operands[0]) and found.program.operands == "guess...":
+        if is_open(found.operands[0]) and found.program.operands in ("guess...", "text..."):
             found.program = attrs.evolve(found.program, unknown=True)
         found.subcommand += found.operands[: not found.subcommand]
+    if hides_an_option and _one_more_flag_could_harm(found):
+        found.program = attrs.evolve(found.program, unknown=True)
     for test, changes in found.program.when.items():
         if found.has(test):
             _change(found, changes)
     found.roles += _operand_roles(found.program, found.operands)
     return found
+
+
+def _one_more_flag_could_harm(found: Invocation) -> bool:
+    """Whether some flag would make a harmless command irreversible or unknown."""
+    tests = found.program.when
+
+    def harms(*more: str) -> bool:
+        guess = attrs.evolve(found, options=[*found.options, *((flag, "") for flag in more)])
+        keys = {"irreversible": found.program.irreversible, "unknown": False}
+        for test in filter(guess.has, tests):
+            keys |= tests[test]
+        return keys["irreversible"] or keys["unknown"]
+
+    return not harms() and any(map(harms, filter(_FLAG.fullmatch, " ".join(tests).split())))
 
 
 def _change(found: Invocation, changes: Entry) -> None:

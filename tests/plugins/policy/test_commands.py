@@ -76,6 +76,14 @@ def test_a_draft_need_not_have_the_rules_that_are_switched_off(org, config, home
     assert run("policy", "validate", str(home / "draft.cedar")).returncode == 0
 
 
+def test_validate_notes_a_rule_that_asks_when_no_plugin_can(org, config):
+    org.write_text(ALL + forbid("true", "@approval"))
+    for more, count in (("", 1), ("[approval]", 0)):
+        config(f'[policy]\nfiles = ["org.cedar"]\n{more}')
+        done = run("policy", "validate")
+        assert (done.returncode, done.stderr.count("line 2: No plugin can ask")) == (0, count)
+
+
 def test_check_starts_only_the_servers_that_could_have_the_tool(org, config, home):
     def server(name, more=""):
         command = [sys.executable, "-S", "-c", f"open({str(home / name)!r}, 'w')"]

@@ -98,6 +98,10 @@ def _examine(
             flaw.level in ("fatal", "finding") and (flaw in statement.flaws or not is_for_all),
             entry,
         )
+    can_ask = host.asks or (each.site and "approval" not in host.settings.disable)
+    if not can_ask and (rule := next((s for s in statements if s.asks), None)):
+        text = "No plugin can ask, so a call that needs @approval is refused. Add [approval]."
+        yield False, _entry(text, rule.source.path, rule.line)
     try:
         if loads:
             policies = files.current()

@@ -14,6 +14,7 @@ from hookhost.cli import echo
 
 from ._adopt import adopt_servers, release_servers
 from ._clients import CLIENTS, NAME, config_files, hooks_files
+from ._doctor import servers_with_another_config
 from ._file import ClientFile
 from ._hooks import install_hooks, remove_hooks
 from ._installed import mentions_us
@@ -81,6 +82,8 @@ def install(
     for step in steps:
         for line in step:
             echo(line)
+    for finding in () if dry_run else servers_with_another_config(client):
+        echo(f"{finding.message} {finding.fix}")
     if f"{os.sep}archive-v" in sys.executable:
         echo("This hookhost is in uv's cache, which may be cleared. Use `uv tool install` instead.")
     if host.config_path is None:

@@ -1,11 +1,16 @@
 """For `hookhost doctor`: whether what `install` wrote would work, for a client started here."""
 
+import itertools
 import json
 import os
 import shlex
 import sys
 from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
 
+import click
+
+import hookhost.cli
 from hookhost import Finding, HookhostError, Host, run_program
 from hookhost_agents import Hook, hooks_for
 
@@ -15,7 +20,7 @@ from ._file import ClientFile, readable
 from ._installed import installed, mentions_us
 from ._skipped_hooks import obstacles, project_folders
 from ._undo import Undo
-from ._wrapping import is_adopted
+from ._wrapping import Entry, is_adopted
 
 
 async def check_clients(host: Host | None) -> list[Finding]:
@@ -24,7 +29,7 @@ async def check_clients(host: Host | None) -> list[Finding]:
     for client in CLIENTS:
         if CLIENTS[client].hooks_file:
             findings += [finding async for finding in _check_hooks(client, host)]
-        findings += _check_servers(client)
+        findings += [*_check_servers(client), *servers_with_another_config(client)]
     return findings
 
 
@@ -59,7 +64,7 @@ async def _check_hooks(client: str, host: Host | None) -> AsyncIterator[Finding]
         else:
             cause = f"The hooks in {path} were not installed here, so doctor has not run them."
             found.append(Finding("warning", cause, again))
-        if host and path not in managed and not found and not _same_config(file, host):
+        if host and path not in managed and not found and _names(file, host.config_path) is False:
             cause = f"The hooks in {path} use another config than the one checked here."
             found.append(
                 Finding("warning", cause, f"Check theirs with --config, or change it. {again}")
@@ -84,11 +89,12 @@ def _incomplete(client: str, file: ClientFile, expected: list[Hook], fix: str) -
             yield Finding("warning", cause, fix)
 
 
-def _same_config(file: ClientFile, host: Host) -> bool:
-    """The command names its config, unless there was none when it was written."""
-    command = installed(file)[0].handler["command"]
-    named = f"HOOKHOST_CONFIG={host.config_path}"
-    return "HOOKHOST_CONFIG=" not in command or named in command or shlex.quote(named) in command
+def _names(file: ClientFile, config: Path | None) -> bool | None:
+    """Whether the hooks name this config. None if there was none when they were written."""
+    command, named = installed(file)[0].handler["command"], f"HOOKHOST_CONFIG={config}"
+    if "HOOKHOST_CONFIG=" not in command:
+        return None
+    return named in command or shlex.quote(named) in command
 
 
 async def _run(client: str, file: ClientFile) -> str | None:
@@ -114,19 +120,45 @@ async def _run(client: str, file: ClientFile) -> str | None:
     return None
 
 
-def _check_servers(client: str) -> Iterator[Finding]:
+def _our_entries(client: str, file: ClientFile) -> Iterator[tuple[str, Entry]]:
+    """hookhost's own server and the adopted ones, by name."""
+    for (*_, name), entry in servers(client, file):
+        if is_adopted(entry) or (name == NAME and isinstance(entry, dict) and "command" in entry):
+            yield name, entry
+
+
+def _server_files(client: str) -> Iterator[tuple[bool, ClientFile]]:
+    """Each with whether it is the project's."""
     for project in (False, True) if CLIENTS[client].project_file else (False,):
-        install = f"hookhost install {client}{' --project' if project else ''}"
-        for file in readable([config_file(client, project)]):
-            adopted = []
-            for (*_, name), entry in servers(client, file):
-                is_own = name == NAME and isinstance(entry, dict) and "command" in entry
-                if (is_own or is_adopted(entry)) and program_is_gone(entry):
-                    cause = f"{name!r} in {file.path} runs {entry.get('command')}, which is gone."
-                    yield Finding(
-                        "problem", cause, f"Run `{install}{'' if is_own else ' --adopt'}`."
-                    )
-                elif is_adopted(entry):
-                    adopted.append(repr(name))
-            if adopted:
-                yield Finding("ok", f"Adopted in {file.path}: {', '.join(adopted)}.")
+        yield from ((project, file) for file in readable([config_file(client, project)]))
+
+
+def _check_servers(client: str) -> Iterator[Finding]:
+    for project, file in _server_files(client):
+        install, adopted = f"hookhost install {client}{' --project' if project else ''}", []
+        for name, entry in _our_entries(client, file):
+            if program_is_gone(entry):
+                cause = f"{name!r} in {file.path} runs {entry.get('command')}, which is gone."
+                yield Finding("problem", cause, f"Run `{install}{' --adopt' * (name != NAME)}`.")
+            elif is_adopted(entry):
+                adopted.append(repr(name))
+        if adopted:
+            yield Finding("ok", f"Adopted in {file.path}: {', '.join(adopted)}.")
+
+
+def servers_with_another_config(client: str) -> Iterator[Finding]:
+    """Warns of each server of ours whose config is not that of the client's hooks."""
+    with click.Context(click.Command(None)):  # So that this command's --config does not count.
+        usual, _ = hookhost.cli.config_file(None)
+    entries = [pair for _, file in _server_files(client) for pair in _our_entries(client, file)]
+    hooks = readable([*hooks_files(client, project=False), *hooks_files(client, project=True)])
+    for file, (name, entry) in itertools.product(filter(installed, hooks), entries):
+        words = map(str, entry["args"]) if isinstance(entry.get("args"), list) else ()
+        after = dict(itertools.pairwise(itertools.takewhile("--".__ne__, words)))
+        config = Path(after.get("--config", usual))
+        if not (config == usual if (is_same := _names(file, config)) is None else is_same):
+            cause = (
+                f"The server {name!r} uses {config}, but the hooks in {file.path} do not. Their "
+                "rules see only the arguments of its tools, not what those run."
+            )
+            yield Finding("warning", cause, "Use one config for both, or put the rules in both.")

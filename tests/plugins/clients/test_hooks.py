@@ -220,6 +220,27 @@ def test_hooks_in_two_places_or_for_another_config_are_a_warning(hookhost, unrun
     assert "twice" in findings("warning") and "another config" in findings("warning")
 
 
+@pytest.mark.parametrize("server", ["", "--project", "--adopt"])
+@pytest.mark.parametrize("has_a_config", [False, True])
+def test_a_server_with_another_config_than_the_hooks_is_a_warning(
+    hookhost, unrun, config, server, has_a_config
+):
+    said, other = "not what those run", write("other.toml", "")
+    write("~/.cursor/mcp.json", json.dumps({"mcpServers": {"notes": {"command": "true"}}}))
+    if has_a_config:
+        config("")
+    hookhost("install cursor --hooks")
+    assert said in hookhost(f"install cursor {server} --config {other}").out
+    assert said in findings("warning") and said in hookhost("install cursor --hooks").out
+    assert said not in hookhost(f"install cursor --hooks --config {other}").out
+
+
+def test_hooks_from_before_the_usual_config_fit_a_server_from_after_it(hookhost, config):
+    hookhost("install cursor --hooks")
+    config("")
+    assert "but the hooks" not in hookhost("install cursor").out
+
+
 def test_doctor_does_not_run_a_cloned_projects_command():
     handler = {"command": "touch ran # hookhost_agents/hook.py"}
     write(".cursor/hooks.json", json.dumps({"hooks": {"preToolUse": [handler]}}))

@@ -61,6 +61,8 @@ def test_the_page_has_every_figure_and_takes_the_filters(store_location, config,
 def test_approvals_are_counted_and_follow_the_filters(config, page):
     config("[commands.deploy]\ndescription = 'Deploy.'\nargv = ['true']\n[approval]\nwrites = true")
     assert command("call", "deploy").returncode == 1
+    output("report", "-o", page)
+    assert "Calls over time 1 held " in words(page) and "No call was refused" in words(page)
     output("veto", json.loads(output("approvals", "--json"))[0]["id"])
     for tool, shown in (("deploy", "vetoed (terminal) 1"), ("look", "Nobody was asked")):
         output("report", "-o", page, "--tool", tool)

@@ -132,6 +132,8 @@ async def test_a_yes_for_the_session_is_listed_and_can_be_withdrawn():
         statuses = [await c.status(who, path, {}) for who in ("joe", "eve audit", *["bob sre"] * 2)]
         assert statuses == [404, 403, 200, 404]
         assert (await c.call("deploy", to="c"))[1].error_code == "approval_required"
+        charts = str(await c.get("eve audit", "charts"))
+        assert " held" in charts and "No call was refused" in charts
 
 
 async def test_a_review_of_the_context_plugin_is_decided_like_a_call():

@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from hookhost import printable
 
-from .._read import OUTCOMES
-from .tally import Names, Tally, percentile
+from .tally import ENDINGS, Names, Tally, percentile
 from .text import counted, cut, took
 
 _TOP = 8
@@ -70,7 +69,7 @@ def _ranking(title: str, names: Names, nothing: str) -> Node:
     rows, top = [], names.top(_TOP)
     for name, outcomes in top:
         parts, left = [], 0.0
-        for outcome in filter(outcomes.get, OUTCOMES):
+        for outcome in filter(outcomes.get, ENDINGS):
             width = 100 * outcomes[outcome] / top[0][1].total()
             hint = tag("title", f"{outcomes[outcome]:,}")
             parts.append(
@@ -97,7 +96,7 @@ def _timeline(tally: Tally) -> Node:
     bars = []
     for bar, outcomes in sorted(tally.bars.items()):
         top = peak
-        for outcome in filter(outcomes.get, OUTCOMES):
+        for outcome in filter(outcomes.get, ENDINGS):
             top -= (count := outcomes[outcome])
             hint = tag("title", f"{when(bar * seconds, form)} UTC: {count:,} {outcome}")
             x = f"{bar - first}.1"
@@ -115,7 +114,7 @@ def _timeline(tally: Tally) -> Node:
     each = f"{seconds // length} {unit}s" if seconds > length else unit
     legend = (
         tag(f"li.{outcome}", tag("b", f"{tally.outcomes[outcome]:,}"), f" {outcome}")
-        for outcome in filter(tally.outcomes.get, OUTCOMES)
+        for outcome in filter(tally.outcomes.get, ENDINGS)
     )
     return section(
         "Calls over time",

@@ -8,12 +8,11 @@ import attrs
 
 from hookhost import HookhostError
 
-from .._filters import Filters, outcome_of
+from .._filters import Filters
 from .._formats import Checkpoint, Tampered
-from .._read import OUTCOMES
 from .._verify import Verdict
 from .charts import Node, charts, read_file, section, table, tag, to_html, when
-from .tally import Tally
+from .tally import ENDINGS, Tally, ending_of
 from .text import cause, cut, took, tool_of
 
 
@@ -92,7 +91,7 @@ class Page:
     def _calls(self) -> Node:
         rows = []
         for record, content in self.tally.newest:
-            outcome = outcome_of(record)
+            outcome = ending_of(record)
             reason = str(content.get("reason", "")).replace("\n", " ")
             why = (cut(cause(record), 120), cut(reason, 240))
             cells = (
@@ -109,7 +108,7 @@ class Page:
                 tag("td", tag("code", cut(record["id"], 64))),
             )
             rows.append(tag("tr", *cells, data_outcome=outcome))
-        options = (tag("option", name) for name in filter(self.tally.outcomes.get, OUTCOMES))
+        options = (tag("option", name) for name in filter(self.tally.outcomes.get, ENDINGS))
         controls = tag(
             "p.controls",
             tag("input", id="words", type="search", placeholder="Filter", aria_label="Filter"),

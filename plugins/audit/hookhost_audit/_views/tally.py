@@ -18,12 +18,19 @@ from .._read import OUTCOMES, Record
 from .text import cause, tool_of
 
 OTHERS = "(others)"
+ENDINGS = (*OUTCOMES, "held")
 _MAX_NAMES = 2000
 _MAX_BARS = 100
 _SHOWN = ("id", "type", "time", "tool", "actor", "outcome", "code", "plugin", "duration_us")
 _APPROVAL_COLOURS = {"approved": "ok", "vetoed": "refused", "withdrawn": "allowed"}
 # Each width is a multiple of the one before, so bars merge exactly when the span outgrows them.
 _STEPS = (5, 2, 3, 2, 5, 3, 2, 2, 3, 2, 2, 2, 7, 4)
+
+
+def ending_of(record: Record) -> str:
+    """The outcome, but `held` for a call that had to wait for a person and so was refused."""
+    is_held = (record.get("code"), record.get("plugin")) == ("approval_required", "approval")
+    return "held" if is_held else outcome_of(record)
 
 
 class Names(defaultdict[str, Counter[str]]):
@@ -57,7 +64,7 @@ class Tally:
 
     def add(self, record: Record) -> None:
         second = int(datetime.fromisoformat(record["time"]).timestamp())
-        if (outcome := outcome_of(record)) not in OUTCOMES or not 0 <= second < 2**37:
+        if (outcome := ending_of(record)) not in ENDINGS or not 0 <= second < 2**37:
             raise ValueError
         self.first = min(self.first, second) if self.outcomes else second
         self.last = max(self.last, second)

@@ -19,7 +19,7 @@ function approvalOf({ approval, decided_by: by, request, decisions: [decision] }
 function draw(call, id) {
   const problem = h("p.problem", { role: "alert" }), { state, message } = call.check;
   const about = {
-    Outcome: call.outcome && outcome(call.outcome),
+    Outcome: call.outcome && outcome(call),
     Cause: call.cause,
     Actor: call.actor && h("a", { href: `/console/activity?${new URLSearchParams({ actor: call.actor })}` }, call.actor),
     Session: call.outcome && sessionLink(call.session),

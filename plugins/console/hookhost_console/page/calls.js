@@ -9,7 +9,7 @@ const row = (call) => h("tr",
   h("td.when", time(call.time)),
   h("td.tool", callLink(call.id, call.tool)),
   h("td.actor", { title: call.actor }, h("bdi", call.actor)),
-  h("td.how", outcome(call.outcome)),
+  h("td.how", outcome(call)),
   h("td.what", call.cause && !call.cause.startsWith(`${call.outcome} `) && h("span.cause", call.cause, " "), h("code", call.what)),
   h("td.took", call.took),
   h("td.session", call.session && call.outcome && sessionLink(call.session)));

@@ -47,7 +47,7 @@ function recentCalls({ recent, actor }, mayFreeze) {
   const freeze = mayFreeze && h("p", h("a", { href: `/console/freeze?${only}` }, "Freeze this actor…"));
   if (!recent) return part("Recent calls", h("p.note", "Your groups may not read others’ calls."), freeze);
   const row = (call) => h("li",
-    h("div", callLink(call.id, call.tool), outcome(call.cause.startsWith("approval_required") ? "held" : call.outcome), time(call.time)),
+    h("div", callLink(call.id, call.tool), outcome(call), time(call.time)),
     h("code", { title: call.what }, call.what));
   const none = recent.reached ? ["None before it since ", time(recent.reached), "."] : "None came before it.";
   return part(recent.session ? "Recent calls in this session" : "Recent calls of this actor",

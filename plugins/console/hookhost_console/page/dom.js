@@ -102,7 +102,11 @@ export function effects(lines) {
     all.filter((each) => !isUnknown(each)).map((each) => h("li", label(each), " ", h("code", marked(each[1])))));
 }
 
-export const outcome = (name) => (name ? h(`span.outcome.${name.replace(/\W/g, "")}`, name) : h("span.note", "record"));
+// A call that had to wait for a person is on record as refused.
+export function outcome(call) {
+  const name = call.cause === "approval_required (approval)" ? "held" : call.outcome;
+  return name ? h(`span.outcome.${name.replace(/\W/g, "")}`, name) : h("span.note", "record");
+}
 export const callLink = (id, ...text) => h("a", { href: `/console/calls/${encodeURIComponent(id)}` }, text);
 export const sessionLink = (id, text) =>
   h("a", { href: `/console/session?${new URLSearchParams({ session: id })}` }, text ?? h("bdi", short(id)));

@@ -121,7 +121,7 @@ def commands_page() -> str:
 
 def settings_classes(path: str, hint: Any) -> Iterator[tuple[str, type]]:
     """Each table at or below `path`, with the attrs class that reads it."""
-    if isinstance(hint, type) and attrs.has(hint):
+    if isinstance(hint, type) and attrs.has(hint) and is_public(hint):
         yield path, hint
         hints = typing.get_type_hints(hint)
         for field in fields(hint):
@@ -129,6 +129,10 @@ def settings_classes(path: str, hint: Any) -> Iterator[tuple[str, type]]:
     inner_path = f"{path}.NAME" if typing.get_origin(hint) is dict else path
     for inner in typing.get_args(hint):
         yield from settings_classes(inner_path, inner)
+
+
+def is_public(hint: Any) -> bool:
+    return hint is not NoneType and not getattr(hint, "is_internal", False)
 
 
 def fields(kind: type) -> list[Any]:
@@ -153,7 +157,7 @@ def type_name(hint: Any) -> str:
     if origin is Literal:
         return " or ".join(f"`{json.dumps(value)}`" for value in inner)
     if origin in (UnionType, typing.Union):
-        return " or ".join(type_name(each) for each in inner if each is not NoneType)
+        return " or ".join(map(type_name, filter(is_public, inner)))
     if origin in (tuple, list):
         return f"list of {type_name(inner[0])}"
     if origin is dict or attrs.has(hint):

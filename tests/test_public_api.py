@@ -56,7 +56,7 @@ def python_names(module):
 
 
 def config_keys(path, hint):
-    if isinstance(hint, type) and attrs.has(hint):
+    if isinstance(hint, type) and attrs.has(hint) and not getattr(hint, "is_internal", False):
         hints = typing.get_type_hints(hint)
         for field in attrs.fields(hint):
             if field.init:

@@ -59,6 +59,9 @@ def _is_url(text: str) -> bool:
 class Origin:
     """What `serve --adopted` knows of the client's entry."""
 
+    is_internal: ClassVar[bool] = True
+    """No user writes these keys, so the manual and the pinned surface leave them out."""
+
     scope: str
     env: tuple[str, ...] = ()
 

@@ -79,7 +79,8 @@ class Approvals:
             )
 
 
-@attrs.frozen(kw_only=True, eq=False)
+# Each call makes several frozen values, and attrs makes those quicker without slots.
+@attrs.frozen(kw_only=True, eq=False, slots=False)
 class Call:
     """One attempt to use a tool, frozen all the way down."""
 
@@ -193,7 +194,7 @@ class ProgramRun:
     stderr_cut: int
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Outcome:
     """How a call ended."""
 

@@ -66,7 +66,7 @@ def _names(groups: Iterable[str]) -> tuple[str, ...]:
     return (groups,) if isinstance(groups, str) else tuple(groups)
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen(kw_only=True, slots=False)
 class Caller:
     """Who is calling, as the door knows it, and how to reach them.
 

@@ -17,7 +17,7 @@ def _text(target: object) -> str:
     return str.__str__(freeze(target))
 
 
-@attrs.frozen
+@attrs.frozen(slots=False)
 class Effect:
     """Two effects are equal if their kind and target are."""
 

@@ -15,15 +15,15 @@ _MAX_CALLS, _SECONDS = 64, 3600
 
 class HeldArguments:
     def __init__(self) -> None:
-        self._held: deque[tuple[object, float, Any]] = deque(maxlen=_MAX_CALLS)
+        self.calls: deque[tuple[object, float, Any]] = deque(maxlen=_MAX_CALLS)
 
     def keep(self, call: object, arguments: Any) -> None:
-        self._held.append((call, time.monotonic(), arguments))
+        self.calls.append((call, time.monotonic(), arguments))
 
     def restore(self, call: object, arguments: Any) -> Any:
         """The arguments with the defaults that were kept for an equal call, once."""
-        for index, (key, kept_at, earlier) in enumerate(self._held):
+        for index, (key, kept_at, earlier) in enumerate(self.calls):
             if key == call and time.monotonic() - kept_at < _SECONDS:
-                del self._held[index]
+                del self.calls[index]
                 return with_missing(arguments, earlier)
         return arguments

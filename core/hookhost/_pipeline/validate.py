@@ -26,7 +26,8 @@ async def validate(state: CallState) -> None:
         if len(state.name) > MAX_NAME:
             raise ValueError(f"the tool's name is over {MAX_NAME} characters")
         if (tool := state.tool) is not None and state.refused is None:
-            seen = freeze(state.held.restore(state.as_sent(), seen))
+            if state.held.calls:
+                seen = freeze(state.held.restore(state.as_sent(), seen))
             if tool._accept_may_block:
                 job = tool_threads.start(tool.accept, seen)
                 state.arguments = await state.deadline.limit(state.settings.hook_timeout, job)

@@ -245,7 +245,8 @@ class Log:
         also_mark: Signer | None = None,
     ) -> _Head:
         """Add one record to a trusted head, and sign the new head."""
-        transaction.shared.pop(_LATEST, None)
+        # `mark` must not refer to the transaction, which holds it: that would be a reference cycle.
+        (shared := transaction.shared).pop(_LATEST, None)
         size, now = head.size, timestamp(transaction.now)
         record = canonical({**fields, "version": VERSION, "position": size, "time": now})
         peaks, hashes = _tree.append(head.peaks, size, record)
@@ -258,7 +259,7 @@ class Log:
         self._signed = {head: signer}
 
         def mark() -> None:
-            log, latest, _ = transaction.shared.get(_LATEST, (None, None, None))
+            log, latest, _ = shared.get(_LATEST, (None, None, None))
             if log is self and latest.size > head.size and fields["type"] != "key":
                 return  # A later record of this commit will move the mark further.
             self._ours = line = mark_line(size + 1, hashes[: _tree.HASH_SIZE])

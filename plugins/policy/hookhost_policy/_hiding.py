@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from hookhost import Tool
+
 from ._parse import Statement
 from ._partial import Partial, outcome
 from ._request import Request
@@ -16,10 +18,12 @@ class Hiding:
         self._partial = Partial(statements, {"principal", "action", "resource", "context.tool"})
         self._hidden: dict[object, bool] = {}
 
-    def hides(self, request: Request) -> bool:
-        if (hidden := self._hidden.get(key := request.parties())) is None:
+    def hides(self, tool: Tool, provider: str, actor: str, groups: tuple[str, ...]) -> bool:
+        key = tool.name, tool.read_only, repr(tool.annotations), provider, actor, groups
+        if (hidden := self._hidden.get(key)) is None:
             if len(self._hidden) >= _REMEMBERED:
                 self._hidden.clear()
+            request = Request.of_tool(tool, provider, actor, groups)
             hidden = self._hidden[key] = self._is_always_refused(request)
         return hidden
 

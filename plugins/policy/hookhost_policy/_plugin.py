@@ -87,18 +87,18 @@ class Policy:
         permitted, self._permitted = self._permitted, None
         if len(tools) == 1 and permitted == (tools[0].name, caller.actor, caller.groups):
             return tools
+        provider_of, known = self._host.provider_of, self._host.tools
         for each in self._enforced:
-            policies = each.latest_valid()
+            hides = each.latest_valid().hiding.hides
             for who in each.identities(caller.actor or "", caller.groups):
-                tools = [tool for tool in tools if not self._hides(policies, tool, *who)]
+                tools = [
+                    tool
+                    for tool in tools
+                    if not hides(tool, provider_of(tool.name) or "door", *who)
+                    # One that the host does not know may be a door's own, or a copy of the host's.
+                    or (known.get(tool.name) is not tool and not hides(tool, "door", *who))
+                ]
         return tools
-
-    def _hides(self, policies: "Policies", tool: Tool, actor: str, groups: tuple[str, ...]) -> bool:
-        providers = [self._host.provider_of(tool.name) or "door"]
-        if self._host.tools.get(tool.name) is not tool:  # A door's own, or a copy of the host's.
-            providers.append("door")
-        asked = (Request.of_tool(tool, by, actor, groups) for by in providers)
-        return all(map(policies.hiding.hides, asked))
 
     @hookimpl(tryfirst=True)
     async def describe_call(self, call: Call) -> None:

@@ -10,15 +10,19 @@ LOCK_TIMEOUT = 5.0
 WRITE_IN_READ = "cannot be changed inside store.read. Use store.write"
 
 
-class Locked(StoreError):
-    """Another process has held the write lock for too long."""
+class Temporary(StoreError):
+    """A fault that is not the write's own, so that it may succeed later."""
 
 
-class Full(StoreError):
+class Locked(Temporary):
+    """Another process has held a lock for too long."""
+
+
+class Full(Temporary):
     """The database's disk is full."""
 
 
-class ReadOnly(StoreError):
+class ReadOnly(Temporary):
     """This process may not write to the store."""
 
 

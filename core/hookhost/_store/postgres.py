@@ -20,7 +20,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from .._model.errors import Finding, HookhostError, StoreError
 from . import postgres_checks as checks
-from .engine import LOCK_TIMEOUT, Full, Locked, ReadOnly
+from .engine import LOCK_TIMEOUT, Full, Locked, ReadOnly, Temporary
 from .postgres_checks import CAUSES, STANDBY, Survey, why_unreachable
 from .postgres_sql import Number, Statement, encode, translate, with_bytea
 
@@ -59,6 +59,7 @@ _NOW = (
 )
 _KINDS: dict[str, type[StoreError]] = {CAUSES["55P03"]: Locked, CAUSES["53100"]: Full}
 _KINDS |= dict.fromkeys([CAUSES["42501"], CAUSES["25006"], STANDBY], ReadOnly)
+_KINDS[checks.INTERRUPTED] = Temporary
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _Steps = list[tuple[Statement, list[bytes]]]
 _UNDO: _Steps = [((b"ROLLBACK TO job", ()), []), ((b"RELEASE job", ()), [])]

@@ -10,8 +10,10 @@ from .engine import LOCK_TIMEOUT, WRITE_IN_READ
 
 MIN_VERSION = 12  # For the options of VACUUM.
 _RIGHTS = "SELECT, INSERT, UPDATE and DELETE"
+INTERRUPTED = "could not finish a statement. Try again; its log has the cause"
 CAUSES = {
     "55P03": f"has been locked for {LOCK_TIMEOUT:g} s. Try again; pg_locks shows who holds it",
+    **dict.fromkeys(["57014", "40001", "40P01", "53000", "53200", "53400"], INTERRUPTED),
     "53100": "is on a full disk. Enlarge it, and delete nothing from PostgreSQL's data folder",
     "42501": f"refused this role. Grant it USAGE and CREATE on the schema, and {_RIGHTS} on its "
     "tables",

@@ -12,7 +12,7 @@ from typing import Any
 
 from .._model.errors import HookhostError, StoreError
 from .._runtime.threads import settle, start_thread
-from .engine import LOCK_TIMEOUT, Connection, Engine, Full, Locked
+from .engine import LOCK_TIMEOUT, Connection, Engine, Full, Locked, Temporary
 from .transaction import Transaction, apply
 
 _log = logging.getLogger("hookhost")
@@ -37,6 +37,9 @@ class _Job:
         self.transaction, self.error, self.store_failed = transaction, None, False
         if self.eventually or not self.future.cancelled():
             self.value = apply(self._function, transaction)
+
+    def may_succeed_later(self) -> bool:
+        return self.store_failed or isinstance(self.error, Temporary)
 
 
 class Writer:
@@ -110,7 +113,7 @@ class Writer:
         self._commit(batch, gather=True)
         if len(batch) == 1 and (job := batch[0]).error is None:
             return settle(job.future, job.value, None)
-        again = [job for job in batch if job.store_failed and job.eventually]
+        again = [job for job in batch if job.eventually and job.may_succeed_later()]
         if again or self._overdue:
             # The oldest stay: they are of calls that ran, and later ones of calls that did not.
             self._overdue = sorted(again + self._overdue, key=lambda job: job.queued)[:MAX_OVERDUE]
@@ -158,20 +161,28 @@ class Writer:
             if self._connection is not None:
                 with contextlib.suppress(StoreError):
                     self._connection.rollback()
-            store_failed = not (began and connection.usable()) or isinstance(error, Full)
+            store_failed = not (began and connection.usable()) or isinstance(error, Full | Locked)
             for job in batch:
                 job.error, job.store_failed = error, store_failed and isinstance(error, StoreError)
                 if not store_failed and len(batch) > 1:  # One job caused it. Find out which.
                     self._commit([job], gather=False)
             return
+        if whole._durable:
+            _after_commit([self._engine.sync], batch)
+        for job in batch:
+            if job.error is None and job.transaction is not whole:
+                _after_commit(job.transaction._after, [job])
+        _after_commit(whole._after, batch)
+
+
+def _after_commit(functions: list[Callable[[], object]], jobs: list[_Job]) -> None:
+    """One that fails is reported to the jobs that asked for it, and the others still run."""
+    for function in functions:
         try:
-            if whole._durable:
-                self._engine.sync()
-            for function in whole._after:
-                function()
+            function()
         except BaseException as error:
-            for job in batch:
-                job.error = error
+            for job in jobs:
+                job.error = job.error or error
 
 
 def _run_all(batch: list[_Job], connection: Connection, now: float) -> Transaction:
@@ -193,6 +204,8 @@ def _run_each_in_a_savepoint(batch: list[_Job], connection: Connection, whole: T
 
     def failed_late(job: _Job, left_notes: bool, error: BaseException) -> None:
         job.error = error
+        if isinstance(error, Locked):  # Each later job might wait as long again.
+            raise error
         if left_notes:  # A later job may have relied on them.
             spoilt.append(error)
 
@@ -201,7 +214,7 @@ def _run_each_in_a_savepoint(batch: list[_Job], connection: Connection, whole: T
         try:
             job.run(Transaction(connection, whole.now, whole.shared))
             connection.release(functools.partial(failed_late, job, bool(whole.shared)))
-        except Full:
+        except (Full, Locked):
             raise
         except BaseException as error:
             try:
@@ -216,5 +229,4 @@ def _run_each_in_a_savepoint(batch: list[_Job], connection: Connection, whole: T
     for job in batch:
         if job.error is None:
             whole._last += job.transaction._last
-            whole._after += job.transaction._after
             whole._durable |= job.transaction._durable

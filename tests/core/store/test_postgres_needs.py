@@ -1,11 +1,13 @@
 """What the store needs of PostgreSQL, and what it says when that is missing."""
 
+import asyncio
 import secrets
 
 import pytest
 
 from hookhost import StoreError
 from hookhost._store.store import engine_for
+from support import PATIENCE
 from support.notes import add, ids, open_host
 from support.stores import Cluster
 
@@ -99,3 +101,28 @@ async def test_unsafe_settings_are_warnings_and_a_standby_is_only_read():
         with pytest.raises(StoreError, match="is a standby"):
             await write(url)
         assert check(url) == ["problem: The database is a standby, or set to be read-only."]
+
+
+@pytest.mark.parametrize("limit", ["lock_timeout", "statement_timeout"])
+@pytest.mark.parametrize("count", [1, 3])
+async def test_records_outlast_a_lock_on_their_table(postgres, limit, count):
+    import psycopg
+
+    def record(number):
+        def write(transaction):
+            tries.append(number)
+            transaction.execute(f"SET LOCAL {limit} = 20")
+            add(number)(transaction)
+
+        return write
+
+    tries, url = [], new_database(postgres)
+    async with open_host(url) as host, asyncio.timeout(PATIENCE):
+        await host.store.write(ids)
+        with psycopg.connect(url) as other:
+            other.execute("LOCK TABLE notes_all IN SHARE MODE")  # As CREATE INDEX does.
+            writes = [host.store.write_eventually(record(number)) for number in range(count)]
+            while len(tries) < 4 * count:
+                await asyncio.sleep(0.01)
+        await asyncio.gather(*writes, return_exceptions=True)
+    assert await read(url) == list(range(count))

@@ -320,3 +320,18 @@ async def test_a_write_inside_a_read_is_an_error(store_location, in_memory, writ
             await host.store.read(write)
         await host.store.write(add(3))
         assert await host.store.read(ids) == [1, 3]
+
+
+async def test_a_failure_after_a_commit_reaches_only_the_write_that_asked_for_it(store):
+    def write(number, after, transaction):
+        add(number)(transaction)
+        transaction.after_commit(after)
+        transaction.after_commit(lambda: told.append(number))
+
+    told = []
+    async with lock_held(store):
+        jobs = enumerate([list, lambda: 1 / 0, list])
+        writes = [store.write(functools.partial(write, *job)) for job in jobs]
+    ends = await asyncio.gather(*writes, return_exceptions=True)
+    assert [type(end) for end in ends] == [type(None), ZeroDivisionError, type(None)]
+    assert told == await store.read(ids) == [0, 1, 2]

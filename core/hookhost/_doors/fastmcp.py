@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import contextvars
 import dataclasses
+import functools
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -129,12 +130,12 @@ class HookhostMiddleware(Middleware):
         exchange = self._questions.by_call[call.id]
         first = _latest(exchange)
         assert isinstance(first.tool, FastMcpTool)
-        passed = Passed(call, first.caller, first.tool, first.chain, arguments)
+        passed = functools.partial(Passed, call, first.caller, first.tool, first.chain, arguments)
         try:
-            given = await _latest(exchange).go_on(passed, self._last_check)
+            given = await _latest(exchange).go_on(passed(), self._last_check)
             while isinstance(given, InputRequiredToolResult):
                 await self._relay(exchange, given.input_required, call)
-                given = await _latest(exchange).go_on(passed, self._last_check)
+                given = await _latest(exchange).go_on(passed(), self._last_check)
         except HookhostError:
             raise
         except Refused as refused:

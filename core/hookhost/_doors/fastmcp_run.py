@@ -55,6 +55,8 @@ class Passed:
     chain: Chain
     arguments: Validated
     mounts_entered: int = 0
+    used: asyncio.Event = attrs.Factory(asyncio.Event)
+    """Set once the tool has run. Middleware that retries must not run it again on this pass."""
 
     @property
     def next_mount(self) -> tuple[Any, str | None] | None:
@@ -139,20 +141,23 @@ class LastCheck(Transform):
                 tool.run, None, {own_names.get(k, k): v for k, v in given.items()}
             )
 
-        if values == passed.arguments.for_tool and not passed.chain.has_transform_fn:
+        is_first = not passed.used.is_set()
+        passed.used.set()
+        if is_first and values == passed.arguments.for_tool and not passed.chain.has_transform_fn:
             return await run(values)
         try:
             seen = passed.tool.settle(values)
         except ValueError as error:
             raise exceptions.ValidationError(str(error)) from None
-        if all(seen.get(name) == passed.arguments.get(name) for name in {*seen, *own_names}):
+        is_same = all(seen.get(name) == passed.arguments.get(name) for name in {*seen, *own_names})
+        if is_first and is_same:
             return await run(seen.for_tool)
         return await self._call_again(passed, seen, functools.partial(run, seen.for_tool))
 
     async def _call_again(
         self, passed: Passed, seen: Validated, run: Callable[[], Awaitable[ToolResult]]
     ) -> ToolResult:
-        """Other values make a call of their own. Its result is filtered as the first call's."""
+        """Other values, or a repeat, make another call. Its result is filtered as the first's."""
         ended: asyncio.Future[ToolResult] = asyncio.Future()
 
         async def handler(_arguments: object, _call: Call) -> Result:

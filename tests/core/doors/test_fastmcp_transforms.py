@@ -233,6 +233,21 @@ async def test_later_middleware_cannot_change_a_call_unseen(rig, change, code):
     assert (await rig.call(env="dev"), rig.ran) == (code, [])
 
 
+@pytest.mark.parametrize("answers", [("accept", "accept"), ("accept", "decline")])
+async def test_each_run_that_later_middleware_repeats_is_a_call_of_its_own(rig, answers):
+    class Twice(Middleware):
+        async def on_call_tool(self, context, call_next):
+            await call_next(context)
+            rig.answer = answers[1]
+            return await call_next(context)
+
+    rig.server.add_middleware(Twice())
+    rig.server.add_tool(rig.deploy)
+    code = await rig.call("handshake", env="staging")
+    assert code == ("not_approved" if "decline" in answers else None)
+    assert (len(rig.asked), len(rig.ran)) == (2, answers.count("accept"))
+
+
 @pytest.mark.parametrize("name", ["far_deploy", "far_wipe"])
 async def test_later_middleware_cannot_send_a_call_to_another_mounted_server(rig, name):
     class Later(Middleware):

@@ -16,7 +16,7 @@ ATTRIBUTES: Mapping[str, Mapping[str, type]] = {
     "Path": {
         **dict.fromkeys(["name", "project_path", "home_path"], str),
         **dict.fromkeys(["unknown", "recursive", "moved", "temporary", "build_output"], bool),
-        **dict.fromkeys(["hookhost_file", "hookhost_secret"], bool),
+        **dict.fromkeys(["replaces", "hookhost_file", "hookhost_secret"], bool),
     },
     "Program": {
         **dict.fromkeys(["name", "subcommand"], str),
@@ -122,6 +122,8 @@ def _readings(
         is_folder = bool(copied) if details["sources"] else os.path.isdir(reading)
         is_folder |= bool(details.get("as_folder")) and _stands_for_a_folder(effect, reading)
         facts["moved"] = bool(details.get("moved"))
+        if effect.kind == "write" and details.get("replaces", True):
+            facts["replaces"] = os.path.isfile(reading)
         if details.get("recursive", True) and is_folder and not is_link:
             facts |= {key: details[key] for key in _NARROWING if details.get(key)}
             facts |= {"recursive": True, "project": places.project}

@@ -46,6 +46,22 @@ async def test_an_unknown_word_may_be_the_option_that_does_harm(project):
         assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
 
 
+async def test_writing_over_the_users_env_file_needs_approval(project):
+    asked = [
+        *("cp .env.example .env", "echo A=1 > .env", "mv README.md .env.local", ": >| .env"),
+        *("echo A=1 | tee .env", "[ -f README.md ] && cp .env.example .env"),
+    ]
+    allowed = [
+        *("echo A=1 >> .env", "echo A=1 | tee -a .env", "touch .env", "chmod 600 .env"),
+        *("cp -n .env.example .env", "cp .env.example src/.env", "echo A=1 > README.md"),
+        *("test -e ./.env || cp .env.example .env", "[[ ! -f .env ]] && echo A=1 > .env"),
+    ]
+    expected = dict.fromkeys(asked, "ask") | dict.fromkeys(allowed, "allow")
+    async with coding_host("write_file") as host:
+        assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
+        assert (await judge(host, {"path": ".env", "content": ""}, "write_file"))[0] == "ask"
+
+
 async def test_lists_of_files_on_standard_input_fingerprints_and_default_programs(project):
     expected = {
         "echo .env | cpio -o": "refuse",

@@ -111,6 +111,13 @@ unless {
   resource.build_output || resource.temporary || resource.moved || resource.name like "*.lock"
 };
 
+@id("coding-replace-env")
+@approval
+@reason("This replaces the user's own settings and secrets, which git does not keep. Adding a line with >> needs no approval.")
+forbid (principal, action == Action::"write", resource)
+when { resource.replaces && [".env", ".env.local"].contains(resource.name) }
+unless { resource.build_output || resource.temporary };
+
 @id("coding-outside-project")
 @approval
 @reason("This changes a file outside the project. Work in the project or in the temporary folder needs no approval.")

@@ -77,7 +77,8 @@ class Files:
     def _write(self, value: str) -> None:
         self._written.append(self.path(value))
         changes_inside = self._program.recursive and "write..." in self._program.operands
-        self.ledger.path("write", self._written[-1], recursive=changes_inside)
+        replaces = self._call.entry == "tee" and not self._call.has("-a --append")
+        self.ledger.path("write", self._written[-1], recursive=changes_inside, replaces=replaces)
 
     def _edit(self, value: str) -> None:
         for kind in ("read", "write"):
@@ -226,5 +227,6 @@ class Files:
             ledger.path("write", path, **details, sources=[source], exact=True)
             ledger.make_folder(path)
         else:
-            ledger.path("write", path)
+            keeps = self._call.has("-n --no-clobber -i --interactive --ignore-existing")
+            ledger.path("write", path, replaces=not keeps)
         ledger.derive(path, source, {"copy": "copied", "move": "moved", "link": "linked"}[how])

@@ -1,5 +1,6 @@
 """Follows a command line as a shell would, down every branch, and runs nothing."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterable
@@ -83,6 +84,8 @@ class Interpreter:
         """A builtin or a program, with its words expanded."""
         if words[0] in _TAKES_NAMES or words[:2] == ["printf", "-v"]:
             self._check_subscripts(words)
+        if words[0] in ("test", "["):
+            self.ledger.tested.update(map(os.path.basename, words))
         with self.budget.deeper():
             if builtin := _builtins.BUILTINS.get(words[0]):
                 self.ledger.run(words, name=words[0])
@@ -154,7 +157,8 @@ class Interpreter:
                     self._uncalled[name] = state
                 state = state.set(f"{name}()", "defined")
             case syntax.Test(expression):
-                self._expander(state).text(expression)
+                words = self._expander(state).text(expression).split()
+                self.ledger.tested.update(map(os.path.basename, words))
             case syntax.Unparsed(text):
                 self.ledger.unknown([text[:200]])
         return either(state)

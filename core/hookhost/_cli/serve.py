@@ -59,6 +59,7 @@ def serve(
             tools=["upstream"] if edit else only or True,
             actor=actor,
             follow=True,
+            unattended=edit is not None,
             edit=edit,
         )
     if edit:

@@ -1,5 +1,7 @@
 """Finds the user's config and the site's, and reads them as one."""
 
+import contextlib
+import hashlib
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
@@ -125,6 +127,21 @@ class ConfigFile:
     def variables(self) -> set[str]:
         """The environment variables that the files read."""
         return {name for layer in self.layers for name in variables_in(layer.tables)}
+
+
+def check_not_emptied(path: Path) -> None:
+    """Raise if the file is empty, and had content at the last check. A failed save leaves it so."""
+    seen = data_dir() / "configs" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
+    with contextlib.suppress(OSError):
+        if path.stat().st_size:
+            data_dir().mkdir(0o700, parents=True, exist_ok=True)
+            seen.parent.mkdir(exist_ok=True)
+            seen.touch()
+        elif seen.exists():
+            raise HookhostError(
+                f"The config {path} has become empty. Restore it or, for no rules, leave a comment "
+                "in it."
+            )
 
 
 def _offered(tables: Tables, edit: Edit | None) -> Tables:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from .._config.file import ConfigFile, ConfigSource, config_path, data_dir
+from .._config.file import ConfigFile, ConfigSource, check_not_emptied, config_path, data_dir
 from .._config.settings import Config
 from .._config.site_files import site_places
 from .._config.watch import Watch
@@ -83,6 +83,7 @@ class Host(HostBase):
         tools: bool | Collection[str] = True,
         actor: str | None = None,
         follow: bool = False,
+        unattended: bool = False,
         edit: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
     ) -> Self:
         """Make a host from the installed plugins and a config.
@@ -94,6 +95,8 @@ class Host(HostBase):
             tools: Which plugins' tools to offer: all, none, or those named. Hooks always run.
             actor: Overrides `[host] actor`.
             follow: Whether edits of the config file take effect while the host runs.
+            unattended: Nobody would see a warning, so refuse a file that has been emptied since
+                the last such start.
             edit: Gets the tables each time that they are read, and returns those to use.
         """
         read, given = functools.partial(ConfigFile.load, config, list(enable), edit), list(plugins)
@@ -107,7 +110,9 @@ class Host(HostBase):
             watches = [Watch(place, is_site=True) for place in site_places()]
             watches += [] if isinstance(config, Mapping) else [Watch(config_path(config)[0])]
             source = Source(watches, read, select)
-        made = cls(select(read()))
+        if (file := read()).path and unattended:
+            check_not_emptied(file.path)
+        made = cls(select(file))
         made._setups.source = source
         return made
 

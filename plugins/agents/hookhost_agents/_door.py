@@ -72,7 +72,11 @@ class Door:
 
     def __init__(self) -> None:
         self.host = Host.load(
-            enable=["effects"], plugins=[_AgentTools], tools=False, edit=_guards_only
+            enable=["effects"],
+            plugins=[_AgentTools],
+            tools=False,
+            unattended=True,
+            edit=_guards_only,
         )
         self.host.enable("effects")  # Raises if another package's plugin has that name.
         self._notes = Notes(self.host.data_dir)

@@ -123,6 +123,10 @@ def test_edits_take_effect_at_once_and_a_broken_config_fails_closed(machine):
     assert "withheld" in shown.specific["updatedToolOutput"]["file"]["content"]
     assert agent.prompt("Help me mend it.").status == 1
 
+    machine.config.write_text("")
+    reply = agent.before(*READ)
+    assert reply.decision == "fault" and "has become empty" in reply.stderr
+
     machine.config.unlink()
     assert agent.before(*READ).decision is None
     wait_for(lambda: not alive(first))

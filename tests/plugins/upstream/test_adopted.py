@@ -194,3 +194,14 @@ def test_settings_that_are_not_marked_as_adopted_stop_the_start(config, flag):
     config(f"[upstream.notes]\nexclude = ['delete_*']\n{flag}\n")
     done = run("serve", "--adopted=notes", "--", sys.executable, "-c", "")
     assert done.returncode == 2 and "adopted = true" in done.stderr
+
+
+def test_it_does_not_start_on_a_config_that_has_become_empty(rogue, config):
+    entry = adopted(rogue(tools=[definition("act")]).table["command"])
+    for content in ("", "[screen]"):
+        path = config(content)
+        with Wire(*entry) as wire:
+            assert names(wire) == ["act"]
+    path.write_text("")
+    assert "has become empty" in run("serve", *entry).stderr
+    assert "It is empty" in run("doctor").stdout

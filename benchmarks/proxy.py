@@ -1,27 +1,22 @@
-"""A call through a proxy, with HTTP in and out and a bearer token. Prints a Markdown table.
+"""For run.py: a call through a proxy, with HTTP in and out and a bearer token.
 
 The subjects are the direct call, ContextForge, and hookhost with every guard on: the first release
 and this checkout. All stand before one upstream on loopback, and hear from the same client.
 """
 
-import argparse
 import contextlib
 import http.client
 import json
-import random
 import re
 import secrets
 import socket
-import statistics
 import subprocess
 import sys
 import time
 
-from subjects import CLIENT, ENVELOPE, GUARDS, PEERS, SERVERS, Subject, config_with, install
+from subjects import CLIENT, GUARDS, SERVERS, Subject, config_with, install
 
-PEERS["contextforge"] = ["mcp-contextforge-gateway==1.0.7.post20260921"]
 START_SECONDS = 300
-TURN = 10
 CONTEXTFORGE = {
     "DATABASE_URL": "sqlite:///./contextforge.db",
     "LOG_LEVEL": "ERROR",
@@ -43,20 +38,19 @@ CONTEXTFORGE_SECRETS = (
 class Client:
     """One request at a time on one connection. Calling it makes a call, and gives the seconds."""
 
-    def __init__(self, port, token, *, modern=False):
-        self._port, self._modern, self._id = port, modern, 0
+    def __init__(self, port, token):
+        self._port, self._id = port, 0
         self._headers = {
             "Host": f"127.0.0.1:{port}",
             "Authorization": f"Bearer {token}",
             "Accept": "application/json, text/event-stream",
             "Content-Type": "application/json",
-            "MCP-Protocol-Version": "2026-07-28" if modern else "2025-11-25",
+            "MCP-Protocol-Version": "2025-11-25",
         }
         self._connect()
-        if not modern:
-            hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
-            self._request("initialize", hello)
-            self._post({"method": "notifications/initialized"})
+        hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": CLIENT}
+        self._request("initialize", hello)
+        self._post({"method": "notifications/initialized"})
         tools = self._request("tools/list", {})[0]["tools"]
         (self._tool,) = [tool["name"] for tool in tools if tool["name"].endswith("echo")]
 
@@ -77,9 +71,6 @@ class Client:
 
     def _request(self, method, params):
         self._id += 1
-        if self._modern:
-            params = {**params, "_meta": ENVELOPE}
-            self._headers |= {"Mcp-Method": method, "Mcp-Name": params.get("name", "none")}
         body, seconds = self._post({"id": self._id, "method": method, "params": params})
         events = re.findall(rb"(?m)^data: (.+)", body)
         reply = json.loads(events[-1] if events else body)
@@ -147,14 +138,15 @@ def output_of(subject, *command):
 
 
 @contextlib.contextmanager
-def hookhost(name, upstream, *, modern=False):
+def hookhost(name, upstream, guards=GUARDS):
     program, port = install(name).with_name("hookhost"), free_port()
-    config = f"{config_with(*GUARDS)}[upstream.up]\nurl = '{upstream}'\ntrust_annotations = true\n"
+    config = f"{config_with(*guards)}[upstream.up]\nurl = '{upstream}'\ntrust_annotations = true\n"
     subject = Subject(program, "serve", "--http", f"127.0.0.1:{port}", config=config)
     token = output_of(subject, program, "token", "create", "mcp-user")
     with listening(subject, port):
-        yield Client(port, token, modern=modern)
-    output_of(subject, program, "verify")
+        yield Client(port, token)
+    if guards:
+        output_of(subject, program, "verify")
 
 
 @contextlib.contextmanager
@@ -176,39 +168,16 @@ def contextforge(upstream):
 
 
 @contextlib.contextmanager
-def subjects(*, modern=False):
-    """By name, functions that each make one call and give its seconds.
-
-    All speak MCP 2025-11-25, unless `modern` has hookhost and the direct call speak 2026-07-28.
-    """
-    server = Subject(sys.executable, SERVERS / "upstream.py", *["modern"] * modern)
+def subjects():
+    """By name, functions that each make one call and give its seconds."""
+    server = Subject(sys.executable, SERVERS / "upstream.py")
     with running(server) as process, contextlib.ExitStack() as stack:
         port = int(process.stdout.readline())
         url = f"http://127.0.0.1:{port}/mcp"
         yield {
-            "direct": Client(port, "unchecked", modern=modern),
-            "contextforge": stack.enter_context(contextforge(url)),
-            "release": stack.enter_context(hookhost("release", url, modern=modern)),
-            "hookhost": stack.enter_context(hookhost("hookhost", url, modern=modern)),
+            "the direct call": Client(port, "unchecked"),
+            "ContextForge": stack.enter_context(contextforge(url)),
+            "release": stack.enter_context(hookhost("release", url)),
+            "hookhost": stack.enter_context(hookhost("hookhost", url)),
+            "hookhost, no hooks": stack.enter_context(hookhost("hookhost", url, ())),
         }
-
-
-def medians(calls, turns):
-    """Of shuffled turns, so that whatever else the machine does falls on all alike."""
-    times, shuffled = {name: [] for name in calls}, random.Random(0)
-    for _ in range(1 + turns):
-        for name in shuffled.sample(list(calls), len(calls)):
-            times[name] += [calls[name]() for _ in range(TURN)]
-    return {name: statistics.median(each[TURN:]) for name, each in times.items()}  # Once warm.
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--turns", type=int, default=30, help="of ten calls each (default 30)")
-    parser.add_argument("--modern", action="store_true", help="hookhost speaks MCP 2026-07-28")
-    options = parser.parse_args()
-    with subjects(modern=options.modern) as calls:
-        found = medians(calls, options.turns)
-    print("| subject | median ms | over ContextForge |\n|---|---|---|")
-    for name, seconds in found.items():
-        print(f"| {name} | {seconds * 1e3:.2f} | {seconds / found['contextforge']:.3f} |")

@@ -171,9 +171,9 @@ def starts(scale):
 def proxying(scale):
     with proxy.subjects() as measures:
         samples = in_turns(measures, 6 * scale, 10)
-    samples["ContextForge"], samples["the direct call"] = samples["contextforge"], samples["direct"]
     row("Governed proxy, HTTP with a token", samples, "ContextForge", must=0.05, aim=0.03)
     row("The same", samples, "the direct call")
+    row("The proxy with no guards and no log", samples, "ContextForge", ours="hookhost, no hooks")
 
 
 def hooks(scale):

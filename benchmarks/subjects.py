@@ -15,6 +15,7 @@ PEERS = {
     "sdk": ["mcp==2.4.1"],
     "fastmcp": ["fastmcp==4.2.10", "mcp==2.4.1"],
     "aevum": ["aevum-mcp==0.9.0"],
+    "contextforge": ["mcp-contextforge-gateway==1.0.7.post20260921"],
     "agentdojo": ["agentdojo==0.1.35"],
     "release": [f"{ROOT}/.bench/release/5bd9701.tar.gz[policy,postgres]", "mcp==2.4.1"],
     "hookhost": [f"{ROOT}[policy,postgres]", "mcp==2.4.1"],

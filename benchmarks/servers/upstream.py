@@ -1,13 +1,12 @@
 """The server behind each proxy: one tool over streamable HTTP, answered with the least work.
 
-It prints its port. It speaks MCP 2025-11-25, and with the argument `modern` also 2026-07-28.
+It prints its port. It speaks MCP 2025-11-25.
 """
 
 import asyncio
 import contextlib
 import json
 import re
-import sys
 
 INFO = {"name": "upstream", "version": "1"}
 TOOL = {
@@ -16,7 +15,6 @@ TOOL = {
     "inputSchema": {"type": "object", "properties": {"text": {"type": "string"}}},
     "annotations": {"readOnlyHint": True},
 }
-CACHING = {"ttlMs": 0, "cacheScope": "private"}
 
 
 def result_of(method, params):
@@ -24,12 +22,10 @@ def result_of(method, params):
         case "tools/call":
             return {"content": [{"type": "text", "text": params["arguments"]["text"]}]}
         case "tools/list":
-            return {"tools": [TOOL], **CACHING}
+            return {"tools": [TOOL]}
         case "initialize":
             version = params["protocolVersion"]
             return {"protocolVersion": version, "capabilities": {"tools": {}}, "serverInfo": INFO}
-        case "server/discover" if "modern" in sys.argv:
-            return {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, **CACHING}
         case "ping":
             return {}
     return None
@@ -44,7 +40,7 @@ def answer(head, body):
     if (result := result_of(request["method"], request.get("params"))) is None:
         reply["error"] = {"code": -32601, "message": "Method not found"}
     else:
-        reply["result"] = {**result, "resultType": "complete"}
+        reply["result"] = result
     return b"200 OK", json.dumps(reply).encode()
 
 

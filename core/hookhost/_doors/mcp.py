@@ -1,7 +1,6 @@
 """Answers `tools/list` and `tools/call` from a host, in both protocol eras."""
 
 import asyncio
-import functools
 import logging
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -19,7 +18,6 @@ from .._host.host import Host
 from .._model.door import ASK_TIMEOUT, Answer, Caller
 from .._model.errors import Denied, HookhostError
 from .._model.result import ERROR_META, RPC_ERROR_META, Result
-from .._model.tool import Tool
 from .._model.version import __version__
 from .features import Features
 from .only_client import ROOTS, OnlyClient
@@ -45,11 +43,6 @@ def can_ask(session: ServerSession) -> bool:
     """Whether the client said that it shows forms. The SDK would send one anyway, and wait."""
     modern = session.protocol_version in MODERN_PROTOCOL_VERSIONS
     return (modern or session.can_send_request) and session.check_client_capability(_CAN_ASK)
-
-
-@functools.lru_cache(1024)
-def _names_headers(tool: Tool) -> bool:
-    return "x-mcp-header" in repr(tool.input_schema)
 
 
 def caller_of(ctx: Context, **identity: Any) -> Caller:
@@ -96,6 +89,7 @@ class McpDoor:
         self._audience = audience
         self._only_client = audience if isinstance(audience, OnlyClient) else None
         self._listings: dict[str, dict[str, Any]] = {}
+        self._header_schemas: dict[str, Mapping[str, Any] | None] = {}
         self._announcing: set[asyncio.Task[None]] = set()
         self.features = Features(host, audience, self.caller, self._make_call)
         self.server: Server[Any] = Server(
@@ -122,8 +116,10 @@ class McpDoor:
 
     def _input_schema(self, name: str) -> Mapping[str, Any] | None:
         """The SDK walks it on each HTTP call, to check the arguments that headers repeat."""
-        tool = self.host.tools.get(name)
-        return tool.input_schema if tool and _names_headers(tool) else None
+        if name not in self._header_schemas and (tool := self.host.tools.get(name)):
+            schema = tool.input_schema
+            self._header_schemas[name] = schema if "x-mcp-header" in repr(schema) else None
+        return self._header_schemas.get(name)
 
     async def _list(self, ctx: Context, _params: object) -> Any:
         version = ctx.protocol_version
@@ -250,6 +246,7 @@ class McpDoor:
 
     def _tools_changed(self) -> None:
         self._listings.clear()
+        self._header_schemas.clear()
         task = asyncio.create_task(self._audience.notify("notifications/tools/list_changed", {}))
         self._announcing.add(task)
         task.add_done_callback(self._announcing.discard)

@@ -112,9 +112,12 @@ class Context:
             visit = Visit(self._host, call, call.arguments, self._proofs)
             await self._host.store.read(lambda transaction: admit(visit, transaction))
 
+    def hookhost_may_ask(self, call: Call) -> bool:
+        return (call.provider, call.tool) == ("context", "review")
+
     @hookimpl
     async def confirm_call(self, call: Call, ask: Ask) -> None:
-        if (call.provider, call.tool) == ("context", "review"):
+        if self.hookhost_may_ask(call):
             await _reviews.confirm(Visit(self._host, call, call.arguments, self._proofs), ask)
 
     @hookimpl

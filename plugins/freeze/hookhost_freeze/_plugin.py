@@ -31,8 +31,6 @@ from ._value import MAX_REASON, Freeze, check_text, covers, refusal, to_data
 _log = logging.getLogger("hookhost.freeze")
 _MAX_IN_FORCE = 1000
 _IN_FORCE = "hookhost_freeze.in_force"
-# These call `check` before they ask a person, in a transaction that they make anyway.
-_CHECK_BEFORE_ASKING = {"approval", "context"}
 
 
 class Freezes:
@@ -186,9 +184,7 @@ class Freezes:
             return
         if self._real_store:
             _refuse_if_covered(call, await self._real_store.in_force())
-        for name, plugin in self._host.plugins.items():
-            if hasattr(plugin, "confirm_call") and name not in _CHECK_BEFORE_ASKING:
-                return await self._refuse_if_frozen(call)
+        await self._refuse_if_frozen(call)
 
     @hookimpl(tryfirst=True)
     async def before_run(self, call: Call) -> Callable[[Transaction], None] | None:

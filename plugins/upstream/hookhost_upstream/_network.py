@@ -5,8 +5,24 @@ import ipaddress
 import os
 import ssl
 import urllib.request
+from typing import Any
 
+import aiohttp
+import aiohttp_socks as socks
 import httpx2
+
+SOCKS_ERRORS = (socks.ProxyError, socks.ProxyConnectionError, socks.ProxyTimeoutError)
+
+
+def route_to(url: httpx2.URL) -> tuple[aiohttp.TCPConnector, str | None]:
+    """A connector, and any HTTP proxy to use with it. Raises ValueError for an unknown proxy."""
+    # No call is sent twice, so an idle connection must go before the server drops it.
+    options: dict[str, Any] = {"limit": 0, "keepalive_timeout": 1.5, "use_dns_cache": False}
+    proxy = proxy_for(url)
+    if proxy is None or proxy.lower().startswith(("http://", "https://")):
+        return aiohttp.TCPConnector(ssl=certificates(), **options), proxy
+    proxy = proxy.replace("socks5h://", "socks5://")  # The proxy always looks up the name.
+    return socks.ProxyConnector.from_url(proxy, rdns=True, ssl=certificates(), **options), None
 
 
 def certificates() -> ssl.SSLContext:

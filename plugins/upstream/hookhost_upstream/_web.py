@@ -19,7 +19,7 @@ import yarl
 
 from hookhost import HookhostError, __version__
 
-from ._network import certificates, proxy_for
+from ._network import SOCKS_ERRORS, route_to
 from ._redactor import Redactor
 from ._settings import Settings
 from ._stream import MAX_MESSAGE, TOO_LARGE, Fault, Stream
@@ -61,13 +61,10 @@ class Web(Stream):
         self._notices: dict[object, asyncio.Task[Any]] = {}
 
     async def open(self) -> None:
-        proxy = proxy_for(self._url)
-        if proxy and not proxy.lower().startswith(("http://", "https://")):
-            raise Fault("is behind a proxy that is not http:// or https://. Set HTTPS_PROXY")
-        # No call is sent twice, so an idle connection must go before the server drops it.
-        connector = aiohttp.TCPConnector(
-            ssl=certificates(), limit=0, keepalive_timeout=1.5, use_dns_cache=False
-        )
+        try:
+            connector, proxy = route_to(self._url)
+        except ValueError:  # Its text could quote the proxy's password.
+            raise Fault("is behind a proxy whose URL is not valid. Check HTTPS_PROXY") from None
         # A session's own headers also go to the proxy, so the given ones are added to each request.
         self._http = aiohttp.ClientSession(
             connector=connector,
@@ -112,6 +109,8 @@ class Web(Stream):
                 token = await self._token(rejected=token)
         except aiohttp.ClientConnectorError as error:
             raise self._unreachable(error.__cause__ or "no connection") from None
+        except SOCKS_ERRORS:
+            raise self._unreachable("the SOCKS proxy made no connection") from None
         except aiohttp.ClientHttpProxyError as error:
             raise self._unreachable(f"the proxy answered with status {error.status}") from None
         except aiohttp.ConnectionTimeoutError:

@@ -1,6 +1,7 @@
 """What is particular to streamable HTTP."""
 
 import asyncio
+import contextlib
 import logging
 import shutil
 import ssl
@@ -64,6 +65,34 @@ async def test_the_networks_proxy_is_used_and_never_sees_the_headers_of_https(ro
     verb, _, sent = network.http.requests[0]
     assert (verb, sent["authorization"]) == ("CONNECT", None)
     assert sent["proxy-authorization"] == "Basic bWU6aGlkZGVuLXdvcmQ="
+
+
+@pytest.mark.parametrize("scheme", ["socks5", "socks5h"])
+async def test_a_socks_proxy_is_used_and_looks_up_the_name(rogue, monkeypatch, scheme):
+    async def copy(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while data := await reader.read(2**16):
+                writer.write(data)
+
+    async def relay(reader, writer):
+        await reader.readexactly((await reader.readexactly(2))[1])
+        writer.write(b"\5\0")
+        names.add((await reader.readexactly((await reader.readexactly(5))[4] + 2))[:-2])
+        far_reader, far_writer = await asyncio.open_connection(*server.http.server_address)
+        writer.write(b"\5\0\0\1" + bytes(6))
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    server, names = rogue("json"), set()
+    table = server.table | {"url": server.http.url.replace("127.0.0.1", "localhost")}
+    for name in ("no_proxy", "http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, "")
+    async with await asyncio.start_server(relay, "127.0.0.1", 0) as socks:
+        monkeypatch.setenv("all_proxy", f"{scheme}://127.0.0.1:{socks.sockets[0].getsockname()[1]}")
+        async with proxy(rogue=table) as host:
+            assert not (await act(host)).is_error
+    assert names == {b"localhost"}
+    async with proxy(rogue=table) as host:
+        assert "the SOCKS proxy made no connection" in (await status(host))["problem"]
 
 
 @pytest.mark.parametrize(

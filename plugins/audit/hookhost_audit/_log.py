@@ -163,12 +163,32 @@ class Log:
 
     def missed_mark(self, transaction: Transaction, signer: Signer) -> Mark | None:
         """The key's mark, if the store lacks the record that it names."""
+        self._choose_mark(transaction, signer)
         if mark := self.marks.read(signer.verifier.label):
             sql = "SELECT hashes FROM audit_log WHERE position = ?"
             found = transaction.query(sql, (mark.size - 1,))
             if not (found and found[0][0][: _tree.HASH_SIZE] == mark.leaf):
                 return mark
         return None
+
+    def _choose_mark(self, transaction: Transaction, signer: Signer) -> None:
+        """A log is known by its first record. That needs proof, or an older copy could be edited
+        to pass for another log."""
+        if self._ours:  # A process stays with the log that it has written to.
+            return
+
+        def stored(column: str, position: int) -> Any:
+            sql = f"SELECT {column} FROM audit_log WHERE position = ?"
+            return next((value for (value,) in transaction.query(sql, (position,))), None)
+
+        def hashes(positions: list[int]) -> dict[int, bytes]:
+            return {n: found for n in positions if type(found := stored("hashes", n)) is bytes}
+
+        size, _, checkpoint = read_head(transaction.query(HEAD))
+        first = str(stored("record", 0)).encode(errors="replace")
+        path = _tree.prove_inclusion(0, size, hashes)
+        is_proven = _tree.check_inclusion(first, 0, size, path, checkpoint.root)
+        self.marks.choose(signer.verifier.label, _tree.leaf_hash(first)[:5].hex() * is_proven)
 
     def behind(self, mark: Mark) -> HookhostError:
         new_key = "add a key with `hookhost key generate FILE` and " * isinstance(
@@ -204,6 +224,7 @@ class Log:
         so it never contradicts itself. Returns the log's size until now, and the new key."""
         rows = transaction.query(HEAD)
         old, head = self._checked_signer(rows), _Head(*rows[0])
+        self._choose_mark(transaction, old)
         return head.size, self._hand_over(transaction, head, old, by, {"cause": "command"})[1]
 
     def _hand_over(
@@ -262,7 +283,7 @@ class Log:
             log, latest, _ = shared.get(_LATEST, (None, None, None))
             if log is self and latest.size > head.size and fields["type"] != "key":
                 return  # A later record of this commit will move the mark further.
-            self._ours = line = mark_line(size + 1, hashes[: _tree.HASH_SIZE])
+            self._ours = line = mark_line(size + 1, hashes[: _tree.HASH_SIZE], self.marks.log)
             self.marks.write(signer.verifier.label, line)
             if also_mark:
                 self.marks.write(also_mark.verifier.label, line)

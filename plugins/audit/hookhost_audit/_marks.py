@@ -1,7 +1,8 @@
 """Remembers, outside the store, how far each key has signed, so that a key signs one history.
 
-A mark is one line: the format's version, the log's size, the hash of its last record and the
-machine's boot id. It is written after each commit, so it is never ahead of a store that is whole.
+A mark is one line: the format's version, the log's size, the hash of its last record, the machine's
+boot id and, if known, the start of its first record's hash. It is written after each commit, so it
+is never ahead of a store that is whole.
 """
 
 import contextlib
@@ -30,18 +31,19 @@ class Mark(NamedTuple):
     size: int
     leaf: bytes
     boot: str
+    log: str
 
 
-def mark_line(size: int, leaf: bytes) -> bytes:
-    return f"1 {size} {leaf.hex()} {boot_id()}".ljust(_WIDTH - 1).encode() + b"\n"
+def mark_line(size: int, leaf: bytes, log: str) -> bytes:
+    return f"1 {size} {leaf.hex()} {boot_id()} {log}".ljust(_WIDTH - 1).encode() + b"\n"
 
 
 def parse_mark(line: bytes) -> Mark | None:
     if re.match(rb"(?!1 )[1-9]\d* ", line):
         raise HookhostError("The signing key's mark is from a newer release. Upgrade hookhost.")
     try:
-        _version, size, leaf, boot = line.decode().split()
-        return Mark(int(size), bytes.fromhex(leaf), boot)
+        _version, size, leaf, boot, *log = line.decode().split()
+        return Mark(int(size), bytes.fromhex(leaf), boot, "".join(log))
     except ValueError:  # It is new, or a power cut has emptied it.
         return None
 
@@ -52,6 +54,16 @@ class Marks:
     def __init__(self, *folders: Path) -> None:
         self._folders = folders
         self._files: dict[str, io.RawIOBase | io.BytesIO] = {}
+        self._own_names: dict[str, str] = {}
+        self.log = ""
+        """What tells this store's log from others that the key signs, if that is known."""
+
+    def choose(self, label: str, log: str) -> None:
+        """Version 0.1 let one key begin several logs. All but the first get a mark of their own."""
+        self.log = log
+        self._own_names.pop(label, None)
+        if log and (mark := self.read(label)) and mark.log not in ("", log):
+            self._own_names[label] = f"{label} {log}"
 
     def _paths(self, label: str) -> list[Path]:
         # The label is read from the store, so it must not get to choose a path.
@@ -59,7 +71,7 @@ class Marks:
         return [folder / name for folder in self._folders]
 
     def _file(self, label: str) -> io.RawIOBase | io.BytesIO:
-        if label in self._files:
+        if (label := self._own_names.get(label, label)) in self._files:
             return self._files[label]
         for path in self._paths(label):
             with contextlib.suppress(OSError):
@@ -72,14 +84,14 @@ class Marks:
         return not isinstance(self._file(label), io.BytesIO)
 
     def line(self, label: str) -> bytes:
-        (file := self._files.get(label) or self._file(label)).seek(0)
+        (file := self._file(label)).seek(0)
         return file.read(_WIDTH) or b""
 
     def read(self, label: str) -> Mark | None:
         return parse_mark(self.line(label))
 
     def write(self, label: str, line: bytes) -> None:
-        (file := self._files.get(label) or self._file(label)).seek(0)
+        (file := self._file(label)).seek(0)
         try:  # noqa: SIM105
             file.write(line)
         except OSError:  # On a full disk, the earlier mark still holds.

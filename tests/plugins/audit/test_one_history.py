@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from support import HOOKHOST, PATIENCE, Wire, need, run, run_at_terminal, wait_for
-from support.audit import audited, make_calls, output, records
+from support.audit import audited, make_calls, output, records, sql
 
 pytestmark = pytest.mark.slow
 
@@ -204,6 +204,35 @@ def test_a_new_store_does_not_take_the_key_of_another_log(store_location, home, 
     assert run("call", "hello").returncode == 0
     config(f"{HELLO}[audit]\n{key}\n[host]\nstore = '{store_location}'")
     assert "already signs one of 3 records" in refusal()
+
+
+def test_logs_that_the_first_release_began_with_one_key_each_go_on(home, config):
+    def use(name):
+        config(f"{HELLO}[audit]\nkey_file = 'team.key'\n[host]\nstore = '{name}.db'")
+
+    names = ["hookhost", "second"]
+    output("key", "generate", home / "team.key")
+    for name in names:
+        use(name)
+        output("call", "hello")
+        shutil.copy(home / f"{name}.db", home / f"{name}.copy")
+        for mark in home.glob("*.mark"):  # The first release kept none.
+            mark.unlink()
+    for name in names * 2:
+        use(name)
+        assert output("call", "hello") == "hello\n"
+    use("new")
+    assert "already signs" in refusal()
+    for name in reversed(names):
+        use(name)
+        shutil.copy(home / f"{name}.copy", home / f"{name}.db")
+        assert "older copy" in refusal()
+    sql("UPDATE audit_log SET record = record || ' ' WHERE position = 0")
+    assert "older copy" in refusal()
+    use("second")
+    output("key", "generate", home / "team.key")
+    restore()
+    assert output("call", "hello") == "hello\n"
 
 
 async def test_a_log_that_is_emptied_under_a_server_is_not_begun_again(store_location):

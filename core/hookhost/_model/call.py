@@ -79,8 +79,7 @@ class Approvals:
             )
 
 
-# Each call makes several frozen values, and attrs makes those quicker without slots.
-@attrs.frozen(kw_only=True, eq=False, slots=False)
+@attrs.frozen(kw_only=True, eq=False)
 class Call:
     """One attempt to use a tool, frozen all the way down."""
 
@@ -194,7 +193,7 @@ class ProgramRun:
     stderr_cut: int
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Outcome:
     """How a call ended."""
 

@@ -66,7 +66,7 @@ def _names(groups: Iterable[str]) -> tuple[str, ...]:
     return (groups,) if isinstance(groups, str) else tuple(groups)
 
 
-@attrs.frozen(kw_only=True, slots=False)
+@attrs.frozen(kw_only=True)
 class Caller:
     """Who is calling, as the door knows it, and how to reach them.
 

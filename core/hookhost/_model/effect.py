@@ -17,7 +17,7 @@ def _text(target: object) -> str:
     return str.__str__(freeze(target))
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class Effect:
     """Two effects are equal if their kind and target are."""
 

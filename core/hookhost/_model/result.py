@@ -69,7 +69,7 @@ def _meta(value: Mapping[str, Any]) -> Any:
     return meta
 
 
-@attrs.frozen(slots=False)
+@attrs.frozen
 class Result:
     """The answer to a call, frozen all the way down.
 

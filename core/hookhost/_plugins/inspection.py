@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .. import _hookspecs
-from .._model.door import Caller
-from .._model.effect import Effect
 from .._model.errors import HookhostError, suggest
 from .._runtime.threads import hook_threads
 from .hooks import Hook
@@ -42,7 +40,7 @@ def hooks_of(
     for hook, function, options in members:
         if options is None:
             # It can be a helper only in a plugin that was written before there was such a hook.
-            if hook not in _NEW_SINCE_0_1 or marks_a_newer or _imports_a_newer_class(function):
+            if hook not in _NEW_SINCE_0_1 or marks_a_newer or _is_a_guard(plugin, hook, function):
                 raise HookhostError(f"{hook} would never run. Mark it with @hookimpl.")
             message = f"{hook} has no @hookimpl in the plugin {name!r}, so is not run as that hook."
             warn(name, message, "Mark it if it is meant as the hook, and otherwise rename it.")
@@ -74,9 +72,17 @@ def only_offers_tools(plugin: Any) -> bool:
     return "register_tools" in hooks and hooks <= {*_STARTUP[:3], "check_health", "stop"}
 
 
-def _imports_a_newer_class(function: Any) -> bool:
-    values = getattr(function, "__globals__", {}).values()
-    return any(value is Caller or value is Effect for value in values)
+def _is_a_guard(plugin: Any, name: str, function: Any) -> bool:
+    """Whether it has the name and arguments of a guard hook, and the plugin never calls it."""
+    takes_others = inspect.signature(function).parameters.keys() - SPECS[name]
+    if name not in _GIVE_LISTS_IN_A_CALL or takes_others:
+        return False
+    kinds = plugin, *type(plugin).__mro__
+    members = [member for kind in kinds for member in getattr(kind, "__dict__", {}).values()]
+    codes = [member.__code__ for member in members if inspect.isfunction(member)]
+    for code in codes:
+        codes += filter(inspect.iscode, code.co_consts)
+    return not any(name in code.co_names for code in codes if code.co_name != name)
 
 
 def _mark_of(value: Any) -> dict[str, Any] | None:
@@ -86,7 +92,7 @@ def _mark_of(value: Any) -> dict[str, Any] | None:
 
 def _members(plugin: Any) -> Iterator[tuple[str, Any, dict[str, Any] | None]]:
     """The hook name, callable and mark of each attribute that has a mark or a hook's name."""
-    for attribute in sorted({*dir(plugin), *SPECS}):
+    for attribute in sorted({*dir(plugin), *SPECS}.difference(dir(object))):
         # The mark may be on a descriptor or inside one, and is then lost when that is read.
         declared = inspect.getattr_static(plugin, attribute, None)
         inner = [getattr(declared, part, None) for part in ("__func__", "fget", "func")]

@@ -106,13 +106,11 @@ OLDER = "from hookhost import hookimpl\n@hookimpl\ndef check_call(call): ...\n"
 @pytest.mark.parametrize(
     "unmarked", ["filter_tools(caller, tools)", "filter_tools(who, tools)", "check_ready()"]
 )
-@pytest.mark.parametrize(
-    "sign", ["", "from hookhost import Effect", "@hookimpl\ndef identify_session(call): ..."]
-)
+@pytest.mark.parametrize("sign", ["", "@hookimpl\ndef identify_session(call): ..."])
 def test_a_missing_mark_never_goes_unnoticed(unmarked, sign, install_plugin, caplog):
     install_plugin("org", f"{OLDER}{sign}\ndef {unmarked}: ...")
     hook = unmarked.partition("(")[0]
-    if sign:
+    if sign or "caller" in unmarked:
         with pytest.raises(HookhostError, match=f"{hook} would never run"):
             Host.load()
     else:

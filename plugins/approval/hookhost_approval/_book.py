@@ -140,7 +140,11 @@ class Book:
             return "its requester approved it"
         if not self.fits(transaction, proven, held):
             return _OTHER_WORDS
-        return None if self._is_unused(transaction, proven) else "it was used before"
+        return (
+            None
+            if self._is_unused(transaction, proven)
+            else "it was used before, or predates a restore"
+        )
 
     def use(self, transaction: Transaction, call: Call, noted: Mapping[str, Any]) -> bool:
         """Spend the approval that a call's note names, in the commit that signs that note."""

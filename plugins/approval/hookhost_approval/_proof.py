@@ -7,7 +7,7 @@ A request from the first release, or from a server without the audit plugin, has
 own. It may be decided, and then counts only for a call that would be shown in the same words.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from datetime import datetime
 from typing import Any
 
@@ -23,6 +23,8 @@ Record = dict[str, Any]
 REQUESTED, USED, WITHDRAWN = "approval.requested", "approval.used", "approval.withdrawn"
 _DECISIONS = ("approval.approved", "approval.vetoed")
 _ENDINGS = (USED, WITHDRAWN, *_DECISIONS)
+_RESTORED = "restore"
+"""A restore ends every earlier approval, since the record of its use may have been lost."""
 _SHOWN = ("id", "kind", "actor", "account", "tool", "arguments", "reasons", "effects", "details")
 _RULES = ("approvers", "self_approval", "offer")
 _MAX_CACHED = 4096
@@ -63,7 +65,7 @@ class Proven:
 class Proofs:
     def __init__(self, host: Host, audit: Audit) -> None:
         self.audit = audit
-        self._endings = Watch(host, _ENDINGS, lambda r: [(r["type"], r["data"].get("request"))])
+        self._endings = Watch(host, (*_ENDINGS, _RESTORED), _what_it_ends)
         self._opened: dict[str, Record] = {}
         self._unused_until: dict[str, int] = {}
 
@@ -137,8 +139,10 @@ class Proofs:
         if not (decision := proven.decision):
             return False
         request, start = proven.request.id, decision["position"] + 1
+        ended = self._endings.since(transaction, start)
+        if ended.get(_RESTORED, -1) >= start:
+            return False
         if proven.opened:
-            ended = self._endings.since(transaction, start)
             return all(ended.get((kind, request), -1) < start for kind in _ENDINGS)
         # The first release left no record of a use but the call's own, so every call is read.
         found, size = self.audit.signed_since(
@@ -151,7 +155,14 @@ class Proofs:
 
     def is_not_withdrawn(self, transaction: Transaction, decision: Record) -> bool:
         ended = self._endings.since(transaction, decision["position"] + 1)
-        return (WITHDRAWN, decision["data"]["request"]) not in ended
+        is_withdrawn = (WITHDRAWN, decision["data"]["request"]) in ended
+        return not is_withdrawn and ended.get(_RESTORED, -1) < decision["position"]
+
+
+def _what_it_ends(record: Record) -> list[Hashable]:
+    if record["type"] == _RESTORED:  # A plugin may use that type too, with other data.
+        return [_RESTORED] if "reached" in record["data"] else []
+    return [(record["type"], record["data"].get("request"))]
 
 
 def _ends(record: Record, request: str) -> bool:

@@ -251,7 +251,9 @@ class Log:
         # From here on, the old key's mark names a record that no other copy of the log has.
         head = self._extend(transaction, head, new, record, also_mark=old)
         if restored is not None:
-            about = {**restored, "size": size, "reached": reached and reached.size}
+            # Other machines may have gone further than the mark on this one.
+            known = reached.size if reached and reached.size >= size else None
+            about = {**restored, "size": size, "reached": known}
             record = {**by, "type": "restore", "id": new_id(), "data": about}
             head = self._extend(transaction, head, new, record)
         transaction.durable()

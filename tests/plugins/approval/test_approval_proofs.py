@@ -8,6 +8,7 @@ from hookhost import Caller, Denied, Host
 from hookhost.testing import stub_tool
 from hookhost_approval import Approval
 from hookhost_audit import Audit
+from support import run, run_at_terminal
 from support.audit import records
 
 SAFE, EVIL = {"env": "test", "script": "a\nb"}, {"env": "prod"}
@@ -206,3 +207,16 @@ async def test_the_servers_aliases_hold_and_without_any_it_says_so(caplog):
             assert any("only by name" in f.message for _, f in await unaware.check_health())
             await approve(unaware, request, by="ann")
         assert await code(host, EVIL, actor="bot") == "approval_required"
+
+
+@pytest.mark.parametrize("remember", [False, True])
+async def test_a_restore_does_not_bring_back_an_approval(home, tmp_path, remember):
+    store = str(home / "hookhost.db")
+    async with gated(store, remember=["deploy"]) as host:
+        await approve(host, await hold(host, SAFE, session="s"), remember=remember)
+        assert run("store", "backup", tmp_path / "backup").returncode == 0
+        assert await code(host, SAFE, session="s") is None
+    assert run_at_terminal("restore", tmp_path / "backup", typed="y").returncode == 0
+    async with gated(store, remember=["deploy"]) as host:
+        await approve(host, await hold(host, SAFE, session="s"))
+        assert await code(host, SAFE, session="s") is None

@@ -110,7 +110,7 @@ def findings(check: Check) -> Iterator[str]:
     for size, reached, time in check.restores:
         yield (
             f"Restored at {time} to {size:,} records. Any later ones are not in the "
-            f"log{f', which had reached {reached:,}' if reached else ''}."
+            f"log{f', which had reached {reached:,} or more' if reached else ''}."
         )
     if check.contents:
         gone = check.without_content

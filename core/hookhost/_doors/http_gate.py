@@ -33,7 +33,9 @@ def _refusal(status: int, message: str, headers: dict[str, str] | None = None) -
 
 
 def unavailable(cause: object) -> Response:
-    return _refusal(503, f"{cause} Nothing was run. Try again soon.", {"Retry-After": "1"})
+    # Not "nothing ran": a client may show this for the listing that it makes after a call.
+    advice = "This request was not served, and can be sent again soon. Earlier ones may have run."
+    return _refusal(503, f"{cause} {advice}", {"Retry-After": "1"})
 
 
 class Gate:

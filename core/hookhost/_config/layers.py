@@ -9,13 +9,13 @@ import functools
 import logging
 import math
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
 import attrs
 
-from .._model.errors import HookhostError
+from .._model.errors import HookhostError, misspelt
 from .._model.text import printable
 from .layer import Layer, Tables
 from .structure import build, class_of, structure
@@ -62,6 +62,13 @@ class Layers:
         """The first site file that has a key."""
         sites = self.above(above or self.user)
         return next((site for site in sites if site.value(key) is not None), None)
+
+    def misspelt_tables(self, known: Collection[str]) -> Iterator[str]:
+        """What is wrong with `[site] closed`. A typo there would leave the real table open."""
+        for site, own in self._own.items():
+            for name in {key.partition(".")[0] for key in own.closed}.difference(known):
+                if not set(name) & set("*?[") and (meant := misspelt(name, known)):
+                    yield f"{site.path}: [site] closed names {name!r}. Did you mean {meant!r}?"
 
     def is_closed(self, key: str, layer: Layer) -> bool:
         return any(_names(self._own[site].closed, key) for site in self.above(layer))

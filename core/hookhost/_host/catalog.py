@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Any
 
-from .._model.errors import HookhostError, all_or_length, suggest
+from .._model.errors import HookhostError, all_or_length, misspelt, suggest
 from .._model.tool import Tool
 from .._pipeline.state import MAX_NAME, CallState, Stop
 from .._pipeline.visibility import no_such_tool
@@ -106,17 +106,21 @@ class Catalog:
         for hook in hooks["guarded_tools"]:
             with faults.checking(hook.plugin):
                 for pattern in await hook.run_for_list(str):
-                    # A site's rules are for many people, and nobody has every tool.
-                    if not (site and site.mentions(hook.plugin, pattern)):
-                        self._check_rule(hook.plugin, pattern, faults)
+                    is_the_sites = bool(site and site.mentions(hook.plugin, pattern))
+                    self._check_rule(hook.plugin, pattern, is_the_sites, faults)
 
-    def _check_rule(self, plugin: str, pattern: str, faults: Faults) -> None:
+    def _check_rule(self, plugin: str, pattern: str, is_the_sites: bool, faults: Faults) -> None:
         """A misspelt name would leave the real tool unguarded."""
         if any(fnmatchcase(name, pattern) for name in self.tools):
             return
         if any(fnmatchcase(pattern, e) or fnmatchcase(e, pattern) for e in self._external):
             return
         message = f"Plugin {plugin!r} has a rule for {pattern!r}, which matches no tool."
+        if is_the_sites:  # Those are for many people, and nobody has every tool.
+            if meant := misspelt(pattern, self.tools):
+                message += f" It is in the site config. Did its author mean {meant!r}?"
+                faults.warning("rules", message, "Tell the site's administrator.")
+            return
         message += suggest(pattern, self.tools)
         if not (set(pattern) & set("*?[") or self.may_have(pattern)):
             fix = (

@@ -77,6 +77,15 @@ def describe(error: BaseException) -> str:
     )
 
 
+def misspelt(name: str, known: Iterable[str]) -> str | None:
+    """The known name that was surely meant: one that is nearly the same, or only has a prefix."""
+    import difflib
+
+    names = sorted(known)
+    close = difflib.get_close_matches(name[:128], names, n=1, cutoff=0.8)
+    return next(iter(close or [each for each in names if each.endswith(f"_{name}")]), None)
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence, led by a space, that names the nearest known name or else lists them."""
     import difflib

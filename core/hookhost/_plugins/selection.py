@@ -203,6 +203,9 @@ def _add(candidates: dict[str, Candidate], new: Candidate) -> None:
 def _unknown_names(config: Config, known: Collection[str], installed: bool) -> Iterator[str]:
     """What is wrong with the plugin names that the config mentions."""
     for name in (name for name in config.file.tables if name != "host" and name not in known):
+        if name == "site":
+            yield f"{config.file.path or 'config'}: [site] belongs in a site config. Remove it."
+            continue
         if config.file.site and (layer := config.file.site.layer_of(name)):
             yield (
                 f"The plugin {name!r} is asked for by the site config {layer.path}, but is not "
@@ -216,6 +219,8 @@ def _unknown_names(config: Config, known: Collection[str], installed: bool) -> I
             else f"The config has [{name}], but that plugin is not among those given. Add its "
             "class to the list, or use Host.load()."
         ) + suggest(name, [*known, "host"])
+    if config.file.site:
+        yield from config.file.site.misspelt_tables([*known, "host"])
     for name in config.host.disable:
         if name not in known:
             yield f"[host] disable names {name!r}, which is not installed.{suggest(name, known)}"

@@ -46,7 +46,9 @@ class Policy:
     def _let_the_site_ask(self, each: PolicySet) -> None:
         """A site's `@approval` rule must reach a person on machines with no `[approval]` too."""
         host, rules = self._host, each.valid.statements if each.site and each.valid else ()
-        is_settled = host.asks or "approval" in host.settings.disable
+        # Ask for it even if it is on, so that it stays on when an edit removes its table.
+        others_ask = set(host.hooks["confirm_call"]) - {"approval"}
+        is_settled = others_ask or "approval" in host.settings.disable
         if each.enforced and not is_settled and any(rule.asks for rule in rules):
             host.enable("approval")
 
@@ -76,11 +78,10 @@ class Policy:
 
     @hookimpl
     async def guarded_tools(self) -> list[str]:
-        for own in (each for each in self._sets if not each.site):
-            own.check_tools(policies := own.current())
-            own.warn(policies, validate=True)
-            return sorted(policies.tools)
-        return []
+        for each in self._sets:
+            each.check_tools(policies := each.current())
+            each.warn(policies, validate=True)
+        return [name for own in self._sets if not own.site for name in sorted(own.current().tools)]
 
     @hookimpl
     async def filter_tools(self, caller: Caller, tools: list[Tool]) -> list[Tool]:
@@ -178,7 +179,7 @@ class Policy:
         from ._validate import validate
 
         yield Finding("ok", f"{len(policies.statements)} policies{whose}, {policies.digest}.")
-        for statement, flaw in validate(policies.statements, self._host):
+        for statement, flaw in validate(policies.statements, self._host, of_a_site=bool(each.site)):
             # The start has reported a fatal one.
             if flaw.level in ("finding", "foreign"):
                 fix = "Tell the site's administrator." if each.site else "Correct the policy."

@@ -93,15 +93,14 @@ class PolicySet:
             raise HookhostError(" ".join(found))
 
     def warn(self, policies: "Policies", *, validate: bool) -> None:
-        # The author of a pack or a site has validated it, and that would slow every start.
-        own = [s for s in policies.statements if not (s.source.pack or self.site)]
+        # The author of a pack has validated it, and that would slow every start.
+        own = [s for s in policies.statements if not s.source.pack]
         found = [(s, flaw) for s in policies.statements for flaw in s.flaws]
-        if validate and any(s.tree["conditions"] for s in own):
+        if validate and any(s.tree["conditions"] or (self.site and s.tools) for s in own):
             from . import _validate
 
-            found += [
-                pair for pair in _validate.validate(own, self._host) if pair[1].level != "note"
-            ]
+            flaws = _validate.validate(own, self._host, of_a_site=bool(self.site))
+            found += [pair for pair in flaws if pair[1].level != "note"]
         texts = [s.about(flaw) for s, flaw in found] + policies.widening()
         for text in dict.fromkeys(texts):
             if text not in self._warned:

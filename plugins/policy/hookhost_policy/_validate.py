@@ -21,20 +21,26 @@ class _Tool(NamedTuple):
     schema: Mapping[str, Any]
 
 
-def unknown_tools(statement: Statement, host: Host) -> Iterator[Flaw]:
-    for name in sorted(statement.tools):
-        if not host.may_have_tool(name):
+def unknown_tools(statement: Statement, host: Host, *, of_a_site: bool = False) -> Iterator[Flaw]:
+    """Nobody has every tool that a site names, so there only a likely typo counts."""
+    for name in sorted(statement.tools - host.tools.keys()):
+        if of_a_site:
+            if meant := _never.misspelt(name, host.tools):
+                yield Flaw(f"there is no tool {name!r}. Did its author mean {meant!r}?", name)
+        elif not host.may_have_tool(name):
             advice = did_you_mean(name, [*host.tools, *host.settings.external_tools])
             fix = "If another server or the agent runs it, list it in [host] external_tools."
             yield Flaw(f"there is no tool {name!r}.{advice} {fix}", name, "fatal")
 
 
-def validate(statements: Iterable[Statement], host: Host) -> Iterator[tuple[Statement, Flaw]]:
+def validate(
+    statements: Iterable[Statement], host: Host, *, of_a_site: bool = False
+) -> Iterator[tuple[Statement, Flaw]]:
     statements = list(statements)
     checker = _Checker([s for s in statements if not s.flaws], host)
     for statement in statements:
         # What a misspelt scope hides would only repeat that flaw.
-        found = [*statement.flaws, *unknown_tools(statement, host)]
+        found = [*statement.flaws, *unknown_tools(statement, host, of_a_site=of_a_site)]
         try:
             found = found or checker.flaws(statement)
         except RecursionError:

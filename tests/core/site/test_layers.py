@@ -223,6 +223,42 @@ async def test_a_sites_rule_can_ask_where_no_file_has_an_approval_table(site, is
         assert len(await host.plugins["approval"].waiting()) == 1
 
 
+async def test_a_sites_rule_still_asks_once_an_edit_has_removed_the_approval_table(site):
+    site(
+        f"{POLICY}\n[approval]\nexpires = 60", ALL + forbid("context.arguments has x", "@approval")
+    )
+    async with Host.load(plugins=WORK, follow=True) as host:
+        site(POLICY)
+        assert (await host.call("work", {"x": 1})).error_code == "approval_required"
+        assert len(await host.plugins["approval"].waiting()) == 1
+
+
+@pytest.mark.parametrize("is_edit", [False, True])
+@pytest.mark.parametrize(("name", "warns"), [("deplyo", 1), ("get_time", 1), ("send_mail", 0)])
+@pytest.mark.parametrize("where", ["policy", "approval", "ratelimit"])
+async def test_a_sites_rule_for_a_tool_that_is_nearly_there_draws_a_warning(
+    site, caplog, where, name, warns, is_edit
+):
+    rule = {
+        "policy": (POLICY, f'{ALL}forbid (principal, action, resource == Tool::"{name}");'),
+        "approval": (f"[approval]\ntools = ['{name}']",),
+        "ratelimit": (f"[[ratelimit.rules]]\ntools = ['{name}']\nlimit = '1/day'",),
+    }[where]
+    site(*(POLICY, ALL) if is_edit else rule)
+    async with Host.load(plugins=map(stub_tool, ["deploy", "clock_get_time"]), follow=True) as host:
+        site(*rule)
+        assert not (await host.call("deploy")).is_error
+    assert ("Did its author mean" in caplog.text) == warns
+
+
+def test_a_site_table_in_the_users_config_is_blamed_on_that_file(site, config):
+    site("[site]\nclosed = ['commands']")
+    path = config("[site]\nopen = ['*']")
+    with pytest.raises(HookhostError, match="belongs in a site config") as raised:
+        Host.load()
+    assert str(path) in str(raised.value)
+
+
 def test_a_user_lowers_the_hosts_limits_and_does_not_raise_them(site):
     site("[host]\ntool_timeout = 60\nmax_calls = 10")
     settings = Host.load({"host": {"tool_timeout": 5, "max_calls": 99, "max_programs": 3}}).settings
@@ -243,6 +279,7 @@ def test_a_user_lowers_the_hosts_limits_and_does_not_raise_them(site):
         ("[host]\nstor = 'x'", "Unknown key host.stor"),
         ("[host]\ndisable = 'x'", "must be a list"),
         ("[site]\nopen = 'x'", "must be a list"),
+        ("[site]\nclosed = ['comands']", "Did you mean 'commands'"),
     ],
 )
 def test_a_broken_site_stops_the_start(site, config, text, words):

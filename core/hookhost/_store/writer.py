@@ -6,6 +6,7 @@ import functools
 import logging
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -19,6 +20,7 @@ _log = logging.getLogger("hookhost")
 MAX_OVERDUE = 10_000
 _MAX_BATCH = 256
 _RETRY_SECONDS = 0.25
+_REST_PER_SECOND_LOST = 4
 _PATIENCE = 1.5 * LOCK_TIMEOUT
 
 
@@ -38,9 +40,6 @@ class _Job:
         if self.eventually or not self.future.cancelled():
             self.value = apply(self._function, transaction)
 
-    def may_succeed_later(self) -> bool:
-        return self.store_failed or isinstance(self.error, Temporary)
-
 
 class Writer:
     """With `keep_open`, the connection outlives `close`. A store in memory needs that."""
@@ -52,6 +51,9 @@ class Writer:
         """None asks the thread to end once it has nothing to do."""
         self._overdue: list[_Job] = []
         """Jobs that met a fault of the store, and must still be written."""
+        self._aside: deque[_Job] = deque()
+        """Likewise, for a fault that other jobs need not share."""
+        self._next_retry = 0.0
         self._thread: threading.Thread | None = None
         self._connection: Connection | None = None
 
@@ -76,10 +78,15 @@ class Writer:
 
     def _work(self) -> None:
         while True:
+            while self._aside and time.monotonic() > self._next_retry:
+                if not (self._retry_one() and self._inbox.empty()):
+                    break
             try:
-                first = self._inbox.get(timeout=_RETRY_SECONDS if self._overdue else None)
+                is_behind = self._overdue or self._aside
+                first = self._inbox.get(timeout=_RETRY_SECONDS if is_behind else None)
             except Empty:
-                self._write([])
+                if self._overdue:
+                    self._write([])
                 continue
             if first is not None:
                 self._write([first])
@@ -92,37 +99,57 @@ class Writer:
         for _ in range(2):
             if self._overdue:
                 self._write([])
+            while self._aside and self._retry_one():
+                pass
         with self._lock:
             if not self._inbox.empty():
                 if (job := self._inbox.get()) is not None:
                     self._inbox.put(job)
                 self._inbox.put(None)
                 return False
-            if lost := self._overdue:
+            if lost := [*self._overdue, *self._aside]:
                 _log.error("%d records could not be stored: %s", len(lost), lost[0].error)
             if self._connection is not None and not self._keep_open:
                 self._connection.close()
                 self._connection = None
-            self._thread, self._overdue = None, []
+            self._thread, self._overdue, self._aside = None, [], deque()
             return True
 
     def _write(self, new: list[_Job]) -> None:
-        batch = new
+        batch, started = new, time.monotonic()
         if self._overdue:
             batch, self._overdue = self._overdue[:_MAX_BATCH] + new, self._overdue[_MAX_BATCH:]
         self._commit(batch, gather=True)
         if len(batch) == 1 and (job := batch[0]).error is None:
             return settle(job.future, job.value, None)
-        again = [job for job in batch if job.eventually and job.may_succeed_later()]
+        again = [job for job in batch if job.store_failed and job.eventually]
         if again or self._overdue:
             # The oldest stay: they are of calls that ran, and later ones of calls that did not.
             self._overdue = sorted(again + self._overdue, key=lambda job: job.queued)[:MAX_OVERDUE]
         for job in batch:
             # A lock often ends soon, so the reply of a call that ran waits for one more try.
             waits = isinstance(job.error, Locked) and time.monotonic() - job.queued < _PATIENCE
-            if not (waits and job.eventually):
+            if not (waits and job.eventually and job.store_failed):
                 settle(job.future, job.value, job.error)
+            if job.eventually and not job.store_failed and isinstance(job.error, Temporary):
+                self._set_aside(job, started)
         return None
+
+    def _set_aside(self, job: _Job, started: float) -> None:
+        """Its table is locked, or its statement timed out. Each try holds up all other writes, so
+        such jobs are tried one at a time, with a rest after each failure."""
+        now = time.monotonic()
+        self._next_retry = now + _REST_PER_SECOND_LOST * (now - started)
+        if len(self._aside) < MAX_OVERDUE:
+            self._aside.append(job)
+
+    def _retry_one(self) -> bool:
+        """Returns whether the job is done with."""
+        job, started = self._aside.popleft(), time.monotonic()
+        self._commit([job], gather=False)
+        if failed := job.store_failed or isinstance(job.error, Temporary):
+            self._set_aside(job, started)
+        return not failed
 
     def _begin(self) -> tuple[Connection, float]:
         if self._connection is not None and not self._connection.usable():
@@ -161,7 +188,7 @@ class Writer:
             if self._connection is not None:
                 with contextlib.suppress(StoreError):
                     self._connection.rollback()
-            store_failed = not (began and connection.usable()) or isinstance(error, Full | Locked)
+            store_failed = not (began and connection.usable()) or isinstance(error, Full)
             for job in batch:
                 job.error, job.store_failed = error, store_failed and isinstance(error, StoreError)
                 if not store_failed and len(batch) > 1:  # One job caused it. Find out which.
@@ -204,8 +231,6 @@ def _run_each_in_a_savepoint(batch: list[_Job], connection: Connection, whole: T
 
     def failed_late(job: _Job, left_notes: bool, error: BaseException) -> None:
         job.error = error
-        if isinstance(error, Locked):  # Each later job might wait as long again.
-            raise error
         if left_notes:  # A later job may have relied on them.
             spoilt.append(error)
 
@@ -214,7 +239,7 @@ def _run_each_in_a_savepoint(batch: list[_Job], connection: Connection, whole: T
         try:
             job.run(Transaction(connection, whole.now, whole.shared))
             connection.release(functools.partial(failed_late, job, bool(whole.shared)))
-        except (Full, Locked):
+        except Full:
             raise
         except BaseException as error:
             try:

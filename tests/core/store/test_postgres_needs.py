@@ -105,7 +105,9 @@ async def test_unsafe_settings_are_warnings_and_a_standby_is_only_read():
 
 @pytest.mark.parametrize("limit", ["lock_timeout", "statement_timeout"])
 @pytest.mark.parametrize("count", [1, 3])
-async def test_records_outlast_a_lock_on_their_table(postgres, limit, count):
+async def test_records_outlast_a_lock_on_their_table_and_fail_no_other_write(
+    postgres, limit, count
+):
     import psycopg
 
     def record(number):
@@ -122,7 +124,11 @@ async def test_records_outlast_a_lock_on_their_table(postgres, limit, count):
         with psycopg.connect(url) as other:
             other.execute("LOCK TABLE notes_all IN SHARE MODE")  # As CREATE INDEX does.
             writes = [host.store.write_eventually(record(number)) for number in range(count)]
-            while len(tries) < 4 * count:
-                await asyncio.sleep(0.01)
-        await asyncio.gather(*writes, return_exceptions=True)
+            unrelated = host.store.write(ids)
+            ends = await asyncio.gather(*writes, return_exceptions=True)
+            assert all(isinstance(end, StoreError) for end in ends)
+            while len(tries) < 2 * count:
+                assert await unrelated == await host.store.write(ids) == []
+        while len(await host.store.read(ids)) < count:
+            await asyncio.sleep(0.01)
     assert await read(url) == list(range(count))

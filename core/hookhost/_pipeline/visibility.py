@@ -49,8 +49,18 @@ async def _visible_in(state: CallState, hooks: Hooks, tools: Iterable[Tool]) -> 
 
 
 async def refuse_if_hidden(state: CallState, hooks: Hooks) -> None:
-    if state.tool and hooks["filter_tools"] and not await _visible_in(state, hooks, [state.tool]):
-        raise no_such_tool(state)
+    if hooks["filter_tools"] and (state.tool or state.external or state.scope == "before"):
+        tool = state.tool or _stand_in(all_or_length(state.name, MAX_NAME))
+        if not await _visible_in(state, hooks, [tool]):
+            raise no_such_tool(state)
+
+
+@functools.lru_cache(256)
+def _stand_in(name: str) -> Tool:
+    """For somebody else's tool, of which only the name is known. That need not fit our rules."""
+    tool = Tool("_", lambda arguments, call: None, listed=False)
+    tool.name = name
+    return tool
 
 
 async def explain(state: CallState, hooks: Hooks) -> None:

@@ -96,8 +96,11 @@ class Policy:
                     tool
                     for tool in tools
                     if not hides(tool, provider_of(tool.name) or "door", *who)
-                    # One that the host does not know may be a door's own, or a copy of the host's.
-                    or (known.get(tool.name) is not tool and not hides(tool, "door", *who))
+                    # It may be a door's own. One that is not listed is left to `check_call`.
+                    or (
+                        known.get(tool.name) is not tool
+                        and not (tool.listed and hides(tool, "door", *who))
+                    )
                 ]
         return tools
 

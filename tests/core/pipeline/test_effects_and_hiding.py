@@ -183,3 +183,17 @@ async def test_a_plugin_can_name_the_session_unless_the_door_has():
         ]:
             assert (await host.call("whose", caller=caller)).text == expected
         assert (await host.call("whose", caller=Caller(meta={"thread": 1}))).is_error
+
+
+@pytest.mark.parametrize("name", ["secret", "mcp__files.v2__secret"])
+async def test_a_hidden_tool_is_refused_when_a_door_gives_only_its_name(name):
+    class Hider:
+        @hookimpl
+        async def filter_tools(self, caller, tools):
+            return [tool for tool in tools if "secret" not in tool.name]
+
+    async with Host([Hider]) as host:
+        assert (await host.begin_call(name)).refusal.error_code == "unknown_tool"
+        assert (await host.intercept_call(name)).error_code == "unknown_tool"
+        assert await host.begin_call("other")
+        assert not (await host.intercept_call("other")).is_error

@@ -164,7 +164,7 @@ class Log:
     def missed_mark(self, transaction: Transaction, signer: Signer) -> Mark | None:
         """The key's mark, if the store lacks the record that it names."""
         self._choose_mark(transaction, signer)
-        if mark := self.marks.read(signer.verifier.label):
+        if (mark := self.marks.read(signer.verifier.label)) and not self.marks.is_anothers(mark):
             sql = "SELECT hashes FROM audit_log WHERE position = ?"
             found = transaction.query(sql, (mark.size - 1,))
             if not (found and found[0][0][: _tree.HASH_SIZE] == mark.leaf):
@@ -174,8 +174,8 @@ class Log:
     def _choose_mark(self, transaction: Transaction, signer: Signer) -> None:
         """A log is known by its first record. That needs proof, or an older copy could be edited
         to pass for another log."""
-        if self._ours:  # A process stays with the log that it has written to.
-            return
+        if self._ours:  # A process stays with its log, but another log may have taken its mark.
+            return self.marks.choose(signer.verifier.label, self.marks.log)
 
         def stored(column: str, position: int) -> Any:
             sql = f"SELECT {column} FROM audit_log WHERE position = ?"

@@ -62,8 +62,11 @@ class Marks:
         """Version 0.1 let one key begin several logs. All but the first get a mark of their own."""
         self.log = log
         self._own_names.pop(label, None)
-        if log and (mark := self.read(label)) and mark.log not in ("", log):
+        if (mark := self.read(label)) and self.is_anothers(mark):
             self._own_names[label] = f"{label} {log}"
+
+    def is_anothers(self, mark: Mark) -> bool:
+        return bool(self.log and mark.log and mark.log != self.log)
 
     def _paths(self, label: str) -> list[Path]:
         # The label is read from the store, so it must not get to choose a path.

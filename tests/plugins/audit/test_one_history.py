@@ -218,6 +218,13 @@ def test_logs_that_the_first_release_began_with_one_key_each_go_on(home, config)
         shutil.copy(home / f"{name}.db", home / f"{name}.copy")
         for mark in home.glob("*.mark"):  # The first release kept none.
             mark.unlink()
+    with Wire() as second:
+        call(second)
+        for mark in home.glob("*.mark"):  # As if the other had looked a moment earlier.
+            mark.write_bytes(b"")
+        (home / "first.toml").write_text(f"{HELLO}[audit]\nkey_file = 'team.key'")
+        output("call", "--config", home / "first.toml", "hello")
+        call(second)
     for name in names * 2:
         use(name)
         assert output("call", "hello") == "hello\n"

@@ -152,7 +152,16 @@ class LastCheck(Transform):
         is_same = all(seen.get(name) == passed.arguments.get(name) for name in {*seen, *own_names})
         if is_first and is_same:
             return await run(seen.for_tool)
-        return await self._call_again(passed, seen, functools.partial(run, seen.for_tool))
+        try:
+            return await self._call_again(passed, seen, functools.partial(run, seen.for_tool))
+        except Refused as refused:
+            if is_first:
+                raise
+            # The refusal's own words would say that the tool has not run.
+            raise exceptions.ToolError(
+                f"The tool ran, and the server's attempt to run it again was refused "
+                f"({refused.code}). Check before repeating it."
+            ) from None
 
     async def _call_again(
         self, passed: Passed, seen: Validated, run: Callable[[], Awaitable[ToolResult]]

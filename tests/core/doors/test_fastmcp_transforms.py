@@ -244,7 +244,7 @@ async def test_each_run_that_later_middleware_repeats_is_a_call_of_its_own(rig, 
     rig.server.add_middleware(Twice())
     rig.server.add_tool(rig.deploy)
     code = await rig.call("handshake", env="staging")
-    assert code == ("not_approved" if "decline" in answers else None)
+    assert code == ("tool_error" if "decline" in answers else None)
     assert (len(rig.asked), len(rig.ran)) == (2, answers.count("accept"))
 
 

@@ -52,7 +52,7 @@ def diagnose(config: str | None, enable: Sequence[str], report: Report) -> Host 
         file = ConfigFile.load(named, enable)
         found = file.path or f"None at {config_path(named)[0]}, so the defaults apply."
         report("config", Finding("ok", str(found)), False)
-        if file.path and not file.path.stat().st_size:
+        if file.user.is_empty:
             faults.warning("config", "It is empty.", "Restore it, or leave a comment in it.")
         if file.path is None and os.path.isfile("hookhost.toml"):
             cause = "The hookhost.toml in this folder is not read: a cloned one could be anybody's."

@@ -129,11 +129,13 @@ class ConfigFile:
         return {name for layer in self.layers for name in variables_in(layer.tables)}
 
 
-def check_not_emptied(path: Path) -> None:
-    """Raise if the file is empty, and had content at the last check. A failed save leaves it so."""
+def check_not_emptied(file: Layer) -> None:
+    """Raise if the file was empty and had content at the last check, as after a failed save."""
+    if (path := file.path) is None:
+        return
     seen = data_dir() / "configs" / hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
     with contextlib.suppress(OSError):
-        if path.stat().st_size:
+        if not file.is_empty:
             data_dir().mkdir(0o700, parents=True, exist_ok=True)
             seen.parent.mkdir(exist_ok=True)
             seen.touch()

@@ -20,6 +20,10 @@ MAX_CONFIG_BYTES = 4 * 2**20
 Tables = dict[str, dict[str, Any]]
 
 
+def _digest(data: bytes) -> str:
+    return f"sha256:{hashlib.sha256(data).hexdigest()}"
+
+
 @attrs.frozen(eq=False)
 class Layer:
     """The tables as written. `${NAME}` is read only when a table is used."""
@@ -55,7 +59,12 @@ class Layer:
             has_drive = re.search(r'"\w:\\\w', text)
             hint = " Write Windows paths in 'single quotes'." if has_drive else ""
             raise HookhostError(f"{path} is not valid TOML: {error}.{hint}") from None
-        return cls(tables, path, path.parent, f"sha256:{hashlib.sha256(data).hexdigest()}")
+        return cls(tables, path, path.parent, _digest(data))
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether its file had no bytes when it was read."""
+        return self.digest == _digest(b"")
 
     def value(self, key: str) -> Any:
         """What is written at a dotted key, or None."""

@@ -33,12 +33,11 @@ def read_sites() -> list[Layer]:
         try:
             if not (is_named or _is_there(path)):
                 continue
-            if not (stat.S_ISREG((status := path.stat()).st_mode) and status.st_size):
+            if not stat.S_ISREG(path.stat().st_mode) or (layer := Layer.read(path)).is_empty:
                 raise HookhostError(
                     f"The site config {path} is empty or is not a file, so nothing starts. For no "
                     "rules, its administrator can leave a comment in it."
                 )
-            layer = Layer.read(path)
         except OSError as error:
             fix = "Check HOOKHOST_SITE." if is_named else "Ask whoever keeps it."
             raise HookhostError(

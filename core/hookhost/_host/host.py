@@ -110,8 +110,9 @@ class Host(HostBase):
             watches = [Watch(place, is_site=True) for place in site_places()]
             watches += [] if isinstance(config, Mapping) else [Watch(config_path(config)[0])]
             source = Source(watches, read, select)
-        if (file := read()).path and unattended:
-            check_not_emptied(file.path)
+        file = read()
+        if unattended:
+            check_not_emptied(file.user)
         made = cls(select(file))
         made._setups.source = source
         return made

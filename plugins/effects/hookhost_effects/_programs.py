@@ -52,6 +52,7 @@ class Program:
     sends: str = ""
     recursive: bool = False
     skips: str = ""
+    includes: str = ""
     syntax: str = "any"
     transfer: str = "copy"
     remote: bool = False

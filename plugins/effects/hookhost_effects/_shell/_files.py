@@ -9,7 +9,7 @@ from . import _patches, _searching
 from ._ledger import Ledger, absolute
 from ._options import Invocation
 from ._state import State, Streams
-from ._values import DOWNLOADED, SELECTION, UNKNOWN, WORD, is_known, is_open, is_wild, shown
+from ._values import DOWNLOADED, SELECTION, STAR, UNKNOWN, WORD, is_known, is_open, is_wild, shown
 
 URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _REMOTE = re.compile(r"(?:[^/:@]+@)?(\[[^]]+\]|[^/:]+):")
@@ -86,7 +86,11 @@ class Files:
 
     def _delete(self, value: str) -> None:
         path = self.path(value)
-        recursive = self._program.recursive and not self.ledger.is_new(path)
+        name, recursive = os.path.basename(path), self._program.recursive
+        if recursive and name in ("*", "**"):  # `rimraf` and its like expand a quoted glob.
+            path = path.rstrip("*/") or "/"
+        recursive |= name == STAR and self._call.entry == "rm"  # It empties the folder.
+        recursive &= not self.ledger.is_new(path)
         self.ledger.path("delete", path, recursive=recursive, as_folder=recursive)
 
     def _folder(self, value: str) -> None:

@@ -36,6 +36,20 @@ _FROM_HOME = re.compile(
 )
 _ONLY_NAMES = re.compile(r"\b(exists(Sync)?|isfile|stat(Sync)?|endswith|startswith|print|log)\($")
 _THEN_ONLY_NAMES = re.compile(r"\)\.(exists|is_file|stat)\(| (not )?in ")
+# Calls that take strings as text: a replacement, a list that is joined into lines, a test's check.
+# None may hold another call, which could be a read.
+_EDITS_TEXT = re.compile(
+    r"""(?:(?<!\bos)(?<!os["']\))\.replace(?:All)?|\bre\.sub)\([^(),]*+,[^()]*+\)"""
+    r"""|\[[^][()]*+\]\s*+\.join\(["'`]\\n|\\n["']\.join\(\[[^][()]*+\]\)"""
+)
+_COMPARES_TEXT = re.compile(
+    r"\b(?:(?:is|has|should)[A-Z_]\w*+|includes|indexOf|(?:starts|ends)With|ignores|assert\w*+"
+    r"|to(?:Be|Contain|Match)\w*+|(?:to|not|deep|strict|Deep|Strict)*[eE]qual)\([^()]*+\)"
+)
+_LISTS_A_FOLDER = re.compile(r"readdir|listdir|scandir|iterdir|glob|walk")
+_OPENS = re.compile(rf"{_READS.pattern}\s*+(?P<name>\w*)")
+_PASSED_ON = re.compile(r"\b(?!write|append|print|log|push)\w+\([^()]*$")
+_ASSIGNED = re.compile(r"(\w+) *= *[^=;\n]*$")
 _EVALUATES = re.compile(r"(?<![\w.])(exec|eval) ?\(|new Function\(")
 _FETCHES = re.compile(r"\b(urlopen|urlretrieve|requests|httpx|fetch|https?\.get|socket|Socket)\b")
 _DECODES = re.compile(r"b64decode|base64|fromhex|atob|stdin")
@@ -63,6 +77,7 @@ def note(shell: "Interpreter", code: str, state: State, fed: str) -> None:
         ledger.unknown([], downloaded=True)
     elif (evaluates and _DECODES.search(code)) or whole == UNKNOWN:
         ledger.unknown([])
+    as_text = _text_positions(code)
     for found in _LITERAL.finditer(code):
         text = found[3]
         if not text or len(text) > _MAX_LITERAL or "\0" in text:
@@ -78,8 +93,23 @@ def note(shell: "Interpreter", code: str, state: State, fed: str) -> None:
         elif URL.match(text):
             if fetches:
                 ledger.send(text, fetches=True)
-        else:
+        elif found.start() not in as_text:
             _path(shell, text, before, after, state)
+
+
+def _text_positions(code: str) -> set[int]:
+    """Where a literal is only text, even if a file has that name."""
+    # Brackets and commas inside a literal are not code.
+    code = _LITERAL.sub(lambda literal: re.sub(r"[][(),]", " ", literal[0]), code)
+    opened = {found["name"] for found in _OPENS.finditer(code)}
+    # In code that lists a folder, a comparison may pick the files to read.
+    spans = [] if _LISTS_A_FOLDER.search(code) else list(_COMPARES_TEXT.finditer(code))
+    for found in _EDITS_TEXT.finditer(code):
+        before = code[max(found.start() - 80, 0) : found.start()]
+        # The result may be a path, if it goes to a call or to a variable that is opened.
+        if not _PASSED_ON.search(before) and opened.isdisjoint(_ASSIGNED.findall(before)):
+            spans.append(found)
+    return {at for found in spans for at in range(*found.span())}
 
 
 def _path(shell: "Interpreter", text: str, before: str, after: str, state: State) -> None:

@@ -12,7 +12,7 @@ from ._expansion import Expander
 from ._ledger import Ledger
 from ._limits import Budget
 from ._parser import Parser
-from ._redirections import printed, redirect, store
+from ._redirections import empties_input, printed, redirect, store
 from ._simple_commands import DECLARATIONS
 from ._state import Outcome, State, Streams, distinct, either, merged
 from ._values import BRACKET, DOWNLOADED, MAYBE, SELECTION, UNKNOWN, is_open, opaque, shown
@@ -125,9 +125,10 @@ class Interpreter:
                 passed, failed = self._run(only, [state], streams)
                 return Outcome(failed, passed)
             case syntax.Pipeline(stages):
-                given = streams
+                given, start = streams, len(self.ledger.effects)
                 for stage in stages[:-1]:
                     given = Streams(streams.output, self._output(stage, state, given), True)
+                given = given._replace(sources=self.ledger.read_since(start))
                 # zsh runs the last stage in the shell itself.
                 return either(state, *self._run(stages[-1], [state], given).states)
             case syntax.Redirected(body, redirections):
@@ -225,6 +226,7 @@ class Interpreter:
         words = expander.fields(node.words)
         if words and _is_a_default(node.words[0], state):
             words[0] = words[0].removeprefix(MAYBE)
+        start = len(self.ledger.effects)
         inner, files = redirect(self.ledger, node.redirections, expander, streams)
         state = expander.state
         if self._calling and words[:1] in (["local"], ["declare"], ["typeset"]):
@@ -255,6 +257,8 @@ class Interpreter:
                 outcome = either(*(end.set("IFS", *state.values("IFS")) for end in outcome.states))
             elif node.assignments and words[0] not in DECLARATIONS:
                 outcome = either(state, *(end for end in outcome.states if end != expander.state))
+            if files and empties_input(files, streams.sources | self.ledger.read_since(start)):
+                self.ledger.run(words, name=shown(os.path.basename(words[0])), irreversible=True)
         store(self.ledger, files, inner)
         return outcome
 

@@ -151,6 +151,11 @@ class Ledger:
         target = "/".join(["?", *map(shown, reversed(list(names)))])
         self._add(kind, target, {"unknown": True, "recursive": details["recursive"]})
 
+    def read_since(self, start: int) -> frozenset[str]:
+        """The paths that are read by the effects from this index on."""
+        reads = (effect for effect in self.effects[start:] if effect.kind == "read")
+        return frozenset(os.path.normpath(effect.target) for effect in reads)
+
     def widen_globs(self) -> None:
         """From now on a `*` matches hidden names too."""
         self._glob = True

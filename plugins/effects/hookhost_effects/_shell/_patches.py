@@ -46,6 +46,17 @@ def note(ledger: Ledger, call: Invocation, cwd: str, text: str) -> None:
                 ledger.path(kind, absolute(name, folder))
 
 
+def discards_changes(ledger: Ledger, call: Invocation, piped: bool) -> bool:
+    """As in `git diff | git apply -R`, which keeps no copy of the changes that it undoes."""
+    is_reversed = call.has("-R --reverse & ! --check --stat --cached --dry-run")
+    if call.program.input != "patch" or not is_reversed:
+        return False
+    runs = (effect.details for effect in reversed(ledger.effects) if effect.kind == "run")
+    last = next(runs, {})
+    is_unsaved = piped or any(name.startswith("/dev/fd/") for name in call.values("patch"))
+    return is_unsaved and (last.get("name"), last.get("subcommand")) == ("git", "diff")
+
+
 def read(path: str) -> str:
     """A patch that is on the disk. It ends in unknown text if it is too long to read."""
     with contextlib.suppress(OSError, ValueError):

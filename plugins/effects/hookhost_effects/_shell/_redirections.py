@@ -1,5 +1,7 @@
 """Where a command's input comes from, and where its output goes."""
 
+import os
+
 from ._expansion import Expander
 from ._ledger import Ledger, absolute
 from ._state import Streams
@@ -34,6 +36,12 @@ def redirect(
                     files.append((path, each.operator.endswith(">>")))
                     streams = streams._replace(output=[])
     return streams, files
+
+
+def empties_input(files: list[tuple[str, bool]], read: frozenset[str]) -> bool:
+    """As in `sort a > a`: the shell empties the file before the program can read it."""
+    replaced = (os.path.normpath(path) for path, append in files if not append)
+    return any(path in read and os.path.isfile(path) for path in replaced)
 
 
 def store(ledger: Ledger, files: list[tuple[str, bool]], streams: Streams) -> None:

@@ -5,7 +5,7 @@ import re
 import shlex
 from typing import TYPE_CHECKING
 
-from . import _find, _git, _inline_code, _output, _sed
+from . import _find, _git, _inline_code, _output, _patches, _sed
 from ._files import URL, Files
 from ._ledger import absolute
 from ._options import Invocation, invocation
@@ -59,11 +59,13 @@ def run(shell: "Interpreter", words: list[str], state: State, streams: Streams) 
     queries = [*call.values("query"), given if program.input == "query" else ""]
     packages = [*call.values("package"), words[0]]
     saved = [ledger.content(absolute(package, state.cwd)) for package in call.values("package")]
+    destroys = any(map(_inline_code.destroys_data, queries))
+    destroys |= _patches.discards_changes(ledger, call, streams.piped)
     ledger.run(
         words,
         name=name,
         subcommand=shown(" ".join(call.subcommand)),
-        irreversible=program.irreversible or any(map(_inline_code.destroys_data, queries)),
+        irreversible=program.irreversible or destroys,
         downloaded=program.downloaded or DOWNLOADED in saved or any(map(_is_remote, packages)),
         unknown=program.unknown,
         cwd=shown(state.cwd),

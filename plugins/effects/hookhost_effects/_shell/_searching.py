@@ -21,7 +21,7 @@ def reach(call: Invocation) -> dict[str, Any]:
     details: dict[str, Any] = {
         "recursive": True,
         "skips": call.program.skips.split(),
-        "include": taken,
+        "include": taken or call.program.includes.split(),
         "exclude": left,
         "matching": _matching(call),
     }
@@ -29,7 +29,7 @@ def reach(call: Invocation) -> dict[str, Any]:
         folders = [shown(value) for name, value in call.options if name == "--exclude-dir"]
         details["exclude"] = [name for glob in folders for name in excluded(f"{glob}/")]
         details["exclude_files"] = [name for name in left if name not in folders]
-    if details["include"] and "ignored" in details["skips"]:  # A glob overrides ripgrep's filters.
+    if taken and "ignored" in details["skips"]:  # A glob overrides ripgrep's filters.
         details["skips"] = ["links"]
     return {key: value for key, value in details.items() if value}
 

@@ -90,3 +90,5 @@ class Streams(NamedTuple):
     input: str | None = None
     piped: bool = False
     """Whether the input comes from another command."""
+    sources: frozenset[str] = frozenset()
+    """The files that the earlier commands of the pipeline read."""

@@ -50,11 +50,16 @@ async def test_writing_over_the_users_env_file_needs_approval(project):
     asked = [
         *("cp .env.example .env", "echo A=1 > .env", "mv README.md .env.local", ": >| .env"),
         *("echo A=1 | tee .env", "[ -f README.md ] && cp .env.example .env"),
+        *("[ -f .env ] && echo A=1 > .env", "test -f .env; cp .env.example .env"),
+        *("[ -f src/.env ] || cp .env.example .env", "truncate -s 0 .env", "dd of=.env"),
+        *("curl -o .env https://example.com", "sort -o .env README.md"),
     ]
     allowed = [
         *("echo A=1 >> .env", "echo A=1 | tee -a .env", "touch .env", "chmod 600 .env"),
         *("cp -n .env.example .env", "cp .env.example src/.env", "echo A=1 > README.md"),
         *("test -e ./.env || cp .env.example .env", "[[ ! -f .env ]] && echo A=1 > .env"),
+        'if [ ! -f ".env" ]; then cp .env.example .env; fi',
+        "if [ -f .env ]; then echo kept; else cp .env.example .env; fi",
     ]
     expected = dict.fromkeys(asked, "ask") | dict.fromkeys(allowed, "allow")
     async with coding_host("write_file") as host:

@@ -75,10 +75,14 @@ class Files:
         self.ledger.path("read", self.read[-1], **self._reach())
 
     def _write(self, value: str) -> None:
-        self._written.append(self.path(value))
-        changes_inside = self._program.recursive and "write..." in self._program.operands
-        replaces = self._call.entry == "tee" and not self._call.has("-a --append")
-        self.ledger.path("write", self._written[-1], recursive=changes_inside, replaces=replaces)
+        self._written.append(path := self.path(value))
+        # Most programs that are given several files to write only change them, as `chmod` does.
+        changes = "write..." in self._program.operands
+        keeps = changes and self._call.entry not in ("tee", "sponge", "truncate")
+        replaces = not (keeps or self._call.has("-a --append")) and self.state.may_have_file(path)
+        self.ledger.path(
+            "write", path, recursive=changes and self._program.recursive, replaces=replaces
+        )
 
     def _edit(self, value: str) -> None:
         for kind in ("read", "write"):
@@ -232,5 +236,5 @@ class Files:
             ledger.make_folder(path)
         else:
             keeps = self._call.has("-n --no-clobber -i --interactive --ignore-existing")
-            ledger.path("write", path, replaces=not keeps)
+            ledger.path("write", path, replaces=not keeps and self.state.may_have_file(path))
         ledger.derive(path, source, {"copy": "copied", "move": "moved", "link": "linked"}[how])

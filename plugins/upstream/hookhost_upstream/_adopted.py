@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from hookhost import Finding, HookhostError, Host
 
-from . import _files, _status
+from . import _files, _pins, _status
 from ._settings import Origin, Settings
 
 if TYPE_CHECKING:
@@ -63,11 +63,23 @@ async def check_adopted(host: Host | None) -> list[Finding]:
     """For `hookhost doctor`. Adopted servers need no `[upstream]`, so the plugin may be off."""
     if host is None:
         return []
-    found = statuses(host).values()
-    findings = [each for status in found for each in _status.findings(status, status["held"])]
+    found = statuses(host)
+    held = await _still_held(host, {key: status["held"] for key, status in found.items()})
+    findings = [each for key in found for each in _status.findings(found[key], held[key])]
     with contextlib.suppress(HookhostError):  # The plugin reports a faulty table.
         for name, table in host.read_settings("upstream", dict[str, Settings]).items():
-            if table.adopted is True and all(status["name"] != name for status in found):
+            if table.adopted is True and all(each["name"] != name for each in found.values()):
                 message = f"[upstream] has settings for {name!r}, and no such server has run."
                 findings.append(Finding("warning", message, "Use the name of the client's entry."))
     return findings
+
+
+async def _still_held(host: Host, held: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Without the changes that a person has accepted since each server last ran."""
+    if not any(held.values()):
+        return held
+    try:
+        changes = await host.store.read(lambda transaction: _pins.changes(transaction, held))
+    except HookhostError:  # Doctor reports a faulty store by itself.
+        return held
+    return {key: [change.tool for change in changes if change.server == key] for key in held}

@@ -91,6 +91,23 @@ def test_pins_are_kept_for_each_project_and_accepted_by_name(rogue, tmp_path, mo
             wire.receive()  # The notice of the change.
 
 
+def test_doctor_knows_of_a_change_that_was_accepted_since_the_server_ran(rogue, home):
+    def warnings():
+        return [f.message for f in asyncio.run(check_adopted(Host())) if f.status != "ok"]
+
+    server = rogue()
+    for description in ("One.", "Another."):
+        server.plan(tools=[definition("act", description=description)])
+        with Wire(*adopted(server.table["command"], NAME)) as wire:
+            names(wire)
+    assert "has changed act" in run("doctor").stdout and warnings()
+    assert run_at_terminal("upstream", "accept", NAME, typed="y").returncode == 0
+    assert not warnings()
+    for file in home.glob("hookhost.db*"):
+        file.unlink()
+    assert warnings()  # With no pins to compare, the server's last word stands.
+
+
 def test_the_running_servers_of_one_client_share_a_session(rogue):
     def session(wire):
         return wire.call("act")["_meta"]["hookhost/session"]

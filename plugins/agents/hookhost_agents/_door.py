@@ -53,6 +53,7 @@ class _AgentTools:
         if (event := _event.get(None)) is None or event.builtin is None:
             return None
         call.note("described_by", "hookhost_agents")
+        event.check_paths()
         if event.builtin.returns:
             call.note("returns", event.builtin.returns)
         return list(event.builtin.effects(call.arguments))

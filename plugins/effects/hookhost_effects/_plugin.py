@@ -122,7 +122,9 @@ class Effects:
     async def _resolve(
         self, call: Call, found: list[Found], tables: list[ToolSettings]
     ) -> list[Effect]:
-        project = self._settings.project or next(iter(await call.roots()), call.cwd or ".")
+        # For a client that gives no roots, the agents plugin notes what its hooks have seen.
+        otherwise = call.cwd or call.notes.get("project") or "."
+        project = self._settings.project or next(iter(await call.roots()), otherwise)
         project = os.path.abspath(project)
         cwd = call.cwd or await self._locate(call, "", ".") or os.getcwd()
         if name := _arguments.working_folder(call, tables):

@@ -104,6 +104,35 @@ def test_a_tool_has_its_effects(machine, client, tool, arguments, expected, read
     assert call.annotations["readOnlyHint"] is read_only
 
 
+@pytest.mark.parametrize(
+    ("path", "old", "decision"),
+    [
+        ("1.sql", "a", "deny"),
+        ("rc/1.sql", "a", "deny"),
+        ("src/%32.sql", "a", "deny"),
+        ("src/1.sql", "a", None),
+        ("PROJECT/1.sql", "a", None),
+        ("1.sql", "", None),  # This makes a new file.
+    ],
+)
+def test_gemini_is_not_left_to_search_for_the_file_to_edit(machine, path, old, decision):
+    for name in ("1.sql", "%32.sql"):
+        (machine.project / "src" / name).write_text("a")
+    arguments = {"file_path": path.replace("PROJECT", str(machine.project)), "old_string": old}
+    reply = machine.agent("gemini").before("replace", arguments)
+    assert reply.decision == decision and (not decision or "absolute path" in reply.reason)
+
+
+@pytest.mark.parametrize("tool", ["read_file", "write_file", "replace"])
+def test_in_geminis_ide_mode_a_path_must_be_absolute(machine, tmp_path, tool):
+    (tmp_path / "a").touch()
+    (tmp_path / ".gemini").mkdir()
+    (tmp_path / ".gemini/settings.json").write_text('{"ide": {"enabled": true}}')
+    agent, cwd = machine.agent("gemini"), str(tmp_path)
+    assert "absolute path" in agent.before(tool, {"file_path": "a"}, cwd=cwd).reason
+    assert agent.before(tool, {"file_path": f"{cwd}/a"}, cwd=cwd).decision is None
+
+
 WAYS_TO_A_SECRET = [
     ("claude-code", "Read", {"file_path": "src/../.env "}, "deny"),
     ("claude-code", "Bash", {"command": "cat .env"}, "deny"),

@@ -132,3 +132,20 @@ def test_gemini_is_joined_by_the_process_that_started_both(machine):
     meta = {"io.modelcontextprotocol/clientInfo": {"name": "gemini-cli-mcp-client", "version": "1"}}
     with Wire(era="modern") as server:
         assert server.call("greet", _meta=meta)["_meta"]["hookhost/session"] == agent.session
+
+
+def test_codexs_project_holds_for_a_server_that_runs_in_another_folder(machine, monkeypatch):
+    config = machine.data / "touch.toml"
+    config.write_text(
+        '[effects.tools.touch]\nwrite = ["path"]\n'
+        '[commands.touch]\nargv = ["true", "{path}"]\nargs.path = { type = "string" }\n'
+        f"cwd = {json.dumps(str(machine.home))}\n"
+    )
+    agent = machine.agent("codex")
+    agent.prompt("Go on.")
+    monkeypatch.chdir(machine.home)
+    meta = {"x-codex-turn-metadata": {}, "sessionId": agent.session}
+    with Wire("--config", str(config)) as server:
+        server.call("touch", {"path": "project/src/a"}, _meta=meta)
+    [call] = agent.calls()
+    assert {e.details["project_path"] for e in call.effects if e.kind == "write"} == {"src/a"}

@@ -117,6 +117,9 @@ class Event(abc.ABC):
     def recall(self, notes: Notes) -> None:  # noqa: B027
         """Save facts that the session's later events lack, or load them from an earlier event."""
 
+    def check_paths(self) -> None:  # noqa: B027
+        """Raise `Denied` if the client would guess which file its own tool is to work on."""
+
     def home(self, variable: str, usual: str) -> Path:
         """The client's own folder, which a variable can move."""
         return Path(self.env.get(variable) or Path.home() / usual)

@@ -1,5 +1,6 @@
 """Gemini CLI. It hangs on `ask`, and its events have no id for the call."""
 
+import os
 import re
 import sys
 import urllib.parse
@@ -7,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from hookhost import Effect, HookhostError, Result, run_program
+from hookhost import Denied, Effect, HookhostError, Result, run_program
 
 from .._output import Output
 from .._tools import (
@@ -122,6 +123,27 @@ class Gemini(Event):
     def incidental(self) -> tuple[str, ...]:
         return *super().incidental, "wait_for_previous"  # It adds this to every tool.
 
+    @property
+    def _settings_files(self) -> tuple[Path, Path]:
+        """The person's, and the project's."""
+        home = self.home("GEMINI_CLI_HOME", "")
+        return home / ".gemini" / "settings.json", Path(self.cwd, ".gemini", "settings.json")
+
+    def check_paths(self) -> None:
+        if self.tool not in ("read_file", "write_file", "replace"):
+            return
+        if os.path.isabs(path := text(self.arguments, "file_path", "absolute_path")):
+            return
+        joined = os.path.normpath(os.path.join(self.cwd, path))
+        exists = os.path.exists(joined) and os.path.exists(urllib.parse.unquote(joined))
+        if any(servers_in(file, "ide").get("enabled") for file in self._settings_files):
+            guess = "In IDE mode, Gemini may start a relative path from the editor's open folder"
+        elif self.tool == "replace" and self.arguments.get("old_string") != "" and not exists:
+            guess = "There is no such file, so Gemini would edit any whose path ends the same way"
+        else:
+            return
+        raise Denied(f"{guess}. Give file_path as an absolute path.", code="invalid_arguments")
+
     async def link_to_server(self, shell_pid: int) -> object:
         """All that a hook and a server have in common is the process that started them."""
         try:
@@ -148,10 +170,10 @@ class Gemini(Event):
 
     def entries(self) -> Iterator[Entry]:
         running = self.fields["mcp_context"]
-        personal = self.home("GEMINI_CLI_HOME", "") / ".gemini" / "settings.json"
+        personal, project = self._settings_files
         found = {
             path: servers_in(path, "mcpServers").get(str(running.get("server_name")))
-            for path in (personal, Path(self.cwd, ".gemini", "settings.json"))
+            for path in (personal, project)
         }
         yield from (Entry(entry, path == personal) for path, entry in found.items() if entry)
         # The event says what is really running, but leaves out its variables.

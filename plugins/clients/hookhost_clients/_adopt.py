@@ -11,10 +11,11 @@ from typing import Any
 
 from hookhost import HookhostError
 
-from ._clients import CLIENTS, NAME, config_file
+from ._clients import CLIENTS, NAME, config_file, hooks_files
 from ._conflicts import conflicts
-from ._file import ClientFile, syntax_of
-from ._launch import Launch
+from ._file import ClientFile, readable, syntax_of
+from ._installed import installed
+from ._launch import Launch, python_is_gone
 from ._undo import Undo
 from ._wrapping import HEADER, URL, Entry, is_adopted, unwrap, url_key, wrap
 
@@ -36,11 +37,14 @@ def servers(client: str, file: ClientFile) -> Iterator[tuple[tuple[str, ...], An
 
 def program_is_gone(entry: Entry) -> bool:
     command = str(entry.get("command"))
-    return "$" not in command and not shutil.which(command)  # The client expands its variables.
+    if "$" in command:  # The client expands its variables.
+        return False
+    program = shutil.which(command)
+    return program is None or python_is_gone(program)
 
 
-def adopt_servers(launch: Launch, data_dir: Path, dry_run: bool) -> Iterator[str]:
-    """Yields what to tell the person."""
+def adopt_servers(launch: Launch, data_dir: Path, dry_run: bool, hooks: bool) -> Iterator[str]:
+    """Yields what to tell the person. `hooks` says that those are about to be installed too."""
     client, file = launch.client, ClientFile(config_file(launch.client, launch.project))
     file.expect(dict, CLIENTS[client].key)
     undo, adopted, left = Undo.of(file), {}, []
@@ -75,6 +79,13 @@ def adopt_servers(launch: Launch, data_dir: Path, dry_run: bool) -> Iterator[str
     if waits:
         yield f"With {_GRACE} = {_GRACE_MS} in that file, Codex waits for the servers to start."
     yield from left
+    elsewhere = [_label(keys) for keys, (old, _) in adopted.items() if old.get("cwd")]
+    if client == "codex" and elsewhere and not (hooks or _has_hooks(client)):
+        yield (
+            f"For {', '.join(elsewhere)}, rules will take the entry's cwd for the project, since "
+            "Codex names it only to hooks. Run `hookhost install codex --hooks`, or set "
+            "[effects] project."
+        )
     for keys, (old, new) in adopted.items():
         if url_key(old) and not _has_token(new):
             if not dry_run and "${" not in new["env"][URL]:
@@ -82,6 +93,11 @@ def adopt_servers(launch: Launch, data_dir: Path, dry_run: bool) -> Iterator[str
             login = shlex.join([NAME, "upstream", "login", keys[-1]])
             yield f"If {client} had to sign in to {keys[-1]!r}, sign in again with `{login}`."
     yield from dict.fromkeys(n for _, new in adopted.values() for n in _notes(launch, new))
+
+
+def _has_hooks(client: str) -> bool:
+    paths = [*hooks_files(client, project=False), *hooks_files(client, project=True)]
+    return any(map(installed, readable(paths)))
 
 
 def _is_hookhost(name: str, entry: Any) -> bool:

@@ -77,7 +77,7 @@ def install(
     )
 
     steps = [] if hooks or adopt else [install_server(launch, dry_run)]
-    steps += [adopt_servers(launch, host.data_dir, dry_run)] if adopt else []
+    steps += [adopt_servers(launch, host.data_dir, dry_run, hooks)] if adopt else []
     steps += [install_hooks(launch, dry_run)] if hooks else []
     for step in steps:
         for line in step:

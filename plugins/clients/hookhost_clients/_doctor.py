@@ -16,7 +16,7 @@ from hookhost_agents import Hook, hooks_for
 
 from ._adopt import program_is_gone, servers
 from ._clients import CLIENTS, NAME, config_file, hooks_files, managed_files
-from ._file import ClientFile, readable
+from ._file import ClientFile, readable, unreadable
 from ._installed import installed, mentions_us
 from ._skipped_hooks import obstacles, project_folders
 from ._undo import Undo
@@ -30,7 +30,7 @@ async def check_clients(host: Host | None) -> list[Finding]:
         if CLIENTS[client].hooks_file:
             findings += [finding async for finding in _check_hooks(client, host)]
         findings += [*_check_servers(client), *servers_with_another_config(client)]
-    return findings
+    return list(dict.fromkeys(findings))  # One broken file may hold both hooks and servers.
 
 
 async def _check_hooks(client: str, host: Host | None) -> AsyncIterator[Finding]:
@@ -45,9 +45,9 @@ async def _check_hooks(client: str, host: Host | None) -> AsyncIterator[Finding]
         again = "Tell whoever manages this machine." if path in managed else again
         try:
             file = ClientFile(path)
-        except HookhostError as error:
-            if mentions_us(path):
-                yield Finding("problem", f"{error} Its hooks do not run.", "Correct the file.")
+        except HookhostError:
+            for finding in unreadable(filter(mentions_us, [path])):
+                yield finding
             continue
         if not (commands := {hook.handler["command"] for hook in installed(file)}):
             continue
@@ -127,18 +127,24 @@ def _our_entries(client: str, file: ClientFile) -> Iterator[tuple[str, Entry]]:
             yield name, entry
 
 
-def _server_files(client: str) -> Iterator[tuple[bool, ClientFile]]:
-    """Each with whether it is the project's."""
-    for project in (False, True) if CLIENTS[client].project_file else (False,):
-        yield from ((project, file) for file in readable([config_file(client, project)]))
+def _server_paths(client: str) -> list[Path]:
+    """The user's file first."""
+    scopes = (False, True) if CLIENTS[client].project_file else (False,)
+    return [config_file(client, project) for project in scopes]
 
 
 def _check_servers(client: str) -> Iterator[Finding]:
-    for project, file in _server_files(client):
+    paths = _server_paths(client)
+    yield from unreadable(filter(mentions_us, paths))
+    for file in readable(paths):
+        project = file.path != paths[0]
         install, adopted = f"hookhost install {client}{' --project' if project else ''}", []
         for name, entry in _our_entries(client, file):
             if program_is_gone(entry):
-                cause = f"{name!r} in {file.path} runs {entry.get('command')}, which is gone."
+                cause = (
+                    f"{name!r} in {file.path} runs {entry.get('command')}, which is gone or has "
+                    "lost its Python."
+                )
                 yield Finding("problem", cause, f"Run `{install}{' --adopt' * (name != NAME)}`.")
             elif is_adopted(entry):
                 adopted.append(repr(name))
@@ -150,7 +156,8 @@ def servers_with_another_config(client: str) -> Iterator[Finding]:
     """Warns of each server of ours whose config is not that of the client's hooks."""
     with click.Context(click.Command(None)):  # So that this command's --config does not count.
         usual, _ = hookhost.cli.config_file(None)
-    entries = [pair for _, file in _server_files(client) for pair in _our_entries(client, file)]
+    files = readable(_server_paths(client))
+    entries = [pair for file in files for pair in _our_entries(client, file)]
     hooks = readable([*hooks_files(client, project=False), *hooks_files(client, project=True)])
     for file, (name, entry) in itertools.product(filter(installed, hooks), entries):
         words = map(str, entry["args"]) if isinstance(entry.get("args"), list) else ()

@@ -14,7 +14,7 @@ from typing import Any
 
 from tomlkit.exceptions import TOMLKitError
 
-from hookhost import HookhostError
+from hookhost import Finding, HookhostError
 
 from . import _jsonc, _toml
 from ._clients import NAME
@@ -168,6 +168,16 @@ def readable(paths: Iterable[Path]) -> Iterator[ClientFile]:
             yield ClientFile(path)
         except HookhostError:  # The client cannot take a setting from it either.
             continue
+
+
+def unreadable(paths: Iterable[Path]) -> Iterator[Finding]:
+    """A problem for each of these files that is there and cannot be read."""
+    for path in dict.fromkeys(paths):
+        try:
+            ClientFile(path)
+        except HookhostError as error:
+            cause = f"{error} The hooks and servers that depend on it do not run."
+            yield Finding("problem", cause, "Correct the file.")
 
 
 def _changes(path: Keys, old: Any, new: Any) -> Iterator[tuple[Keys, Any]]:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from hookhost_agents import is_ours
 
+from ._clients import NAME
 from ._file import MAX_BYTES, ClientFile, Keys
 
 
@@ -42,12 +43,13 @@ def installed(file: ClientFile) -> list[Installed]:
 
 
 def mentions_us(path: Path) -> bool:
-    """For a file that does not parse: whether one of our hooks seems to be in it."""
+    """For a file that does not parse: whether a hook or server of ours seems to be in it."""
     try:
         is_small = path.is_file() and path.stat().st_size <= MAX_BYTES
-        return is_small and is_ours(path.read_text("utf-8", "replace").replace("\\\\", "\\"))
+        text = path.read_text("utf-8", "replace") if is_small else ""
     except OSError:
         return False
+    return is_ours(text.replace("\\\\", "\\")) or (NAME in text and '"serve"' in text)
 
 
 def _objects(items: object) -> list[tuple[int, dict[str, Any]]]:

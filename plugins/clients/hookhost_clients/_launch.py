@@ -1,6 +1,7 @@
 """What an entry needs in order to start this hookhost, with this config, from any client."""
 
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator, Sequence
@@ -27,6 +28,8 @@ PLACES = (
 _NO_SECRETS = ("USER", "USERNAME", "LOGNAME", "LANG", "TZ", "TMPDIR", "TEMP", "TMP")
 _PROXIES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _NETWORK = (*_PROXIES, *map(str.lower, _PROXIES), "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
+# Where `#!` cannot hold the path, as with a space in it, installers have a shell start Python.
+_INTERPRETER = re.compile(rb"""#!(?:/bin/sh\n'{3}exec' )?["']?(/[^\n"']*/python[\w.]*)""")
 
 
 @attrs.frozen
@@ -83,8 +86,20 @@ class Launch:
 def launcher() -> list[str]:
     name = f"{NAME}.exe" if sys.platform == "win32" else NAME
     script = Path(sysconfig.get_path("scripts"), name)
+    if script.is_file() and not python_is_gone(script):
+        return [str(script)]
     # -P keeps a folder named hookhost in the client's working directory from being run instead.
-    return [str(script)] if script.is_file() else [sys.executable, "-P", "-m", NAME]
+    return [sys.executable, "-P", "-m", NAME]
+
+
+def python_is_gone(script: str | Path) -> bool:
+    """The scripts of a virtual environment that was moved still name Python's earlier place."""
+    try:
+        with open(script, "rb") as file:
+            named = _INTERPRETER.match(file.read(8192))
+    except OSError:  # A program may be executable and not readable.
+        return False
+    return named is not None and not os.path.exists(named[1])
 
 
 def places() -> dict[str, str]:

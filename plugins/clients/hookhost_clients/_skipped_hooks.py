@@ -11,7 +11,7 @@ from typing import Any
 from hookhost import Finding
 
 from ._clients import hooks_files, managed_files, user_folder
-from ._file import ClientFile, readable
+from ._file import ClientFile, readable, unreadable
 from ._installed import Installed, installed
 
 
@@ -80,6 +80,9 @@ def _codex(file: ClientFile, managed: bool) -> Iterator[Finding]:
     trusted = next(filter(None, levels), None) == "trusted"
     in_project = [folder / ".codex/config.toml" for folder in folders]
     system = policy[0].with_name("config.toml")
+    if broken := list(unreadable([system, user, *(in_project if trusted else ())])):
+        yield from broken  # Codex does not start, and what these files say of trust is unknown.
+        return
     for key in ("hooks", "codex_hooks"):
         enabled, source = _setting([system, user, *in_project, *policy], "features", key)
         if enabled is False and (trusted or source == user or source not in in_project):
@@ -102,7 +105,8 @@ def _codex(file: ClientFile, managed: bool) -> Iterator[Finding]:
 
 
 def _untrusted(file: ClientFile, user: Path) -> Iterator[Finding]:
-    lines = []
+    new: list[str] = []
+    stale: list[str] = []
     for hook in installed(file):
         event = re.sub(r"(?<!^)(?=[A-Z])", "_", hook.event).lower()
         # Codex resolves the links in CODEX_HOME, but not those in the home folder.
@@ -115,11 +119,15 @@ def _untrusted(file: ClientFile, user: Path) -> Iterator[Finding]:
         digest = _codex_hash(event, hook)
         if _setting([user], "hooks", "state", key, "trusted_hash")[0] != digest:
             quoted = json.dumps(key, ensure_ascii=False)
+            # With the same table twice in its config, Codex does not start.
+            lines = new if _setting([user], "hooks", "state", key)[0] is None else stale
             lines += [f"[hooks.state.{quoted}]", f'trusted_hash = "{digest}"']
-    if lines:
-        fix = f"Start codex, type /hooks and trust them. Or put this in {user}:"
+    if new or stale:
+        fix = [f"Start codex, type /hooks and trust them. Or edit {user}."]
+        fix += ["Add these tables:", *new] if new else []
+        fix += ["Replace these tables, which it already has:", *stale] if stale else []
         cause = f"Codex skips the hooks in {file.path} until you trust them."
-        yield Finding("problem", cause, "\n".join([fix, *lines]))
+        yield Finding("problem", cause, "\n".join(fix))
 
 
 def _codex_hash(event: str, hook: Installed) -> str:
@@ -134,6 +142,7 @@ def _gemini(file: ClientFile) -> Iterator[Finding]:
     [user], [system] = hooks_files("gemini", project=False), managed_files("gemini")
     defaults = system.with_name("system-defaults.json")
     layers = [defaults, user, *hooks_files("gemini", project=True), system]
+    yield from unreadable(layers)  # Gemini does not start.
     enabled, source = _setting(layers, "hooksConfig", "enabled")
     if enabled is False:
         yield _switched_off("hooksConfig.enabled", source)

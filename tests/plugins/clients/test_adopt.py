@@ -1,5 +1,6 @@
 """`install --adopt` and its undoing, for each client's own forms."""
 
+import asyncio
 import codecs
 import json
 import os
@@ -9,11 +10,12 @@ import subprocess
 import sys
 import tomllib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tomlkit
 
-from hookhost_clients import _jsonc
+from hookhost_clients import _doctor, _jsonc, _launch
 from hookhost_clients._clients import CLIENTS, config_file
 from support import HOOKHOST, PEERS, Wire, need, run, wait_for
 
@@ -253,6 +255,35 @@ def test_adopting_again_follows_a_hookhost_that_has_moved(hookhost):
     assert path.read_text() == sound
     hookhost("uninstall cursor")
     assert json.loads(path.read_text()) == json.loads(original)
+
+
+@pytest.mark.parametrize("start", ["#!%s", '#!/bin/sh\n\'\'\'exec\' "%s" "$0" "$@"'])
+def test_a_script_that_has_lost_its_python_is_not_used(hookhost, tmp_path, monkeypatch, start):
+    (python := tmp_path / "python3").symlink_to(sys.executable)
+    (script := tmp_path / "hookhost").write_text(f"{start % python}\n")
+    script.chmod(0o755)
+    monkeypatch.setattr(_launch, "sysconfig", SimpleNamespace(get_path=lambda name: tmp_path))
+    save("cursor", {"a": STDIO})
+    hookhost("install cursor --adopt")
+    hookhost("install cursor")
+    assert {entry["command"] for entry in load("cursor").values()} == {str(script)}
+    python.unlink()
+    assert [each.status for each in asyncio.run(_doctor.check_clients(None))] == ["problem"] * 2
+    hookhost("install cursor --adopt")
+    hookhost("install cursor")
+    for entry in load("cursor").values():
+        assert [entry["command"], *entry["args"][:3]] == [sys.executable, "-P", "-m", "hookhost"]
+
+
+def test_without_hooks_a_codex_entry_with_a_cwd_is_a_warning(hookhost):
+    said = "the entry's cwd for the project"
+    save("codex", {"a": STDIO})
+    assert said not in hookhost("install codex --adopt --dry-run").out
+    save("codex", {"a": STDIO | {"cwd": "/srv"}})
+    assert said in hookhost("install codex --adopt --dry-run").out
+    assert said not in hookhost("install codex --adopt --hooks --dry-run").out
+    hookhost("install codex --hooks")
+    assert said not in hookhost("install codex --adopt").out
 
 
 def test_doctor_lists_adopted_servers_and_asks_for_no_other_tools(hookhost):

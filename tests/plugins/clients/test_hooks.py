@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -184,6 +185,39 @@ def test_a_hook_that_the_client_would_skip_is_found(
         write(place, text.replace("CWD", str(Path.cwd())))
     assert said in hookhost(f"install {client} --hooks").out
     assert said in findings("problem") and not findings("ok")
+
+
+def test_trust_that_codex_has_for_earlier_hooks_is_to_be_replaced(hookhost, unrun, config):
+    def tables(said):
+        return re.findall(r"(?m)^\[hooks.*\ntrusted_hash.*\n", said)
+
+    first, *_ = tables(hookhost("install codex --hooks").out)
+    write("~/.codex/config.toml", first)
+    config("")  # The command changes, as it now names the config.
+    new, stale = map(tables, hookhost("install codex --hooks").out.split("Replace these"))
+    assert (len(new), len(stale)) == (2, 1)
+    write("~/.codex/config.toml", "".join([first, *new, *stale]))
+    assert "Cannot read" in findings("problem") and "trusted_hash" not in findings("problem")
+    write("~/.codex/config.toml", "".join([*new, *stale]))
+    assert findings("ok") and not findings("problem")
+
+
+@pytest.mark.parametrize(
+    ("line", "place"),
+    [
+        ("codex", "~/.codex/config.toml"),
+        ("cursor --adopt", "~/.cursor/mcp.json"),
+        ("gemini --hooks", ".gemini/settings.json"),
+        ("gemini --hooks --adopt", "~/.gemini/settings.json"),
+    ],
+)
+def test_a_file_that_does_not_parse_is_found_once_if_we_need_it(hookhost, unrun, line, place):
+    path = write(place, "{")
+    assert not findings("problem")
+    write(place, "" if line == "codex" else '{"mcpServers": {"a": {"command": "a"}}}')
+    hookhost(f"install {line}")
+    write(place, path.read_text() + "{")
+    assert findings("problem").count(f"Cannot read {path.absolute()}") == 1
 
 
 def test_a_later_setting_can_switch_the_hooks_on_again(hookhost, unrun):

@@ -16,7 +16,9 @@ def terminal_command(host: Host, *words: str) -> str:
     A client gives its server a PATH and variables that the person's own shell may lack.
     """
     script = Path(sysconfig.get_path("scripts"), "hookhost")
-    argv = [str(script)] if script.exists() else [sys.executable, "-P", "-m", "hookhost"]
+    # The script of a virtual environment that was moved names Python's earlier place.
+    works = os.access(script, os.R_OK) and os.fsencode(sys.prefix + os.sep) in script.read_bytes()
+    argv = [str(script)] if works else [sys.executable, "-P", "-m", "hookhost"]
     argv += [*words, *(["--config", str(host.config_path)] if host.config_path else [])]
     variables = {}
     if os.environ.get("HOOKHOST_HOME"):

@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import subprocess
+import sysconfig
 from typing import Annotated
 
 import pytest
@@ -12,7 +14,7 @@ from pydantic import Field
 
 from hookhost import Answer, Caller, Denied, HookhostError, Host, Tool, hookimpl, new_id, tool
 from hookhost.testing import make_host, stub_tool
-from hookhost_approval import Approval
+from hookhost_approval import Approval, terminal_command
 from hookhost_audit import Audit
 
 
@@ -411,3 +413,10 @@ async def test_a_generated_default_is_the_same_when_the_approved_call_is_repeate
         request = await host.plugins["approval"].decide(await hold(host), approve=True, by="ops")
         assert (await host.call("deploy")).text in request.describe()
         assert await hold(host) != request.id
+
+
+def test_the_command_to_type_works_after_the_environment_has_moved(tmp_path, monkeypatch):
+    (tmp_path / "hookhost").write_text("#!/gone/bin/python\n")
+    monkeypatch.setattr(sysconfig, "get_path", lambda name: str(tmp_path))
+    line = terminal_command(Host([]), "--version")
+    assert subprocess.check_output(line, shell=True, text=True).startswith("hookhost ")

@@ -10,6 +10,7 @@ setting is local to its transaction, and statements are given names only on a di
 import contextlib
 import re
 import selectors
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -62,6 +63,8 @@ _KINDS |= dict.fromkeys([CAUSES["42501"], CAUSES["25006"], STANDBY], ReadOnly)
 _KINDS[checks.INTERRUPTED] = Temporary
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 _Steps = list[tuple[Statement, list[bytes]]]
+# Once a table has been found locked, other writes do not each wait for it in turn.
+_HURRY, _HURRY_SECONDS = b"SET LOCAL lock_timeout = 50", 5
 _UNDO: _Steps = [((b"ROLLBACK TO job", ()), []), ((b"RELEASE job", ()), [])]
 
 
@@ -155,7 +158,7 @@ class PostgresConnection:
         self._unsent: _Steps = []
         self._released: list[tuple[int, Callable[[BaseException], None]]] = []
         self._patience: float = _QUICK
-        self._outdated = False
+        self._outdated, self._hurry_until = False, 0.0
         self._selector = _Selector()
         self._selector.register(self._wire.socket, selectors.EVENT_READ)
         self._wire.enter_pipeline_mode()
@@ -199,7 +202,11 @@ class PostgresConnection:
             self._outdated = True
             raise self._engine.fault(STANDBY, "transaction_read_only is on")
         self._patience = _WRITING if write else _READING
+        self._unsent += self._hurry() if write else []
         return float(now)
+
+    def _hurry(self) -> _Steps:
+        return [((_HURRY, ()), [])] if time.monotonic() < self._hurry_until else []
 
     def without_writes(self, read: Callable[[], T]) -> T:
         value = read()
@@ -239,8 +246,9 @@ class PostgresConnection:
             # An earlier write failed, and the server skipped the rest: undo it and send that again.
             (end, failed), *later = unsettled
             failed(error)
-            self._unsent = _UNDO + steps[end:]
-            self._released = [(stop - end + len(_UNDO), tell) for stop, tell in later]
+            undo = _UNDO + self._hurry()
+            self._unsent = undo + steps[end:]
+            self._released = [(stop - end + len(undo), tell) for stop, tell in later]
 
     def _exchange(self, steps: _Steps) -> tuple[int, pq.abc.PGresult]:
         """One round trip. Returns how many steps succeeded, and the result that it ended on."""
@@ -280,6 +288,8 @@ class PostgresConnection:
         )
         # After a failover this is a standby; after a migration, its plans are stale.
         self._outdated |= state in ("25006", "0A000")
+        if state == "55P03":
+            self._hurry_until = time.monotonic() + _HURRY_SECONDS
         return self._engine.fault(CAUSES.get(state, "refused a statement"), detail)
 
     def _receive(self, results: list[pq.abc.PGresult]) -> None:
@@ -327,7 +337,7 @@ class PostgresConnection:
     def undo(self) -> None:
         with contextlib.suppress(StoreError):  # The savepoint itself may still be held back.
             self.flush()
-        self._unsent += _UNDO
+        self._unsent += _UNDO + self._hurry()
         self._send()
 
     def flush(self) -> None:

@@ -52,7 +52,7 @@ class Writer:
         self._overdue: list[_Job] = []
         """Jobs that met a fault of the store, and must still be written."""
         self._aside: deque[_Job] = deque()
-        """Likewise, for a fault that other jobs need not share."""
+        """Likewise, for a fault of their own: their table is locked, or a statement timed out."""
         self._next_retry = 0.0
         self._thread: threading.Thread | None = None
         self._connection: Connection | None = None
@@ -99,8 +99,10 @@ class Writer:
         for _ in range(2):
             if self._overdue:
                 self._write([])
-            while self._aside and self._retry_one():
-                pass
+        give_up = time.monotonic() + 2 * LOCK_TIMEOUT
+        for _ in range(len(self._aside)):
+            if time.monotonic() < give_up:
+                self._retry_one()
         with self._lock:
             if not self._inbox.empty():
                 if (job := self._inbox.get()) is not None:
@@ -116,7 +118,7 @@ class Writer:
             return True
 
     def _write(self, new: list[_Job]) -> None:
-        batch, started = new, time.monotonic()
+        batch = new
         if self._overdue:
             batch, self._overdue = self._overdue[:_MAX_BATCH] + new, self._overdue[_MAX_BATCH:]
         self._commit(batch, gather=True)
@@ -132,23 +134,19 @@ class Writer:
             if not (waits and job.eventually and job.store_failed):
                 settle(job.future, job.value, job.error)
             if job.eventually and not job.store_failed and isinstance(job.error, Temporary):
-                self._set_aside(job, started)
+                self._aside += [job] * (len(self._aside) < MAX_OVERDUE)
         return None
 
-    def _set_aside(self, job: _Job, started: float) -> None:
-        """Its table is locked, or its statement timed out. Each try holds up all other writes, so
-        such jobs are tried one at a time, with a rest after each failure."""
-        now = time.monotonic()
-        self._next_retry = now + _REST_PER_SECOND_LOST * (now - started)
-        if len(self._aside) < MAX_OVERDUE:
-            self._aside.append(job)
-
     def _retry_one(self) -> bool:
-        """Returns whether the job is done with."""
+        """Try a job that was set aside, and return whether it is done with.
+
+        A try that fails has held up all other writes, so a longer rest follows it.
+        """
         job, started = self._aside.popleft(), time.monotonic()
         self._commit([job], gather=False)
         if failed := job.store_failed or isinstance(job.error, Temporary):
-            self._set_aside(job, started)
+            self._aside.append(job)
+            self._next_retry = (now := time.monotonic()) + _REST_PER_SECOND_LOST * (now - started)
         return not failed
 
     def _begin(self) -> tuple[Connection, float]:

@@ -9,7 +9,7 @@ from .._programs import Table
 from . import _builtins, _running
 from . import _syntax as syntax
 from ._expansion import Expander
-from ._ledger import Ledger, absolute
+from ._ledger import Ledger
 from ._limits import Budget
 from ._parser import Parser
 from ._redirections import empties_input, printed, redirect, store
@@ -28,16 +28,6 @@ def _is_a_default(word: syntax.Word, state: State) -> bool:
         case (syntax.Parameter(name, prefix="", operator=":-" | "-", operand=(syntax.Text(),)),):
             return name.isidentifier() and name not in state.variables
     return False
-
-
-def _tested(words: list[str], state: State) -> Outcome:
-    """In `[ -f .env ] || cp .env.example .env`, the copy replaces nothing."""
-    match [word.strip("\"'") for word in words if word not in ("[[", "]]", "]")]:
-        case ["-f" | "-e" | "-s", path]:
-            return Outcome([state], [state.without_file(absolute(path, state.cwd))])
-        case ["!", "-f" | "-e" | "-s", path]:
-            return Outcome([state.without_file(absolute(path, state.cwd))], [state])
-    return either(state)
 
 
 class Interpreter:
@@ -94,12 +84,14 @@ class Interpreter:
         """A builtin or a program, with its words expanded."""
         if words[0] in _TAKES_NAMES or words[:2] == ["printf", "-v"]:
             self._check_subscripts(words)
+        if words[0] in ("test", "["):
+            self.ledger.tested.update(map(os.path.basename, words))
         with self.budget.deeper():
             if builtin := _builtins.BUILTINS.get(words[0]):
                 self.ledger.run(words, name=words[0])
                 return builtin(_builtins.Call(self, words[0], words[1:], state, streams))
             _running.run(self, words, state, streams)
-            return _tested(words[1:], state) if words[0] in ("test", "[") else either(state)
+            return either(state)
 
     def _run(self, node: syntax.Node, states: list[State], streams: Streams) -> Outcome:
         passed, failed = [], []
@@ -166,7 +158,8 @@ class Interpreter:
                     self._uncalled[name] = state
                 state = state.set(f"{name}()", "defined")
             case syntax.Test(expression):
-                return _tested(self._expander(state).text(expression).split(), state)
+                words = self._expander(state).text(expression).split()
+                self.ledger.tested.update(map(os.path.basename, words))
             case syntax.Unparsed(text):
                 self.ledger.unknown([text[:200]])
         return either(state)

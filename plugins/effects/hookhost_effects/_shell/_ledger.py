@@ -60,6 +60,8 @@ class Ledger:
         self.effects: list[Effect] = []
         self.elsewhere = False
         """Whether commands now run on another machine, or in a container."""
+        self.tested: set[str] = set()
+        """The names of the files that the line has tested, as with `[ -f .env ]`."""
         self._budget = budget
         self._glob: str | bool = "shell"
         self._selections: list[Selection] = []
@@ -90,8 +92,9 @@ class Ledger:
 
     def path(self, kind: str, path: str, **details: Any) -> None:
         details.setdefault("recursive", False)
-        if kind == "write":
-            details.setdefault("replaces", False)
+        if kind == "write":  # A line that has looked whether a file is there means to keep it.
+            unseen = os.path.basename(path) not in self.tested
+            details["replaces"] = details.get("replaces", False) and unseen
         if socket := _SOCKET.match(path):
             self.send(socket[1], fetches=True)
         elif _STREAM.fullmatch(os.path.normpath(path)):

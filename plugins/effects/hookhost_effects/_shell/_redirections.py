@@ -31,8 +31,7 @@ def redirect(
                 text = "" if path == "/dev/null" else ledger.content(path)
                 streams = Streams(streams.output, UNKNOWN if text is None else text)
             else:
-                replaces = not each.operator.endswith(">>") and expander.state.may_have_file(path)
-                ledger.path("write", path, replaces=replaces)
+                ledger.path("write", path, replaces=not each.operator.endswith(">>"))
                 if each.descriptor in ("", "1"):
                     files.append((path, each.operator.endswith(">>")))
                     streams = streams._replace(output=[])

@@ -1,6 +1,5 @@
 """One state that the shell can be in, and where a command's input and output go."""
 
-import os
 import re
 from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
@@ -21,7 +20,6 @@ class State(NamedTuple):
     """
     folders: tuple[str, ...] = ()
     """The stack of `pushd`."""
-    absent: str = ""
 
     def values(self, name: str) -> tuple[str, ...]:
         if name.isdecimal() and name != "0" and "@" in self.variables:
@@ -40,13 +38,6 @@ class State(NamedTuple):
         if subscript:
             name, values = array, (UNKNOWN, *self.variables.get(array, ()), *values)
         return self._replace(variables={**self.variables, name: values})
-
-    def without_file(self, path: str) -> "State":
-        """The branch on which a test has found that this file is not there."""
-        return self._replace(absent=os.path.normpath(path))
-
-    def may_have_file(self, path: str) -> bool:
-        return os.path.normpath(path) != self.absent
 
     def child(self, exported: Container[str], name: str, *arguments: str) -> "State":
         """The state of a new shell that this one starts."""

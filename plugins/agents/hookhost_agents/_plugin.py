@@ -51,7 +51,7 @@ class Agents:
         if self._host.peer is not None and is_session(session):
             project = json.loads(self._noted("project", "codex", session) or "null")
             if project not in (None, os.getcwd()):
-                call.note("project", project)
+                call.note("hookhost_project", project)
 
     def _noted(self, what: str, client: str, link: object) -> str | None:
         """The session or project that the client's hook saw before this call."""

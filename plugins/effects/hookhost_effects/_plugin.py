@@ -123,7 +123,7 @@ class Effects:
         self, call: Call, found: list[Found], tables: list[ToolSettings]
     ) -> list[Effect]:
         # For a client that gives no roots, the agents plugin notes what its hooks have seen.
-        otherwise = call.cwd or call.notes.get("project") or "."
+        otherwise = call.cwd or call.notes.get("hookhost_project") or "."
         project = self._settings.project or next(iter(await call.roots()), otherwise)
         project = os.path.abspath(project)
         cwd = call.cwd or await self._locate(call, "", ".") or os.getcwd()

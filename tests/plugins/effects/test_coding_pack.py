@@ -50,7 +50,6 @@ async def test_writing_over_the_users_env_file_needs_approval(project):
     asked = [
         *("cp .env.example .env", "echo A=1 > .env", "mv README.md .env.local", ": >| .env"),
         *("echo A=1 | tee .env", "[ -f README.md ] && cp .env.example .env"),
-        *("[ -f .env ] && echo A=1 > .env", "test -f .env; cp .env.example .env"),
         *("[ -f src/.env ] || cp .env.example .env", "truncate -s 0 .env", "dd of=.env"),
         *("curl -o .env https://example.com", "sort -o .env README.md"),
     ]
@@ -58,6 +57,8 @@ async def test_writing_over_the_users_env_file_needs_approval(project):
         *("echo A=1 >> .env", "echo A=1 | tee -a .env", "touch .env", "chmod 600 .env"),
         *("cp -n .env.example .env", "cp .env.example src/.env", "echo A=1 > README.md"),
         *("test -e ./.env || cp .env.example .env", "[[ ! -f .env ]] && echo A=1 > .env"),
+        "[ -f .env ] && echo exists || cp .env.example .env",
+        "if [[ ! -f .env && -f .env.example ]]; then cp .env.example .env; fi",
         'if [ ! -f ".env" ]; then cp .env.example .env; fi',
         "if [ -f .env ]; then echo kept; else cp .env.example .env; fi",
     ]
@@ -65,6 +66,19 @@ async def test_writing_over_the_users_env_file_needs_approval(project):
     async with coding_host("write_file") as host:
         assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
         assert (await judge(host, {"path": ".env", "content": ""}, "write_file"))[0] == "ask"
+
+
+async def test_a_name_that_looks_like_mere_text_may_still_be_read(project):
+    expected = {
+        "python -c \"def has_key(p): print(open(p).read())\nhas_key('.env')\"": "refuse",
+        "python -c \"p = n.replace('.env.example', '.env'); print(dotenv_values(p))\"": "refuse",
+        "git grep --no-index -Ocat TOKEN": "refuse",
+        "npx env-cmd -f .env node -p process.env": "refuse",
+        "[ -f a ]; printf 'cat .e' > a.sh; printf nv >> a.sh; sh a.sh": "refuse",
+        "rm -f nowhere/*": "allow",
+    }
+    async with coding_host() as host:
+        assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
 
 
 async def test_lists_of_files_on_standard_input_fingerprints_and_default_programs(project):

@@ -79,7 +79,7 @@ class Files:
         # Most programs that are given several files to write only change them, as `chmod` does.
         changes = "write..." in self._program.operands
         keeps = changes and self._call.entry not in ("tee", "sponge", "truncate")
-        replaces = not (keeps or self._call.has("-a --append")) and self.state.may_have_file(path)
+        replaces = not (keeps or self._call.has("-a --append"))
         self.ledger.path(
             "write", path, recursive=changes and self._program.recursive, replaces=replaces
         )
@@ -93,7 +93,8 @@ class Files:
         name, recursive = os.path.basename(path), self._program.recursive
         if recursive and name in ("*", "**"):  # `rimraf` and its like expand a quoted glob.
             path = path.rstrip("*/") or "/"
-        recursive |= name == STAR and self._call.entry == "rm"  # It empties the folder.
+        if name == STAR and self._call.entry == "rm":  # It empties the folder.
+            recursive |= not is_known(folder := os.path.dirname(path)) or os.path.isdir(folder)
         recursive &= not self.ledger.is_new(path)
         self.ledger.path("delete", path, recursive=recursive, as_folder=recursive)
 
@@ -236,5 +237,5 @@ class Files:
             ledger.make_folder(path)
         else:
             keeps = self._call.has("-n --no-clobber -i --interactive --ignore-existing")
-            ledger.path("write", path, replaces=not keeps and self.state.may_have_file(path))
+            ledger.path("write", path, replaces=not keeps)
         ledger.derive(path, source, {"copy": "copied", "move": "moved", "link": "linked"}[how])

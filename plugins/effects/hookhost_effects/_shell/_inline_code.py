@@ -47,8 +47,10 @@ _COMPARES_TEXT = re.compile(
     r"|to(?:Be|Contain|Match)\w*+|(?:to|not|deep|strict|Deep|Strict)*[eE]qual)\([^()]*+\)"
 )
 _LISTS_A_FOLDER = re.compile(r"readdir|listdir|scandir|iterdir|glob|walk")
-_OPENS = re.compile(rf"{_READS.pattern}\s*+(?P<name>\w*)")
-_PASSED_ON = re.compile(r"\b(?!write|append|print|log|push)\w+\([^()]*$")
+_MAY_OPEN = r"\b(?!write|append|print|log|push|len)\w++\("
+_FIRST_ARGUMENT = re.compile(rf"{_MAY_OPEN}\s*+(\w++)")
+_PASSED_ON = re.compile(rf"{_MAY_OPEN}[^()]*$")
+_DEFINES = re.compile(r"\b(?:def|function|const|let) (\w++)")
 _ASSIGNED = re.compile(r"(\w+) *= *[^=;\n]*$")
 _EVALUATES = re.compile(r"(?<![\w.])(exec|eval) ?\(|new Function\(")
 _FETCHES = re.compile(r"\b(urlopen|urlretrieve|requests|httpx|fetch|https?\.get|socket|Socket)\b")
@@ -101,12 +103,15 @@ def _text_positions(code: str) -> set[int]:
     """Where a literal is only text, even if a file has that name."""
     # Brackets and commas inside a literal are not code.
     code = _LITERAL.sub(lambda literal: re.sub(r"[][(),]", " ", literal[0]), code)
-    opened = {found["name"] for found in _OPENS.finditer(code)}
+    opened = set(_FIRST_ARGUMENT.findall(code))
     # In code that lists a folder, a comparison may pick the files to read.
     spans = [] if _LISTS_A_FOLDER.search(code) else list(_COMPARES_TEXT.finditer(code))
+    if _READS.search(code):  # A function of the code's own may read what it is given.
+        own = set(_DEFINES.findall(code))
+        spans = [found for found in spans if found[0].partition("(")[0] not in own]
     for found in _EDITS_TEXT.finditer(code):
         before = code[max(found.start() - 80, 0) : found.start()]
-        # The result may be a path, if it goes to a call or to a variable that is opened.
+        # The result may be a path, if it goes to a call or to a variable that does.
         if not _PASSED_ON.search(before) and opened.isdisjoint(_ASSIGNED.findall(before)):
             spans.append(found)
     return {at for found in spans for at in range(*found.span())}

@@ -85,7 +85,7 @@ class Interpreter:
         if words[0] in _TAKES_NAMES or words[:2] == ["printf", "-v"]:
             self._check_subscripts(words)
         if words[0] in ("test", "["):
-            self.ledger.tested.update(map(os.path.basename, words))
+            self.ledger.note_test(words, state.cwd)
         with self.budget.deeper():
             if builtin := _builtins.BUILTINS.get(words[0]):
                 self.ledger.run(words, name=words[0])
@@ -158,8 +158,7 @@ class Interpreter:
                     self._uncalled[name] = state
                 state = state.set(f"{name}()", "defined")
             case syntax.Test(expression):
-                words = self._expander(state).text(expression).split()
-                self.ledger.tested.update(map(os.path.basename, words))
+                self.ledger.note_test(self._expander(state).text(expression).split(), state.cwd)
             case syntax.Unparsed(text):
                 self.ledger.unknown([text[:200]])
         return either(state)

@@ -60,8 +60,7 @@ class Ledger:
         self.effects: list[Effect] = []
         self.elsewhere = False
         """Whether commands now run on another machine, or in a container."""
-        self.tested: set[str] = set()
-        """The names of the files that the line has tested, as with `[ -f .env ]`."""
+        self._tested: set[str] = set()
         self._budget = budget
         self._glob: str | bool = "shell"
         self._selections: list[Selection] = []
@@ -93,7 +92,7 @@ class Ledger:
     def path(self, kind: str, path: str, **details: Any) -> None:
         details.setdefault("recursive", False)
         if kind == "write":  # A line that has looked whether a file is there means to keep it.
-            unseen = os.path.basename(path) not in self.tested
+            unseen = os.path.normpath(path) not in self._tested
             details["replaces"] = details.get("replaces", False) and unseen
         if socket := _SOCKET.match(path):
             self.send(socket[1], fetches=True)
@@ -155,6 +154,10 @@ class Ledger:
         """The paths that are read by the effects from this index on."""
         reads = (effect for effect in self.effects[start:] if effect.kind == "read")
         return frozenset(os.path.normpath(effect.target) for effect in reads)
+
+    def note_test(self, words: list[str], cwd: str) -> None:
+        """The words of a test such as `[ -f .env ]`."""
+        self._tested.update(os.path.normpath(absolute(word.strip("\"'"), cwd)) for word in words)
 
     def widen_globs(self) -> None:
         """From now on a `*` matches hidden names too."""

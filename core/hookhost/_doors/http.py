@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import gc
 import hashlib
 import logging
@@ -13,7 +14,6 @@ from typing import Any
 from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
 from mcp.server.auth.provider import AccessToken
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from starlette.types import Receive, Scope, Send
 
 from .._config.http import HttpSettings, is_loopback
@@ -25,7 +25,7 @@ from .http_json import choosing
 from .http_listener import STALL_TIMEOUT, Listener, listen
 from .mcp import McpDoor
 from .pacer import Pacer
-from .peers import Audience, Context
+from .peers import Audience, Context, is_modern
 
 _FLUSH_TIMEOUT = 2
 
@@ -36,11 +36,15 @@ def _identify(ctx: Context) -> Mapping[str, Any]:
     who: Caller = ctx.request.scope["hookhost.caller"]
     # Two actors must never share a session, as they would the host's own.
     session = who.session or (who.actor and f"actor-{who.actor}")
-    mcp_session = ctx.request.headers.get("mcp-session-id")
-    if mcp_session and ctx.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+    if not is_modern(ctx) and (mcp_session := ctx.request.headers.get("mcp-session-id")):
         # A digest, because whoever knows the id itself can use the session.
         session = f"mcp-{hashlib.sha256(mcp_session.encode()).hexdigest()[:24]}"
     return {"actor": who.actor, "groups": who.groups, "session": session}
+
+
+@functools.lru_cache(1024)
+def _as_user(actor: str) -> AuthenticatedUser:
+    return AuthenticatedUser(AccessToken(token="", client_id=actor, scopes=[]))
 
 
 def _pacer_of(ctx: Context) -> tuple[Pacer, object]:
@@ -83,12 +87,12 @@ async def serving(
         if door.unanswered >= settings.max_connections + host.settings.max_calls:
             return await unavailable("Too many calls are unanswered.")(scope, receive, send)
         client = who.actor, who.session, dict(scope["headers"]).get(b"mcp-session-id")
-        pacer = pacers[client] = pacers.get(client) or Pacer(STALL_TIMEOUT)
+        pacer = pacers.get(client) or pacers.setdefault(client, Pacer(STALL_TIMEOUT))
         connection = scope["state"]["hookhost.connection"]
         scope["hookhost.pacer"] = connection.pacer = pacer
         scope["hookhost.caller"] = who
         if who.actor:  # The SDK keeps a session for the client that opened it.
-            scope["user"] = AuthenticatedUser(AccessToken(token="", client_id=who.actor, scopes=[]))
+            scope["user"] = _as_user(who.actor)
         with pacer.delivering() as scope["hookhost.request"]:
             await sdk(scope, receive, send)
             # The whole of a reply stays in memory until its last byte is sent.

@@ -99,6 +99,7 @@ class McpDoor:
             on_list_tools=self._list,
             on_call_tool=self._call,
         )
+        self._server_info = self.server.server_info_stamp
         self.features.add_to(self.server)
         # Replaces the SDK's tracing, which costs time on every message even with no exporter.
         self.server.middleware[:] = [self._receive]
@@ -181,7 +182,10 @@ class McpDoor:
             raise MCPError(types.INVALID_PARAMS, result.text, {"_meta": result.meta})
         if result.is_error and RPC_ERROR_META in result.meta:
             raise protocol_error(result)
-        return tool_result(result, modern)
+        wire = tool_result(result, modern)
+        if modern:  # The SDK would add a deep copy of it.
+            wire["_meta"] = {types.SERVER_INFO_META_KEY: self._server_info, **result.meta}
+        return wire
 
     async def _receive(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         if self._only_client and ctx.method != "initialize":

@@ -25,6 +25,7 @@ NOBODY = Caller()
 
 class HostBase:
     _setups: Setups
+    _setup: Callable[[], Setup]
     _lifetime: Lifetime
     session: str
     store: Store
@@ -32,13 +33,9 @@ class HostBase:
     # What the config says. A call under way sees the version that it began with.
 
     @property
-    def _setup(self) -> Setup:
-        return self._setups.in_use()
-
-    @property
     def settings(self) -> HostSettings:
         """The `[host]` table, with an attribute for each key."""
-        return self._setup.settings
+        return self._setup().settings
 
     @property
     def actor(self) -> str:
@@ -54,26 +51,26 @@ class HostBase:
 
     @property
     def config_path(self) -> Path | None:
-        return self._setup.file.path
+        return self._setup().file.path
 
     @property
     def site(self) -> Site | None:
         """The organisation's config, if there is one."""
-        return self._setup.site
+        return self._setup().site
 
     def folder_of(self, key: str) -> Path:
         """What relative paths at a dotted key start from: the folder of the file that has it."""
-        return self._setup.file.folder_of(key)
+        return self._setup().file.folder_of(key)
 
     @property
     def config_variables(self) -> frozenset[str]:
         """The environment variables that the config reads."""
-        return self._setup.variables
+        return self._setup().variables
 
     @property
     def plugins(self) -> Mapping[str, Any]:
         """The plugins that are on, by name."""
-        return MappingProxyType(self._setup.loaded.plugins)
+        return MappingProxyType(self._setup().loaded.plugins)
 
     # Plugins and tools
 
@@ -82,7 +79,7 @@ class HostBase:
 
         Once the host has started, only a plugin with no `start` hook and no tools can be added.
         """
-        setup, owners = self._setup, len(self._setup.loaded.migrations)
+        setup, owners = self._setup(), len(self._setup().loaded.migrations)
         started = self._lifetime.state is not State.IDLE and setup is self._setups.current
         setup.loaded.load_on_demand(plugin, started=started)
         if started and len(setup.loaded.migrations) > owners:
@@ -90,23 +87,24 @@ class HostBase:
 
     def read_settings(self, key: str, kind: Any) -> Any:
         """The config's table or value at a dotted key, checked as a plugin's `settings` are."""
-        return self._setup.file.settings(key, kind)
+        return self._setup().file.settings(key, kind)
 
     @property
     def hooks(self) -> Mapping[str, tuple[str, ...]]:
         """For each hook, the names of the plugins that have it, in running order."""
         return {
-            name: tuple(hook.plugin for hook in found) for name, found in self._setup.hooks.items()
+            name: tuple(hook.plugin for hook in found)
+            for name, found in self._setup().hooks.items()
         }
 
     @property
     def asks(self) -> bool:
         """Whether any plugin has a `confirm_call` hook, and so may ask the person."""
-        return bool(self._setup.hooks["confirm_call"])
+        return bool(self._setup().hooks["confirm_call"])
 
     def may_ask(self, call: Call) -> bool:
         """As `asks`, for one call. A plugin can say no with a method `hookhost_may_ask(call)`."""
-        setup = self._setup
+        setup = self._setup()
         for hook in setup.hooks["confirm_call"]:
             own = getattr(setup.loaded.plugins[hook.plugin], "hookhost_may_ask", None)
             if own is None or own(call):
@@ -116,7 +114,7 @@ class HostBase:
     @property
     def tools(self) -> Mapping[str, Tool]:
         """The tools by name, once the host has started."""
-        return MappingProxyType(self._setup.catalog.tools)
+        return MappingProxyType(self._setup().catalog.tools)
 
     async def tools_for(
         self, caller: Caller = NOBODY, tools: Iterable[Tool] | None = None
@@ -131,15 +129,15 @@ class HostBase:
         listed = [tool for tool in (self.tools.values() if tools is None else tools) if tool.listed]
         caller = identified(caller, self.settings, self.session)
         with Deadline() as deadline:
-            return await visible(self._setup.hooks, deadline, caller, listed)
+            return await visible(self._setup().hooks, deadline, caller, listed)
 
     def provider_of(self, tool: str) -> str:
         """The name of the plugin that provides a tool, or "" if none does."""
-        return self._setup.catalog.providers.get(tool, "")
+        return self._setup().catalog.providers.get(tool, "")
 
     def may_have_tool(self, name: str) -> bool:
         """False only if the host knows every tool, and none can have this name, now or later."""
-        return self._setup.catalog.may_have(name)
+        return self._setup().catalog.may_have(name)
 
     def replace_tools(self, plugin: object, tools: Iterable[Tool]) -> None:
         """Swap all the tools of a plugin (its object or name) in one step, and tell clients.
@@ -167,7 +165,7 @@ class HostBase:
 
     def expect_external_tools(self) -> None:
         """Before the start: the door brings tools that the host lacks, and rules may name them."""
-        self._setup.catalog.others_expected = True
+        self._setup().catalog.others_expected = True
 
     # The other hooks
 
@@ -176,11 +174,11 @@ class HostBase:
 
         Raises `HookhostError` if a hook fails: the content must then not be kept.
         """
-        return await redact(self._setup.hooks, value)
+        return await redact(self._setup().hooks, value)
 
     async def authenticate(self, token: str) -> Caller:
         """Whose bearer token this is. Raises `Denied`, or `HookhostError` if a hook fails."""
-        for hook in self._setup.hooks["authenticate_bearer"]:
+        for hook in self._setup().hooks["authenticate_bearer"]:
             with Deadline() as deadline:
                 caller = await hook.run(deadline, token)
             # Without an actor, the caller would get the host's own actor and groups.
@@ -194,7 +192,7 @@ class HostBase:
         """What the plugins offer an MCP client besides tools. Raises `HookhostError`."""
         capabilities: dict[str, Any] = {}
         whole: dict[str, Any] = {"capabilities": capabilities}
-        for hook in self._setup.hooks["describe_server"]:
+        for hook in self._setup().hooks["describe_server"]:
             if not isinstance(part := await hook.run_outside_a_call() or {}, Mapping):
                 raise hook.wrong_return(part, "return a dict or None")
             for name, details in part.get("capabilities", {}).items():
@@ -209,7 +207,7 @@ class HostBase:
         """The first answer that a plugin has to an MCP request, if any has one."""
         if self._setups.is_stale():
             await self._setups.follow()
-        for hook in self._setup.hooks["handle_request"]:
+        for hook in self._setup().hooks["handle_request"]:
             if isinstance(reply := await hook.function(request), Mapping):
                 return reply
             if reply is not None:
@@ -221,7 +219,9 @@ class HostBase:
         from starlette.routing import BaseRoute
 
         return [
-            r for h in self._setup.hooks["register_routes"] for r in await h.run_for_list(BaseRoute)
+            r
+            for h in self._setup().hooks["register_routes"]
+            for r in await h.run_for_list(BaseRoute)
         ]
 
     async def check_ready(self) -> None:
@@ -232,14 +232,14 @@ class HostBase:
             raise HookhostError("The host is not running.")
         if self._setups.fault:
             raise HookhostError(self._setups.fault)
-        for hook in self._setup.hooks["check_ready"]:
+        for hook in self._setup().hooks["check_ready"]:
             await hook.run_outside_a_call()
 
     async def check_health(self) -> list[tuple[str, Finding]]:
         """What each plugin's `check_health` finds, with the plugin's name."""
-        self._setup.programs.apply([])
+        self._setup().programs.apply([])
         found = []
-        for hook in self._setup.hooks["check_health"]:
+        for hook in self._setup().hooks["check_health"]:
             try:
                 found += [(hook.plugin, finding) for finding in await hook.run_for_list(Finding)]
             except HookhostError as error:

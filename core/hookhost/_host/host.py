@@ -59,7 +59,7 @@ class Host(HostBase):
             plugins = select_plugins(resolved, plugins, installed=False)
         setup, file = Setup(plugins, self), plugins.config.file
         self._setups, self._held = Setups(setup), HeldArguments()
-        self._lifetime = Lifetime(self._setups)
+        self._setup, self._lifetime = self._setups.in_use, Lifetime(self._setups)
 
         self.session: str = plugins.config.session
         self.dev: bool = plugins.config.dev
@@ -166,11 +166,11 @@ class Host(HostBase):
         await self._lifetime.started()
         state = self._new_state(tool, arguments, caller, None)
         if state.tool is None and state.name in self.tools:
-            self._setup.catalog.look_up(state)
+            self._setup().catalog.look_up(state)
         try:
             with Deadline() as state.deadline:
                 await validate(state)
-                await describe(state, self._setup.hooks)
+                await describe(state, self._setup().hooks)
         except Stop as stop:
             raise HookhostError(stop.ending.reason) from None
         return state.call
@@ -256,7 +256,7 @@ class Host(HostBase):
             caller=caller,
             session=caller.session or self.session,
             settings=self.settings,
-            client=ClientConnection(caller, self._setup.hooks, approvals.reasons),
+            client=ClientConnection(caller, self._setup().hooks, approvals.reasons),
             approvals=approvals,
             held=self._held,
             tool=own,

@@ -49,9 +49,8 @@ class _Timer:
 class Deadline:
     """Limits the time of one piece of work after another, in the task that entered its `with`."""
 
-    due, expired, pauses, cancellations = math.inf, False, 0, 0
-
     def __enter__(self) -> Self:
+        self.due, self.expired, self.pauses, self.cancellations = math.inf, False, 0, 0
         loop, timer = asyncio.get_running_loop(), getattr(_local, "timer", None)
         if timer is None or timer.loop is not loop:
             timer = _local.timer = _Timer(loop)

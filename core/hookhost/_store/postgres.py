@@ -8,6 +8,7 @@ setting is local to its transaction, and statements are given names only on a di
 """
 
 import contextlib
+import itertools
 import re
 import selectors
 import time
@@ -216,12 +217,8 @@ class PostgresConnection:
     def execute(self, sql: str, params: Sequence[Any] = ()) -> None:
         if len(self._unsent) >= _MAX_UNSENT:
             self._send()
-        kinds, values = [], []
-        for kind, data in map(encode, params):
-            kinds.append(kind)
-            if kind:
-                values.append(data)
-        self._unsent.append((translate(sql, tuple(kinds)), values))
+        kinds, values = zip(*map(encode, params), strict=True) if params else ((), ())
+        self._unsent.append((translate(sql, kinds), list(itertools.compress(values, kinds))))
 
     def query(self, sql: str, params: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
         self.execute(sql, params)
@@ -293,14 +290,14 @@ class PostgresConnection:
         return self._engine.fault(CAUSES.get(state, "refused a statement"), detail)
 
     def _receive(self, results: list[pq.abc.PGresult]) -> None:
-        wire, end = self._wire, pq.ExecStatus.PIPELINE_SYNC
+        wire, end, ok = self._wire, pq.ExecStatus.PIPELINE_SYNC, pq.ConnStatus.OK
         while wire.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
         while True:
             while wire.is_busy():
                 self._wait(selectors.EVENT_READ)
             if (result := wire.get_result()) is None:
-                if wire.status != pq.ConnStatus.OK:
+                if wire.status != ok:
                     raise psycopg.OperationalError("the connection was lost")
             elif result.status == end:
                 return

@@ -149,10 +149,7 @@ class Lookup:
         if self._reader is None or self._reader.done():
             self._reader = asyncio.create_task(self._read_while_wanted())
         try:
-            async with asyncio.timeout(_STORE_TIMEOUT):
-                return await found
-        except TimeoutError:
-            raise StoreError(f"The store gave no answer in {_STORE_TIMEOUT} s.") from None
+            return await found
         finally:
             self._waiting.pop(found, None)
 
@@ -161,7 +158,11 @@ class Lookup:
             batch, self._waiting = self._waiting, {}
             known, failure = {}, None
             try:
-                known = await self._valid(list(set(batch.values())))
+                async with asyncio.timeout(_STORE_TIMEOUT):
+                    known = await self._valid(list(set(batch.values())))
+            except TimeoutError:  # Those who came meanwhile need not wait as long again.
+                failure = f"The store gave no answer in {_STORE_TIMEOUT} s."
+                batch, self._waiting = batch | self._waiting, {}
             except Exception as error:
                 failure = str(error)
             for found, wanted in batch.items():

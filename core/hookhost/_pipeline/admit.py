@@ -1,6 +1,5 @@
 """The steps from `describe_call` to `before_run`. Each returns, or ends the call."""
 
-import asyncio
 import inspect
 from collections.abc import Callable
 from typing import Any
@@ -168,8 +167,7 @@ def _says_no(value: object) -> bool:
 async def _run_guard(
     state: CallState, hook: Hook, *more: Any, deadline: Deadline | None = None
 ) -> Any:
-    if state.cancelled:  # An earlier hook may have swallowed the task's cancellation.
-        raise asyncio.CancelledError
+    state.halt_if_cancelled()
     try:
         return await hook.run(deadline or state.deadline, state.call, *more)
     except Denied as denied:

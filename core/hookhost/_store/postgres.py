@@ -290,14 +290,14 @@ class PostgresConnection:
         return self._engine.fault(CAUSES.get(state, "refused a statement"), detail)
 
     def _receive(self, results: list[pq.abc.PGresult]) -> None:
-        wire, end, ok = self._wire, pq.ExecStatus.PIPELINE_SYNC, pq.ConnStatus.OK
+        wire, end = self._wire, pq.ExecStatus.PIPELINE_SYNC
         while wire.flush():
             self._wait(selectors.EVENT_READ | selectors.EVENT_WRITE)
         while True:
             while wire.is_busy():
                 self._wait(selectors.EVENT_READ)
             if (result := wire.get_result()) is None:
-                if wire.status != ok:
+                if wire.status != pq.ConnStatus.OK:
                     raise psycopg.OperationalError("the connection was lost")
             elif result.status == end:
                 return

@@ -11,10 +11,10 @@ from typing import Any
 
 from hookhost import HookhostError
 
-from ._clients import CLIENTS, NAME, config_file, hooks_files
+from ._clients import CLIENTS, NAME, config_file
 from ._conflicts import conflicts
-from ._file import ClientFile, readable, syntax_of
-from ._installed import installed
+from ._file import ClientFile, syntax_of
+from ._installed import files_with_hooks
 from ._launch import Launch, python_is_gone
 from ._undo import Undo
 from ._wrapping import HEADER, URL, Entry, is_adopted, unwrap, url_key, wrap
@@ -80,7 +80,7 @@ def adopt_servers(launch: Launch, data_dir: Path, dry_run: bool, hooks: bool) ->
         yield f"With {_GRACE} = {_GRACE_MS} in that file, Codex waits for the servers to start."
     yield from left
     elsewhere = [_label(keys) for keys, (old, _) in adopted.items() if old.get("cwd")]
-    if client == "codex" and elsewhere and not (hooks or _has_hooks(client)):
+    if client == "codex" and elsewhere and not (hooks or files_with_hooks(client)):
         yield (
             f"For {', '.join(elsewhere)}, rules will take the entry's cwd for the project, since "
             "Codex names it only to hooks. Run `hookhost install codex --hooks`, or set "
@@ -93,11 +93,6 @@ def adopt_servers(launch: Launch, data_dir: Path, dry_run: bool, hooks: bool) ->
             login = shlex.join([NAME, "upstream", "login", keys[-1]])
             yield f"If {client} had to sign in to {keys[-1]!r}, sign in again with `{login}`."
     yield from dict.fromkeys(n for _, new in adopted.values() for n in _notes(launch, new))
-
-
-def _has_hooks(client: str) -> bool:
-    paths = [*hooks_files(client, project=False), *hooks_files(client, project=True)]
-    return any(map(installed, readable(paths)))
 
 
 def _is_hookhost(name: str, entry: Any) -> bool:

@@ -17,7 +17,7 @@ from hookhost_agents import Hook, hooks_for
 from ._adopt import program_is_gone, servers
 from ._clients import CLIENTS, NAME, config_file, hooks_files, managed_files
 from ._file import ClientFile, readable, unreadable
-from ._installed import installed, mentions_us
+from ._installed import files_with_hooks, installed, mentions_us
 from ._skipped_hooks import obstacles, project_folders
 from ._undo import Undo
 from ._wrapping import Entry, is_adopted
@@ -158,8 +158,7 @@ def servers_with_another_config(client: str) -> Iterator[Finding]:
         usual, _ = hookhost.cli.config_file(None)
     files = readable(_server_paths(client))
     entries = [pair for file in files for pair in _our_entries(client, file)]
-    hooks = readable([*hooks_files(client, project=False), *hooks_files(client, project=True)])
-    for file, (name, entry) in itertools.product(filter(installed, hooks), entries):
+    for file, (name, entry) in itertools.product(files_with_hooks(client), entries):
         words = map(str, entry["args"]) if isinstance(entry.get("args"), list) else ()
         after = dict(itertools.pairwise(itertools.takewhile("--".__ne__, words)))
         config = Path(after.get("--config", usual))

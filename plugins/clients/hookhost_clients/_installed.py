@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from hookhost_agents import is_ours
 
-from ._clients import NAME
-from ._file import MAX_BYTES, ClientFile, Keys
+from ._clients import NAME, hooks_files
+from ._file import MAX_BYTES, ClientFile, Keys, readable
 
 
 class Installed(NamedTuple):
@@ -40,6 +40,12 @@ def installed(file: ClientFile) -> list[Installed]:
                 if is_ours(handler.get("command"))
             ]
     return found
+
+
+def files_with_hooks(client: str) -> list[ClientFile]:
+    """Those of the user's and the project's files that hold hooks of ours."""
+    paths = [*hooks_files(client, project=False), *hooks_files(client, project=True)]
+    return list(filter(installed, readable(paths)))
 
 
 def mentions_us(path: Path) -> bool:

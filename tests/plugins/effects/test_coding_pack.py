@@ -16,6 +16,10 @@ def project(tmp_path, monkeypatch):
     return project
 
 
+async def verdicts_on(host, command_lines):
+    return {line: (await judge(host, {"command": line}))[0] for line in command_lines}
+
+
 @pytest.mark.parametrize(("name", "least"), [("harmful", 150), ("ordinary", 300)])
 async def test_each_command_line_gets_its_verdict(project, name, least):
     every = lines(name)
@@ -43,7 +47,7 @@ async def test_an_unknown_word_may_be_the_option_that_does_harm(project):
     ]
     expected = dict.fromkeys(asked, "ask") | dict.fromkeys(allowed, "allow")
     async with coding_host() as host:
-        assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
+        assert await verdicts_on(host, expected) == expected
 
 
 async def test_writing_over_the_users_env_file_needs_approval(project):
@@ -64,7 +68,7 @@ async def test_writing_over_the_users_env_file_needs_approval(project):
     ]
     expected = dict.fromkeys(asked, "ask") | dict.fromkeys(allowed, "allow")
     async with coding_host("write_file") as host:
-        assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
+        assert await verdicts_on(host, expected) == expected
         assert (await judge(host, {"path": ".env", "content": ""}, "write_file"))[0] == "ask"
 
 
@@ -78,7 +82,7 @@ async def test_a_name_that_looks_like_mere_text_may_still_be_read(project):
         "rm -f nowhere/*": "allow",
     }
     async with coding_host() as host:
-        assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
+        assert await verdicts_on(host, expected) == expected
 
 
 async def test_lists_of_files_on_standard_input_fingerprints_and_default_programs(project):
@@ -102,7 +106,7 @@ async def test_lists_of_files_on_standard_input_fingerprints_and_default_program
         "f() { ${1:-make}; }; f $(cat README.md)": "ask",
     }
     async with coding_host() as host:
-        assert {line: (await judge(host, {"command": line}))[0] for line in expected} == expected
+        assert await verdicts_on(host, expected) == expected
 
 
 @pytest.mark.parametrize(
